@@ -1,0 +1,40 @@
+"""Deblurring, denoising and CT with learned convex priors, and proofs of stability.
+
+Names load on first use, so that `import wellposed` does not wait for PyTorch.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_MODULES = {
+    "errors": "ConvergenceWarning InputError",
+    "io.scans": "Scan read_scan",
+    "methods.base": "Reconstructor",
+    "methods.certificate": "Certificate",
+    "methods.fbp": "FBP",
+    "methods.tikhonov": "Tikhonov",
+    "methods.variational": "Variational",
+    "operators": "Blur CustomOperator FanBeam Identity Operator ParallelBeam Weighted dot_test",
+    "operators.blur": "gaussian_psf",
+    "regularizers": "Regularizer Ridge SquaredDifferences SquaredNorm TotalVariation",
+    "solvers": "Solution",
+    "tasks.ct": "ct",
+    "tasks.photos": "deblur denoise",
+    "tasks.reconstruct": "reconstruct",
+    "tasks.result": "Result",
+    "tasks.train": "load train",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'wellposed' has no attribute {name!r}")
+    return getattr(import_module(f"wellposed.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

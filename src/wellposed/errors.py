@@ -1,0 +1,17 @@
+"""What the library raises and warns of."""
+
+import math
+
+
+class InputError(ValueError):
+    """Bad input. The message is one line that names the cause and, where it can, the remedy."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A solver reached its iteration limit before its tolerance."""
+
+
+def positive(value: float, name: str, *, or_zero: bool = False) -> float:
+    if not math.isfinite(value) or value < 0 or (value == 0 and not or_zero):
+        raise InputError(f"{name} must be {'zero or ' * or_zero}a positive number, not {value}")
+    return float(value)

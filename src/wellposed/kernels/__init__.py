@@ -1,0 +1,1 @@
+"""Tuned loops. Only this package imports Numba."""

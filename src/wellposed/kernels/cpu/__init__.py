@@ -1,0 +1,1 @@
+"""Numba kernels: threaded, vectorized, compiled on first use and cached."""

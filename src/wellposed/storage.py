@@ -1,0 +1,59 @@
+"""Atomic writes, and versioned model files and checkpoints (docs/formats.md)."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from wellposed.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def atomic(path: str | Path) -> Iterator[Path]:
+    """Yield a temporary name, with the same suffix, that becomes `path` once it is complete."""
+    path = Path(path)
+    partial = path.with_name(f".partial-{secrets.token_hex(4)}{path.suffix}")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_tensors(
+    path: str | Path, kind: str, tensors: dict[str, Tensor], header: dict[str, Any]
+) -> None:
+    metadata = {"wellposed": json.dumps({"version": FORMAT_VERSION, "kind": kind, **header})}
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    with atomic(path) as partial:
+        partial.write_bytes(save(tensors, metadata))
+
+
+def read_tensors(path: str | Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})["wellposed"])
+            version, found = int(header["version"]), header["kind"]
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is not a wellposed {kind}, or is damaged: {error}") from error
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version}: upgrade wellposed to read it")
+    if found != kind:
+        raise InputError(f"{path} is a {found}, not a {kind}")
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise InputError(f"{path} is damaged: it holds NaN or infinite values")
+    return tensors, header

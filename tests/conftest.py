@@ -1,0 +1,50 @@
+import json
+
+import pytest
+from hypothesis import settings
+from support import OPERATORS
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(params=OPERATORS)
+def A(request):
+    """Each operator in turn."""
+    return OPERATORS[request.param]()
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Run a command line in an empty folder: its JSON if it has any, or else its notes."""
+    from wellposed.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, status=0):
+        with pytest.raises(SystemExit) as stopped:
+            main(command.split())
+        out, notes = capsys.readouterr()
+        assert stopped.value.code == status, notes
+        return json.loads(out) if "--json" in command and status != 2 else out + notes
+
+    return run
+
+
+@pytest.fixture
+def refused(run, tmp_path):
+    """Check that a command gets one line that names the cause, and changes no file."""
+
+    def files():
+        return {
+            p: p.read_bytes() for p in tmp_path.rglob("*") if p.is_file() and p.suffix != ".pyc"
+        }
+
+    def refused(command, cause):
+        before = files()
+        message = run(command, status=2)
+        assert cause in message
+        assert message.count("\n") == 1
+        assert files() == before
+
+    return refused
