@@ -1,0 +1,1 @@
+"""Reconstructors, their certificates and the table of their names."""

@@ -1,0 +1,160 @@
+"""Which solver minimizes an objective, and how to differentiate and bound what it finds."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from wellposed.arrays import Map, dot
+from wellposed.methods.objective import FAINT, Objective
+from wellposed.regularizers.differences import differences, differences_adjoint
+from wellposed.solvers import Solution, Stop, accelerated_gradient, cg, primal_dual
+from wellposed.solvers.primal_dual import majorizing
+
+
+class Smooth:
+    """A differentiable regularizer: a formula, conjugate gradients or accelerated gradient."""
+
+    def __init__(self, objective: Objective, nonnegative: bool, spectrum: Tensor) -> None:
+        self.objective, self.nonnegative = objective, nonnegative
+        self.linear = objective.regularizer.quadratic and not nonnegative
+        self.closed_form = self.linear and all(
+            part.circulant for part in (objective.A, objective.cap, objective.regularizer)
+        )
+        # A ridge prior is flatter on real images than on the flat one that `spectrum` describes.
+        prior = objective.weight * spectrum * (1 if objective.regularizer.quadratic else 0.7)
+        self.penalty: Tensor | None = None
+        rho = 0.0
+        if nonnegative:  # as stiff as the objective's softer directions
+            curvatures = (objective.cap.spectrum() + prior).flatten()
+            rho = 0.5 * float(curvatures.kthvalue(1 + len(curvatures) // 20)[0]) + 1e-6
+            cover = objective.unit.new_ones(()) if objective.cover is None else objective.cover
+            self.penalty = rho * cover.clamp_min(FAINT)
+        self.precondition = objective.inverse(prior, rho)
+
+    def solve(self, stop: Stop, start: Tensor | None) -> Solution:
+        f = self.objective
+        if self.closed_form:
+            return Solution.exact(self.precondition(f.backprojection))
+        if self.linear:
+            flat = f.flat()
+            start = None if start is None else start - flat
+            solution = cg(f.hessian(flat), -f.gradient(flat), stop, self.precondition, start)
+            return replace(solution, x=solution.x + flat)
+        start = _first_guess(f, self.precondition) if start is None else start
+        return accelerated_gradient(f.gradient, start, stop, self.precondition, self.penalty)
+
+    def solve_hessian(self, solution: Solution, v: Tensor, stop: Stop) -> Solution:
+        """Pixels held at zero do not move, so the system is that of the free ones."""
+        if self.closed_form:
+            return Solution.exact(self.precondition(v))
+        H, inverse = self.objective.hessian(solution.x), self.precondition
+        if not self.nonnegative:
+            return cg(H, v, stop, inverse)
+        free = (solution.x > 0).to(v.dtype)
+        return cg(lambda u: free * H(u), free * v, stop, lambda r: free * inverse(r))
+
+    def optimality(self, solution: Solution) -> tuple[Tensor, Tensor]:
+        """A subgradient of the objective without the constraint, and its ε (here 0)."""
+        return self.objective.gradient(solution.x), solution.x.new_zeros(len(solution.x))
+
+
+@dataclass(frozen=True)
+class _Split:
+    """radius·TV(x) as max ⟨p, Dx⟩ over ‖p‖ ≤ radius, and x ≥ 0 as max ⟨n, x⟩ over n ≤ 0."""
+
+    radius: Tensor
+    sigma: Tensor
+    channels: int
+    nonnegative: bool
+
+    def K(self, x: Tensor) -> Tensor:
+        return torch.cat([differences(x), x], 1) if self.nonnegative else differences(x)
+
+    def KT(self, dual: Tensor) -> Tensor:
+        p, n = self.parts(dual)
+        return differences_adjoint(p) + n if self.nonnegative else differences_adjoint(p)
+
+    def parts(self, dual: Tensor) -> tuple[Tensor, Tensor]:
+        return dual[:, : 2 * self.channels], dual[:, 2 * self.channels :]
+
+    def excess(self, p: Tensor) -> Tensor:
+        return (p.square().sum(1, keepdim=True).sqrt_() / self.radius).clamp_(min=1)
+
+    def project(self, dual: Tensor) -> Tensor:
+        p, n = self.parts(dual)
+        return torch.cat([p / self.excess(p), n.clamp_max(0)], 1)
+
+
+class _LinearizedSplit:
+    """`split`, with its projection replaced by the derivative at the solution."""
+
+    def __init__(self, split: _Split, x: Tensor, dual: Tensor) -> None:
+        self.sigma, self.K, self.KT, self.parts = split.sigma, split.K, split.KT, split.parts
+        p, n = split.parts(dual + split.sigma * split.K(x))
+        self.excess, self.held = split.excess(p), n < 0
+        self.normal = p / (self.excess * split.radius) * (self.excess > 1)
+
+    def project(self, dual: Tensor) -> Tensor:
+        p, n = self.parts(dual)
+        p = p - self.normal * (self.normal * p).sum(1, keepdim=True)
+        return torch.cat([p / self.excess, n * self.held], 1)
+
+
+class NonSmooth:
+    """Total variation, by the primal-dual method."""
+
+    closed_form = False
+
+    def __init__(self, objective: Objective, nonnegative: bool, spectrum: Tensor) -> None:
+        self.objective, self.nonnegative = objective, nonnegative
+        b = objective.backprojection
+        radius = (objective.weight * objective.scale).clamp_min(1e-12)
+        contrast = b.std((1, 2, 3), correction=0, keepdim=True).clamp_min(1e-4)
+        sigma = 10 * radius / contrast
+        floor = sigma * 0.5 * nonnegative
+        channels = b.shape[1]
+        steps = [sigma] * 2 * channels + [floor] * channels * nonnegative
+        self.split = _Split(radius, torch.cat(steps, 1), channels, nonnegative)
+        self.inverse = objective.inverse(sigma * spectrum.to(sigma) + floor)
+        self.precondition: Map | None = None
+
+    def _majorizer(self) -> Map:
+        f, split = self.objective, self.split
+        if self.precondition is None:
+            self.precondition = majorizing(
+                self.inverse,
+                lambda v: f.curvature(v) + split.KT(split.sigma * split.K(v)),
+                f.backprojection,
+            )
+        return self.precondition
+
+    def solve(self, stop: Stop, start: Tensor | None) -> Solution:
+        f, precondition = self.objective, self._majorizer()
+        start = _first_guess(f, precondition) if start is None else start
+        solution = primal_dual(f.data_gradient, self.split, start, stop, precondition)
+        if not self.nonnegative:
+            return solution
+        assert solution.dual is not None
+        free = self.split.parts(solution.dual)[1] == 0
+        return replace(solution, x=solution.x.clamp_min(0) * free)
+
+    def solve_hessian(self, solution: Solution, v: Tensor, stop: Stop) -> Solution:
+        assert solution.dual is not None
+        split = _LinearizedSplit(self.split, solution.x, solution.dual)
+        f, precondition = self.objective, self._majorizer()
+        return primal_dual(lambda u: f.curvature(u) - v, split, precondition(v), stop, precondition)
+
+    def optimality(self, solution: Solution) -> tuple[Tensor, Tensor]:
+        """Dᵀp is an ε-subgradient of TV for any feasible p, where ε is the duality gap."""
+        assert solution.dual is not None
+        x, p = solution.x, self.split.parts(self.split.project(solution.dual))[0]
+        Dx = differences(x)
+        variation = self.split.radius.flatten() * Dx.square().sum(1).sqrt().flatten(1).sum(1)
+        gap = (variation - dot(p, Dx).flatten()).clamp_min(0)
+        return self.objective.data_gradient(x) + differences_adjoint(p), gap
+
+
+def _first_guess(f: Objective, precondition: Map) -> Tensor:
+    flat = f.flat()
+    return flat - precondition(f.data_gradient(flat))

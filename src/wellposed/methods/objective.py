@@ -1,0 +1,109 @@
+"""The smooth part of one variational problem, in units that make the image of order 1."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from wellposed.arrays import Map, dot, magnitude, per_item, ratio
+from wellposed.methods.caps import Cap
+from wellposed.operators import Blur, Identity, Operator
+from wellposed.operators.fourier import fourier_filter
+from wellposed.operators.weighted import unweighted
+from wellposed.regularizers import Regularizer
+
+FAINT = 0.03  # the share of the data's weight below which a pixel counts as unseen
+
+
+@dataclass(frozen=True)
+class Objective:
+    """½‖Ax − y‖²/‖A‖² + cap + weight·scale²·R(x/scale), with x, y and scale in `unit`s.
+
+    Each item has its own unit, so float32 neither overflows nor underflows on any data.
+    """
+
+    A: Operator
+    cap: Cap
+    regularizer: Regularizer
+    weight: float
+    unit: Tensor
+    scale: Tensor
+    target: Tensor  # y/‖A‖
+    backprojection: Tensor  # Aᵀy/‖A‖²
+    pull: Tensor | None  # Q·anchor
+
+    @classmethod
+    def of(
+        cls, cap: Cap, regularizer: Regularizer, weight: float, scale: float, y: Tensor
+    ) -> "Objective":
+        A = cap.A
+        size = per_item(magnitude(y), y)
+        backprojection = A.adjoint(y.detach() / size) / A.norm
+        peak = per_item(magnitude(backprojection), backprojection)
+        unit = peak * size.view_as(peak) / A.norm
+        pull = None
+        if cap.anchor:
+            flat = torch.ones_like(backprojection) * (cap.anchor / unit)
+            u, v = cap.terms(flat, A.forward(flat) / A.norm)
+            pull = u + A.adjoint(v) / A.norm if isinstance(v, Tensor) else None
+        target = y / size / peak.view_as(size)
+        return cls(
+            A, cap, regularizer, weight, unit, scale / unit, target, backprojection / peak, pull
+        )
+
+    def curvature(self, v: Tensor, target: Tensor | None = None) -> Tensor:
+        """(AᵀA + Q)v − Aᵀ·target. Subtracting before the adjoint keeps float32 accurate."""
+        Av = self.A.forward(v) / self.A.norm
+        direct, through = self.cap.terms(v, Av)
+        misfit = Av if target is None else Av - target
+        result = self.A.adjoint(misfit + through if isinstance(through, Tensor) else misfit)
+        return result / self.A.norm + direct
+
+    def data_gradient(self, x: Tensor) -> Tensor:
+        gradient = self.curvature(x, self.target)
+        return gradient if self.pull is None else gradient - self.pull
+
+    def gradient(self, x: Tensor) -> Tensor:
+        prior = self.regularizer.gradient(x / self.scale)
+        return self.data_gradient(x).addcmul(self.weight * self.scale, prior)
+
+    def hessian(self, x: Tensor) -> Map:
+        prior = self.regularizer.hessian(x / self.scale)
+        return lambda v: self.curvature(v).add_(prior(v), alpha=self.weight)
+
+    def flat(self) -> Tensor:
+        """The constant image that fits the data best. Solvers that start from zero ring."""
+        return best_constant(self.A, self.target * self.A.norm)
+
+    @cached_property
+    def cover(self) -> Tensor | None:
+        """The data's weight on each pixel, where some pixels are unseen: an open margin, a hole."""
+        if self.A.circulant or not isinstance(unweighted(self.A), Blur | Identity):
+            return None
+        ones = torch.ones_like(self.backprojection[:1, :1])
+        cover = (self.A.adjoint(self.A.forward(ones)) / self.A.norm**2).clamp(0, 1)
+        return cover if cover.min() < 0.3 else None
+
+    def inverse(self, prior: Tensor, penalty: float = 0) -> Map:
+        """The preconditioner: the FFT inverse of AᵀA + Q + penalty·cover + prior."""
+        data = self.cap.spectrum().to(prior.device) + penalty
+        if not (self.A.circulant and self.regularizer.circulant):
+            prior = prior + 1e-7
+        response = torch.where(data + prior > 1e-14, 1 / (data + prior), 0)
+        seen = fourier_filter(response, self.A.grid, self.backprojection)
+        if self.cover is None:
+            return seen
+        # Where only the prior acts, steps can be far longer. A second filter adds the difference.
+        window = (FAINT / (self.cover + FAINT) * (1 - self.cover)).sqrt()
+        unseen = fourier_filter(1 / (FAINT * data + prior) - response, self.A.grid, window)
+        return lambda r: seen(r).addcmul_(window, unseen(window * r))
+
+
+def best_constant(A: Operator, y: Tensor) -> Tensor:
+    """For each item and channel of y, the constant image x that minimizes ‖Ax − y‖."""
+    ones = torch.ones(1, 1, *A.image_shape, dtype=y.dtype.to_real(), device=y.device)
+    response = A.forward(ones) / A.norm
+    seen = dot(response, response).view(())
+    level = dot(response[0], y.flatten(0, 1) / A.norm).view(*y.shape[:2], 1, 1)
+    return ones * ratio(level, seen * (seen > 1e-6 * ones.numel()))

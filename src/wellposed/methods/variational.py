@@ -1,0 +1,147 @@
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from wellposed.arrays import in_precision, magnitude, per_item
+from wellposed.errors import InputError, positive
+from wellposed.methods.base import Reconstructor, warn_if_unconverged
+from wellposed.methods.caps import Cap, Shrink, TowardData
+from wellposed.methods.certificate import Certificate
+from wellposed.methods.minimize import NonSmooth, Smooth
+from wellposed.methods.objective import Objective
+from wellposed.operators import Blur, Operator, Weighted
+from wellposed.operators.weighted import unweighted
+from wellposed.regularizers import Regularizer, TotalVariation
+from wellposed.solvers import Solution, Stop, implicit
+
+
+class Variational(Reconstructor):
+    """x = argmin ½‖Ax − y‖²/‖A‖² + weight·R(x), with R(x) = scale²·regularizer(x/scale).
+
+    `max_gain` adds the quadratic term that proves that gain, for a convex regularizer; what it
+    shrinks, it shrinks toward `anchor`. `frame` returns only the frame of an open blur's scene.
+    The solver works in float32 unless that is too coarse for the data or the `tolerance`.
+    """
+
+    def __init__(
+        self,
+        A: Operator,
+        regularizer: Regularizer,
+        weight: float,
+        *,
+        scale: float = 1,
+        nonnegative: bool = False,
+        max_gain: float | None = None,
+        anchor: float = 0,
+        frame: bool = False,
+        tolerance: float | None = None,
+        iterations: int | None = None,
+    ) -> None:
+        super().__init__(A)
+        self.regularizer, self.nonnegative, self.frame = regularizer, nonnegative, frame
+        self.weight = positive(weight, "the weight", or_zero=True)
+        self.scale = positive(scale, "the scale")
+        if tolerance is None:
+            tolerance = 1e-5 if regularizer.quadratic and not nonnegative else 3e-4
+        tight = positive(tolerance, "the tolerance") < 1e-5
+        self.stop = Stop(tolerance, iterations or (20_000 if tight else 3000))
+        self.derivative_stop = self.stop
+
+        gain = math.inf if max_gain is None else max_gain
+        if gain != math.inf:
+            positive(gain, "the maximum gain")
+            if not regularizer.convex:
+                raise InputError("a maximum gain can be proved only for a convex regularizer")
+        self.cap: Cap = Shrink(A, math.inf, self.weight * regularizer.strong_convexity)
+        if gain < self.cap.gain * (1 - 1e-12):
+            all_seen = isinstance(A, Blur) and (frame or A.boundary != "open")
+            if isinstance(A, Blur) and all_seen and TowardData.suits(A, gain):
+                self.cap = TowardData(A, gain)
+            else:
+                self.cap = Shrink(A, gain, self.cap.floor, anchor)
+
+    def view(self, x: Tensor) -> Tensor:
+        blur = unweighted(self.operator)
+        return blur.frame(x) if self.frame and isinstance(blur, Blur) else x
+
+    def _precision(self, y: Tensor) -> torch.dtype:
+        if self.regularizer.circulant and self.operator.circulant and not self.nonnegative:
+            return y.dtype
+        if self.stop.tolerance < 1e-5 or has_bright_background(self.operator, y):
+            return torch.float64
+        return torch.float32
+
+    def _minimizer(self, y: Tensor) -> Smooth | NonSmooth:
+        objective = Objective.of(self.cap, self.regularizer, self.weight, self.scale, y)
+        kind = NonSmooth if isinstance(self.regularizer, TotalVariation) else Smooth
+        return kind(objective, self.nonnegative, self.regularizer.spectrum(self.operator.grid))
+
+    def solve(self, y: Tensor, start: Tensor | None = None) -> Solution:
+        """`start` changes the result only within the tolerance."""
+        working = in_precision(y, self._precision(y))
+        with torch.no_grad():
+            minimizer = self._minimizer(working)
+            unit = minimizer.objective.unit
+            solution = minimizer.solve(self.stop, None if start is None else start.to(unit) / unit)
+        x = solution.x
+        learning = any(parameter.requires_grad for parameter in self.regularizer.parameters())
+        if torch.is_grad_enabled() and (y.requires_grad or learning):
+            gradient = torch.zeros_like(x)  # only its dependence on y and the parameters matters
+            if y.requires_grad:
+                gradient = -self.operator.adjoint(working) / self.operator.norm**2 / unit
+            if learning:
+                scale = minimizer.objective.scale
+                gradient = gradient + self.weight * scale * self.regularizer.gradient(x / scale)
+
+            def solve_hessian(v: Tensor) -> Tensor:
+                size = per_item(magnitude(v), v)
+                derivative = minimizer.solve_hessian(solution, v / size, self.derivative_stop)
+                warn_if_unconverged(derivative)
+                return derivative.x * size
+
+            x = implicit(x, gradient, solve_hessian)
+        return replace(solution, x=(x * unit).to(y.dtype.to_real()))
+
+    def solve_with_slack(self, y: Tensor) -> tuple[Solution, Tensor]:
+        solution = self.solve(y)
+        return solution, self._slack(y, solution)
+
+    @torch.no_grad()
+    def _slack(self, y: Tensor, solution: Solution) -> Tensor:
+        minimizer = self._minimizer(in_precision(y, torch.float64))
+        if minimizer.closed_form:
+            return torch.zeros(len(y), dtype=torch.float64)
+        unit = minimizer.objective.unit
+        dual = None if solution.dual is None else solution.dual.double()
+        residual, gap = minimizer.optimality(replace(solution, x=solution.x / unit, dual=dual))
+        if self.nonnegative:
+            residual = torch.where(solution.x > 0, residual, residual.clamp_max(0))
+        return (self.cap.slack(residual, gap) * unit.flatten()).cpu()
+
+    @cached_property
+    def certificate(self) -> Certificate | None:
+        if not self.regularizer.convex:
+            return None
+        gain, reason = self.cap.gain, "the image minimizes a convex objective"
+        if math.isfinite(gain):
+            reason += " whose quadratic part bounds how far the minimizer can move"
+        parts = (self.operator, self.cap, self.regularizer)
+        if all(part.circulant for part in parts) and not self.nonnegative:
+            curvature = self.cap.spectrum() + self.weight * self.regularizer.spectrum(
+                self.operator.grid
+            )
+            response = self.operator.spectrum.sqrt() / curvature
+            gain = float(response[curvature > 1e-14].max())
+            reason = "the method is a convolution, and this is its largest frequency response"
+        assumptions = ("the operator is linear and its adjoint exact", "every setting stays fixed")
+        return Certificate(gain, reason, assumptions, self.cap.measured_gain)
+
+
+def has_bright_background(A: Operator, y: Tensor) -> bool:
+    """Whether some item varies by so little of its level that float32 would blur the details."""
+    values = y.detach()[..., A.weights.to(y.device) != 0] if isinstance(A, Weighted) else y.detach()
+    values = values.flatten(1) / magnitude(values)[:, None]
+    return bool((values.std(1, correction=0) < 0.05 * values.mean(1).abs()).any())

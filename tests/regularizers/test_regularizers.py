@@ -1,0 +1,48 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import error, random
+
+import wellposed as wp
+
+REGULARIZERS = [
+    wp.SquaredNorm(),
+    wp.SquaredDifferences(),
+    wp.SquaredDifferences(True),
+    wp.Ridge(8, 3),
+    wp.TotalVariation(),
+]
+
+
+@given(
+    shape=st.tuples(
+        st.integers(1, 2), st.sampled_from([1, 3]), st.integers(1, 50), st.integers(1, 40)
+    ),
+    size=st.sampled_from([3, 5, 9, 15]),
+    dtype=st.sampled_from([torch.float32, torch.float64]),
+)
+def test_fused_ridge_derivatives_equal_autograds(shape, size, dtype):
+    ridge = wp.Ridge(8, size).requires_grad_(False)
+    ridge.log_heights += torch.tensor([0.5, -1])
+    x, v = (torch.from_numpy(random(shape, seed)) for seed in (0, 1))
+    gradient, product = torch.autograd.functional.vjp(
+        lambda x: torch.autograd.grad(ridge(x).sum(), x, create_graph=True)[0], x, v
+    )
+    tolerance = 1e-12 if dtype == torch.float64 else 1e-5
+    assert (ridge.gradient(x.to(dtype)) - gradient).abs().max() < tolerance
+    assert (ridge.hessian(x.to(dtype))(v.to(dtype)) - product).abs().max() < tolerance
+
+
+@pytest.mark.parametrize("R", REGULARIZERS[:-1], ids=str)
+def test_gradient_is_the_slope_of_the_value(R):
+    x, v = (torch.from_numpy(random((2, 3, 7, 9), seed)) for seed in (0, 1))
+    with torch.no_grad():
+        slope = (R(x + 1e-6 * v) - R(x - 1e-6 * v)) / 2e-6
+        assert error((R.gradient(x) * v).sum((1, 2, 3)), slope) < 1e-6
+
+
+@pytest.mark.parametrize("R", REGULARIZERS, ids=str)
+def test_convexity(R):
+    a, b = (torch.from_numpy(random((200, 1, 3, 3), seed)) for seed in (0, 1))
+    assert (R((a + b) / 2) <= (R(a) + R(b)) / 2).all()
