@@ -1,0 +1,3 @@
+from wellposed.cli import main
+
+main()

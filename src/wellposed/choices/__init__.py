@@ -1,0 +1,1 @@
+"""Settings chosen from the data: noise, weight, scale, gain cap and rotation center."""

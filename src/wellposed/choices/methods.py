@@ -1,0 +1,117 @@
+"""The table of method names: each entry builds a reconstructor, choosing what was left open."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from wellposed.choices import rules
+from wellposed.choices.conditions import Conditions
+from wellposed.choices.prior import Learned, Prior, load_prior, shipped_models
+from wellposed.errors import InputError
+from wellposed.methods.base import Reconstructor
+from wellposed.methods.fbp import FBP
+from wellposed.methods.tikhonov import quadratic_penalty
+from wellposed.methods.variational import Variational
+from wellposed.operators import Blur, Identity, Operator, Projection
+from wellposed.operators.weighted import unweighted
+from wellposed.regularizers import Regularizer, TotalVariation
+
+
+@dataclass(frozen=True)
+class Request:
+    """A problem and the user's settings. None means: choose."""
+
+    A: Operator
+    conditions: Callable[[], Conditions]  # measured on first use
+    allows_nonnegative: bool
+    weight: float | None = None
+    scale: float | None = None
+    max_gain: float | None = None
+    nonnegative: bool | None = None
+    tolerance: float | None = None
+    anchor: float = 0
+    frame: bool = False
+
+
+Builder = Callable[[Request], Reconstructor]
+
+
+def _variational(
+    r: Request, regularizer: Regularizer, weight: Callable[[Conditions], float], **extra: Any
+) -> Variational:
+    if r.scale is not None and "scale" not in extra:
+        raise InputError("only a learned prior has an intensity scale: set the weight instead")
+    # Tikhonov is linear unless asked otherwise, and ½‖x‖² proves a gain by itself.
+    nonnegative = r.allows_nonnegative and not regularizer.quadratic
+    max_gain = r.max_gain
+    if max_gain is None and not regularizer.strong_convexity:
+        max_gain = rules.default_gain(r.conditions())
+    return Variational(
+        r.A,
+        regularizer,
+        weight(r.conditions()) if r.weight is None else r.weight,
+        nonnegative=nonnegative if r.nonnegative is None else r.nonnegative,
+        max_gain=max_gain,
+        anchor=r.anchor,
+        frame=r.frame,
+        tolerance=r.tolerance,
+        **extra,
+    )
+
+
+def _learned(prior: Prior, r: Request) -> Reconstructor:
+    weight, scale = prior.settings(r.conditions())
+    # A given scale moves the knee of the potentials, and keeps their slope at edges.
+    given = scale if r.scale is None else r.scale
+    return _variational(r, prior.regularizer, lambda _: weight * scale / given, scale=given)
+
+
+def _convex(r: Request) -> Reconstructor:
+    is_ct = isinstance(unweighted(r.A), Projection)
+    return _learned(load_prior("ridge-ct" if is_ct else "ridge-photo"), r)
+
+
+def _tv(r: Request) -> Reconstructor:
+    return _variational(r, TotalVariation(), rules.TV_WEIGHT)
+
+
+def _tikhonov_differences(r: Request) -> Reconstructor:
+    return _variational(r, quadratic_penalty(r.A, "differences"), rules.DIFFERENCES_WEIGHT)
+
+
+def _tikhonov(r: Request) -> Reconstructor:
+    """½‖x‖², except where it would only darken: in denoising, and in unseen margins and holes."""
+    inner = unweighted(r.A)
+    unseen = isinstance(inner, Blur) and (inner is not r.A or inner.boundary == "open")
+    if unseen or isinstance(inner, Identity):
+        return _tikhonov_differences(r)
+    return _variational(r, quadratic_penalty(r.A, "identity"), rules.IDENTITY_WEIGHT)
+
+
+def _fbp(r: Request) -> Reconstructor:
+    if r.nonnegative or any(value is not None for value in (r.weight, r.scale, r.max_gain)):
+        raise InputError("fbp takes no weight, scale, maximum gain or constraint: try tikhonov")
+    return FBP(r.A)
+
+
+METHODS: dict[str, Builder] = {
+    "convex": _convex,
+    "tv": _tv,
+    "tikhonov": _tikhonov,
+    "tikhonov-differences": _tikhonov_differences,
+    "fbp": _fbp,
+}
+
+
+def builder(method: str | Path | Learned) -> Builder:
+    """For a method's name, a model's name or file, or what `train` or `load` returned."""
+    if isinstance(method, Learned):
+        return partial(_learned, method.prior)
+    if method in METHODS:
+        return METHODS[str(method)]
+    if method in shipped_models() or (isinstance(method, str | Path) and Path(method).is_file()):
+        return partial(_learned, load_prior(method))
+    names = ", ".join([*METHODS, *shipped_models()])
+    raise InputError(f"the method {str(method)!r} is no model file, nor one of {names}")

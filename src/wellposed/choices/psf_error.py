@@ -1,0 +1,76 @@
+"""The error of a measured PSF, as the white noise that would do the same harm.
+
+An exact PSF leaves only noise where its transfer function H is near zero; an inexact one lets
+the image through there. So we fit the data's power spectrum with (|H|² + ε²)·S + σ², where S is
+a smooth model of the image's spectrum, by Whittle's likelihood.
+"""
+
+import numpy as np
+from scipy.fft import fftfreq, rfft2, rfftfreq
+from scipy.optimize import minimize
+from scipy.signal import correlate, get_window
+
+TILE = 256
+MOST_TILES = 4  # along each axis
+EVIDENCE = 0.004  # log-likelihood for each frequency that ε must gain to be believed
+
+
+def noise_with_psf_error(data: np.ndarray, psf: np.ndarray, white: float) -> float:
+    shape = tuple(min(n, max(TILE, 4 * k)) for n, k in zip(data.shape, psf.shape, strict=True))
+    if any(n < max(64, 2 * k) for n, k in zip(shape, psf.shape, strict=True)):
+        return white
+    power, response = _spectra(data.astype(np.float64), psf / np.abs(psf).sum(), shape)
+    down, across = np.meshgrid(fftfreq(shape[0]), rfftfreq(shape[1]), indexing="ij")
+    radius, angle = np.hypot(down, across), np.arctan2(down, across)
+    kept = np.flatnonzero((radius > 0.02) & (power > 0))
+    kept = kept[:: len(kept) // 12_000 + 1]
+    if len(kept) < 100:
+        return white
+    power, response, radius, angle = (a.ravel()[kept] for a in (power, response, radius, angle))
+    level = np.log(radius / 0.1)
+    waves = [wave(k * angle) for k in (2, 4) for wave in (np.cos, np.sin)]
+    basis = np.stack([np.ones_like(level), level, level**2, *waves], 1)
+
+    def parts(theta: np.ndarray) -> tuple[np.ndarray, float, float]:
+        return np.exp(np.clip(basis @ theta[2:], -80, 80)), *np.exp(theta[:2])  # S, ε², σ²
+
+    def cost(theta: np.ndarray) -> tuple[float, np.ndarray]:
+        image, error, floor = parts(theta)
+        model = (response + error) * image + floor
+        slope = (1 - power / model) / model / len(model)
+        gradient = [error * slope @ image, floor * slope.sum(), *(slope * (model - floor)) @ basis]
+        return float(np.mean(np.log(model) + power / model)), np.array(gradient)
+
+    floor = np.log(white**2 + 1e-14)
+    strength = np.log(np.median((power * radius**2 / (response + 1e-3))[radius < 0.1]) * 100)
+
+    def fit(start: np.ndarray, highest_error: float) -> np.ndarray:
+        bounds = [(-40, highest_error), (floor - 2, floor + 0.5), (None, None), (-6, 0), (-1, 0)]
+        bounds += [(-2, 2)] * len(waves)
+        return minimize(cost, start, jac=True, bounds=bounds, options={"ftol": 1e-6}).x
+
+    exact = fit(np.array([-40, floor, strength, -2, 0, 0, 0, 0, 0]), -40)
+    inexact = fit(np.array([-7, *exact[1:]]), -2)
+    if cost(exact)[0] - cost(inexact)[0] < EVIDENCE:
+        return white
+    image, error, _ = parts(inexact)
+    harm = error * image + white**2
+    amplification = response * (image / (response * image + harm)) ** 2  # of the Wiener filter
+    return float(np.sqrt(np.average(harm, weights=amplification)))
+
+
+def _spectra(
+    data: np.ndarray, psf: np.ndarray, shape: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The data's power spectrum over windowed tiles, and |H|² as that window smears it."""
+    window = np.outer(*(get_window("hann", n) for n in shape))
+    window /= np.linalg.norm(window)
+    tops, lefts = (
+        np.linspace(0, n - t, min(MOST_TILES, n // t), dtype=int)
+        for n, t in zip(data.shape, shape, strict=True)
+    )
+    tiles = [data[r : r + shape[0], c : c + shape[1]] for r in tops for c in lefts]
+    power = np.mean([np.abs(rfft2((tile - tile.mean()) * window)) ** 2 for tile in tiles], 0)
+    lags = tuple(slice(n - k, n + k - 1) for n, k in zip(shape, psf.shape, strict=True))
+    smeared = correlate(psf, psf) * correlate(window, window)[lags]
+    return power, np.abs(rfft2(smeared, shape))

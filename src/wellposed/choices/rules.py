@@ -1,0 +1,50 @@
+"""Settings as power laws of the conditions. `benchmarks/calibrate.py` fits the exponents.
+
+Each rule is a baseline, which has the right units, times a fitted correction. The baselines
+treat every problem as denoising: the data has curvature `response`, and the image comes with
+noise of standard deviation noise/√response.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from wellposed.choices.conditions import Conditions
+
+
+def features(c: Conditions) -> np.ndarray:
+    return np.log([math.e, c.noise / c.contrast, c.response, c.resolved, c.sampling])
+
+
+@dataclass(frozen=True)
+class Rule:
+    baseline: Callable[[Conditions], float]
+    exponents: tuple[float, ...]
+
+    def __call__(self, c: Conditions) -> float:
+        return self.baseline(c) * math.exp(features(c) @ self.exponents)
+
+
+def _threshold(c: Conditions) -> float:
+    return c.noise * math.sqrt(c.response)
+
+
+# A ridge prior's weight is its threshold over its scale. Its training sets their constants.
+RIDGE_THRESHOLD = Rule(_threshold, (0, 0, 0, 0, 0))
+RIDGE_SCALE = Rule(lambda c: c.noise / math.sqrt(c.response), (0, 0, 0, 0, 0))
+TV_WEIGHT = Rule(_threshold, (-0.3, 0, 0, 0, 0))
+DIFFERENCES_WEIGHT = Rule(lambda c: c.wiener_weight, (0, 0, 0, 0, 0))
+IDENTITY_WEIGHT = Rule(lambda c: c.response, (-1.5, 0, 0, 0, 0))
+GAIN = Rule(lambda c: 1 / math.sqrt(c.response), (2.3, 0, 0, 0, 0))
+
+
+def ridge_settings(c: Conditions) -> tuple[float, float]:
+    """Weight and scale."""
+    return RIDGE_THRESHOLD(c) / RIDGE_SCALE(c), RIDGE_SCALE(c)
+
+
+def default_gain(c: Conditions) -> float:
+    """The lowest cap that costs next to nothing, to two digits."""
+    return float(f"{max(GAIN(c), 2):.2g}")

@@ -1,0 +1,71 @@
+"""The command line. Commands import the library inside their bodies, so that `--help` is quick."""
+
+import logging
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from wellposed import __version__, progress
+from wellposed.cli.ct import ct
+from wellposed.cli.deblur import deblur
+from wellposed.cli.demo import demo
+from wellposed.cli.denoise import denoise
+from wellposed.cli.groups import with_groups
+from wellposed.cli.simulate import simulate
+from wellposed.cli.train import train
+from wellposed.errors import InputError
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in (demo, denoise, deblur, ct, simulate, train):
+    app.command()(with_groups(command))
+
+
+@app.callback(invoke_without_command=True)
+def overview(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Deblur, denoise and reconstruct CT with learned priors, with nothing to tune."""
+    if version or context.invoked_subcommand is None:
+        print(f"wellposed {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+class _Notes(logging.Handler):
+    """Holds notes until the input is accepted, so that bad input gets one line and no more."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.held: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.held.append(record.getMessage())
+        if record.name.startswith(("wellposed.cli", "wellposed.training")):
+            self.flush()
+
+    def flush(self) -> None:
+        while self.held:
+            print(self.held.pop(0), file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. Exit status 2 means bad input."""
+    notes, library = _Notes(), logging.getLogger("wellposed")
+    library.setLevel(logging.INFO)
+    library.addHandler(notes)
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # its errors come back as ours
+    try:
+        with warnings.catch_warnings(), progress.shown():
+            warnings.showwarning = lambda message, *_: library.warning("warning: %s", message)
+            status = app(arguments, prog_name="wellposed", standalone_mode=False)
+    except (InputError, typer.TyperException) as error:
+        notes.held.clear()
+        message = error.format_message() if hasattr(error, "format_message") else str(error)
+        print("wellposed:", " ".join(message.split()), file=sys.stderr)
+        status = 2
+    finally:
+        notes.flush()
+        library.removeHandler(notes)
+    sys.exit(status or 0)

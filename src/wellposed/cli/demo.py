@@ -1,0 +1,38 @@
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from wellposed.cli.groups import Common
+
+log = logging.getLogger(__name__)
+
+
+def demo(
+    *,
+    output: Annotated[Path, Option("-o", "--output", help="A folder for demo.png.")] = Path("demo"),
+    common: Common,
+) -> None:
+    """Deblur a photo and reconstruct a CT slice, beside the classical methods."""
+    from wellposed.cli import parse
+    from wellposed.cli.output import print_json
+    from wellposed.errors import InputError
+    from wellposed.reports.panels import write_panels
+    from wellposed.tasks.demo import comparisons
+
+    device = parse.device(common.device)
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {output}: {error.strerror}") from error
+    log.info("running; the first time, compiling the kernels takes half a minute")
+    rows = comparisons(device, common.seed)
+    picture = output / "demo.png"
+    write_panels(picture, [[(p.caption, p.image, p.window) for p in row] for row in rows.values()])
+    scores = {task: {p.name: p.psnr for p in row if p.psnr} for task, row in rows.items()}
+    for task, row in scores.items():
+        log.info("%-7s %s", task, ", ".join(f"{name} {psnr:.1f} dB" for name, psnr in row.items()))
+    log.info("wrote %s", picture)
+    if common.json:
+        print_json({"output": picture, "psnr": scores})

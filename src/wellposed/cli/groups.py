@@ -1,0 +1,70 @@
+"""Groups of options, declared once as dataclasses and spliced into each command that takes them."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
+from typing import Any
+
+from wellposed.cli import options as o
+
+
+@dataclass(frozen=True)
+class Common:
+    json: o.Json = False
+    device: o.Device = "cpu"
+    seed: o.Seed = 0
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Of `denoise`, `deblur` and `ct`."""
+
+    method: o.Method = "convex"
+    noise: o.Noise = None
+    weight: o.Weight = None
+    scale: o.Scale = None
+    max_gain: o.MaxGain = None
+    nonnegative: o.Nonnegative = None
+    tolerance: o.Tolerance = None
+    mask: o.Mask = None
+    reference: o.Reference = None
+
+
+@dataclass(frozen=True)
+class Instrument:
+    """The operator of `simulate`, `train` and `audit`. With none of these, it is denoising."""
+
+    psf: o.Psf = None
+    boundary: o.Boundary = "periodic"
+    angles: o.Angles = None
+    bin_count: o.BinCount = None
+    bin_width: o.BinWidth = 1
+    pixel_size: o.PixelSize = None
+    source_to_axis: o.SourceToAxis = None
+    source_to_detector: o.SourceToDetector = None
+    operator: o.OperatorName = None
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer each dataclass parameter as its fields, and hand the command the dataclass."""
+    flat: list[inspect.Parameter] = []
+    groups = {}
+    for parameter in inspect.signature(command).parameters.values():
+        if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation):
+            fields = inspect.signature(parameter.annotation).parameters
+            groups[parameter.name] = parameter.annotation, list(fields)
+            flat += fields.values()
+        else:
+            flat.append(parameter)
+
+    @wraps(command)
+    def spliced(**values: Any) -> None:
+        for name, (group, fields) in groups.items():
+            values[name] = group(**{field: values.pop(field) for field in fields})
+        command(**values)
+
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in flat]
+    spliced.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    spliced.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return spliced

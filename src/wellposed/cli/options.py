@@ -1,0 +1,63 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Source = Annotated[Path, Argument(metavar="IN", help="PNG, JPEG, TIFF, NPY or DICOM.")]
+Output = Annotated[Path, Option("-o", "--output", help="TIFF or NPY (exact values), or PNG.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
+Device = Annotated[str, Option(help="A PyTorch device.")]
+Seed = Annotated[int, Option(min=0, max=2**32, help="Seeds what is random; reconstruction is not.")]
+
+Method = Annotated[
+    str, Option(help="convex, tv, tikhonov, tikhonov-differences, fbp (CT), or a model file.")
+]
+Noise = Annotated[
+    float | None, Option(help="Standard deviation, in the data's units.  [default: estimated]")
+]
+Weight = Annotated[float | None, Option(help="Higher is smoother.  [default: chosen]")]
+Scale = Annotated[
+    float | None,
+    Option(help="The intensity step that the prior takes for noise.  [default: chosen]"),
+]
+MaxGain = Annotated[
+    float | None, Option(help="Prove at most this noise amplification.  [default: chosen]")
+]
+Nonnegative = Annotated[
+    bool | None, Option(help="Keep the image at or above zero.  [default: if the data allows]")
+]
+Tolerance = Annotated[
+    float | None, Option(help="Lower is slower, with less slack in the proof.  [default: 3e-4]")
+]
+Mask = Annotated[Path | None, Option(help="An image that is zero where nothing was measured.")]
+Reference = Annotated[Path | None, Option(help="The true image: print PSNR and SSIM against it.")]
+
+Psf = Annotated[
+    str | None, Option(metavar="FILE|gaussian:SIGMA[:SIZE]", help="The point spread function.")
+]
+Boundary = Annotated[str, Option(help="Beyond the edges: open (unknown), reflect or periodic.")]
+Angles = Annotated[
+    str | None,
+    Option(metavar="START:STOP[:STEP]|FILE", help="In degrees. STOP is excluded."),
+]
+BinCount = Annotated[int | None, Option(min=1, help="CT: bins.  [default: the image's diagonal]")]
+BinWidth = Annotated[float, Option(help="CT: the detector's pitch, in the unit of all lengths.")]
+PixelSize = Annotated[float | None, Option(help="CT: the width of an image pixel.")]
+SourceToAxis = Annotated[float | None, Option(help="CT: makes the beam a fan.")]
+SourceToDetector = Annotated[float | None, Option(help="CT: for a fan beam.")]
+OperatorName = Annotated[
+    str | None,
+    Option(
+        "--operator", metavar="MODULE:NAME", help="An Operator, or a function from shape to one."
+    ),
+]
+
+CleanImages = Annotated[
+    Path, Argument(metavar="IMAGES", help="A folder of clean images, or one file.")
+]
+SimulatedNoise = Annotated[
+    float,
+    Option("--noise", help="Standard deviation, where 8-bit and 16-bit images run from 0 to 1."),
+]

@@ -1,0 +1,42 @@
+"""Checks on where results go, and the JSON that commands print."""
+
+import json
+import math
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from wellposed.errors import InputError
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | None]) -> None:
+    """Refuse, before any work, outputs that cannot be written or would replace an input."""
+    taken = [Path(path) for path in inputs if path is not None]
+    for output in filter(None, outputs):
+        if output.is_dir():
+            raise InputError(f"{output} is a folder: name a file to write")
+        if not output.parent.is_dir() or not os.access(output.parent, os.W_OK):
+            raise InputError(f"cannot write {output}: {output.parent} is not a writable folder")
+        for path in taken:
+            both_exist = output.exists() and os.path.exists(path)  # noqa: PTH110  (never raises)
+            if output.samefile(path) if both_exist else output.absolute() == path.absolute():
+                raise InputError(f"{output} is also an input or another output: choose a new name")
+        taken.append(output)
+
+
+def print_json(values: dict[str, Any]) -> None:
+    print(json.dumps(_plain(values), allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    """Arrays as lists, paths as text, and infinities as null, which strict JSON needs."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, Path) else value

@@ -1,0 +1,1 @@
+"""Learning from arrays: one loop, and one objective a file."""

@@ -1,0 +1,72 @@
+"""Train a ridge prior so that its minimizers are close to the clean images."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from wellposed.arrays import seeded, white_noise
+from wellposed.choices.conditions import measure
+from wellposed.choices.prior import Prior
+from wellposed.methods.variational import Variational
+from wellposed.operators import Operator
+from wellposed.regularizers import Ridge
+from wellposed.solvers import Stop
+from wellposed.training.patches import Patches
+
+BATCH_PIXELS = 20_000
+# Training sharpens the potentials for ever smaller gains, and solves slow down with it.
+LOWEST_HEIGHT = 0.005
+
+
+class Bilevel:
+    """Minimize ‖x(θ) − clean‖², where x(θ) solves the variational problem with the prior θ.
+
+    Gradients come from implicit differentiation, so both solves may be loose.
+    """
+
+    def __init__(self, ridge: Ridge, A: Operator, patches: Patches, noise: float) -> None:
+        self.model, self.A, self.patches, self.noise = ridge, A, patches, noise
+        self.validation_data = self._simulate(patches.validation, seeded(0))
+        self.conditions = measure(A, self.validation_data, noise)
+        # In these units every operator's problem is about as hard as denoising unit noise.
+        weight = self.conditions.response
+        scale = self.conditions.noise / math.sqrt(weight)
+        self.method = Variational(A, ridge, weight, scale=scale, tolerance=1e-3, iterations=200)
+        self.method.derivative_stop = Stop(0.03, 40)
+        self.settings = {
+            "operator": A.describe(),
+            "noise": noise,
+            "images": patches.fingerprint,
+            "filters": list(ridge.taps.shape),
+        }
+
+    def _simulate(self, x: Tensor, generator: torch.Generator) -> Tensor:
+        y = self.A.forward(x)
+        return y + self.noise * white_noise(y, generator)
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        groups = [
+            {"params": [self.model.taps], "lr": 1.5 / self.model.taps.shape[-1]},
+            {"params": [self.model.log_heights], "lr": 0.03},
+        ]
+        return torch.optim.Adam(groups, betas=(0.9, 0.99))
+
+    def loss(self, generator: torch.Generator) -> Tensor:
+        clean = self.patches.batch(BATCH_PIXELS, generator)
+        x = self.method.solve(self._simulate(clean, generator)).x
+        return ((x - clean) / self.method.scale).square().mean()
+
+    def constrain(self) -> None:
+        self.model.log_heights.clamp_(min=math.log(LOWEST_HEIGHT))
+
+    @torch.no_grad()
+    def validate(self) -> float:
+        clean = self.patches.validation
+        error = (self.method.solve(self.validation_data).x - clean) / (clean.max() - clean.min())
+        return -10 * math.log10(float(error.square().mean()) + 1e-30)
+
+    def prior(self, record: dict[str, float]) -> Prior:
+        weight, scale = self.method.weight, self.method.scale
+        ridge = self.model.requires_grad_(False)
+        return Prior(ridge, weight, scale, self.conditions, self.settings | record)

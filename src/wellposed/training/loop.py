@@ -1,0 +1,107 @@
+"""The one training loop: Adam with cosine decay, validation, checkpoints and resume."""
+
+import logging
+import math
+import time
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wellposed import progress
+from wellposed.arrays import seeded
+from wellposed.errors import InputError
+from wellposed.storage import read_tensors, write_tensors
+
+log = logging.getLogger(__name__)
+
+VALIDATIONS = 10  # in a run
+SECONDS_BETWEEN_CHECKPOINTS = 10
+
+
+class TrainingObjective(Protocol):
+    """What a training method supplies."""
+
+    settings: dict[str, Any]  # JSON values; a checkpoint resumes only under the same ones
+
+    @property
+    def model(self) -> torch.nn.Module: ...
+
+    def optimizer(self) -> torch.optim.Optimizer: ...
+
+    def loss(self, generator: torch.Generator) -> Tensor:
+        """The loss of one batch, drawn with `generator` alone so that resuming is exact."""
+
+    def constrain(self) -> None:
+        """Restore the model's constraints after a step."""
+
+    def validate(self) -> float:
+        """PSNR in dB on images that are not trained on."""
+
+
+def fit(objective: TrainingObjective, steps: int, seed: int, checkpoint: Path | None) -> float:
+    """Train `objective.model`, from the checkpoint if there is one. Return the last validation."""
+    if steps < 1:
+        raise InputError(f"training takes at least one step, not {steps}")
+    optimizer = objective.optimizer()
+    rates = [group["lr"] for group in optimizer.param_groups]
+    settings = objective.settings | {"steps": steps, "seed": seed}
+    done, saved_at = 0, time.monotonic()
+    if checkpoint and checkpoint.exists():
+        done = _restore(checkpoint, objective.model, optimizer, settings)
+        log.info("resuming from step %d of %s", done, checkpoint)
+
+    with progress.bar("training") as show:
+        for step in range(done + 1, steps + 1):
+            for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate * (1 + math.cos(math.pi * (step - 1) / steps)) / 2
+            optimizer.zero_grad()
+            entropy = np.random.SeedSequence([abs(seed), step]).generate_state(1)
+            loss = objective.loss(seeded(int(entropy[0])))
+            loss.backward()
+            gradients = [p.grad for p in objective.model.parameters() if p.grad is not None]
+            if not all(tensor.isfinite().all() for tensor in (loss, *gradients)):
+                raise InputError(f"training diverged at step {step}; the last checkpoint is kept")
+            optimizer.step()
+            with torch.no_grad():
+                objective.constrain()
+            show(step / steps)
+
+            validating = step % math.ceil(steps / VALIDATIONS) == 0 and step < steps
+            if validating:
+                log.info("step %d of %d: validation %.2f dB", step, steps, objective.validate())
+            overdue = time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS
+            if checkpoint and (validating or overdue or step == steps):
+                _save(checkpoint, objective.model, optimizer, {"step": step, "settings": settings})
+                saved_at = time.monotonic()
+    return objective.validate()
+
+
+def _save(
+    path: Path, model: torch.nn.Module, optimizer: torch.optim.Optimizer, header: dict[str, Any]
+) -> None:
+    tensors = {f"model.{name}": tensor for name, tensor in model.state_dict().items()}
+    for index, state in optimizer.state_dict()["state"].items():
+        tensors |= {f"optimizer.{index}.{name}": tensor for name, tensor in state.items()}
+    write_tensors(path, "checkpoint", tensors, header)
+
+
+def _restore(
+    path: Path, model: torch.nn.Module, optimizer: torch.optim.Optimizer, settings: dict[str, Any]
+) -> int:
+    tensors, header = read_tensors(path, "checkpoint")
+    if changed := [name for name in settings if header["settings"].get(name) != settings[name]]:
+        raise InputError(
+            f"{path} is from a run with different {', '.join(changed)}: repeat that run's "
+            "settings to resume it, or delete the file to start over"
+        )
+    model.load_state_dict({name: tensors[f"model.{name}"] for name in model.state_dict()})
+    state: dict[int, dict[str, Tensor]] = {}
+    for key, tensor in tensors.items():
+        if key.startswith("optimizer."):
+            _, index, name = key.split(".")
+            state.setdefault(int(index), {})[name] = tensor
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+    return int(header["step"])
