@@ -129,6 +129,43 @@ def measure_problem(name, A, truth, noise):
     return record
 
 
+def needed_gain(name, A, truth, noise):
+    """The lowest cap that costs under 0.1 dB, and under 2% of a small disc's contrast."""
+    rows, columns = np.indices(truth.shape) - np.reshape(truth.shape, (2, 1, 1)) * 0.45
+    disc = (np.hypot(rows, columns) < (4 if name == "ct" else 2)).astype("f4")
+    y = noisy(A(truth), noise)
+    result = wp.reconstruct(y, A, max_gain=math.inf)
+    method = result.method.parts[0]
+    settings = {"scale": method.scale, "nonnegative": method.nonnegative, "frame": True}
+    settings["anchor"] = float(truth.mean()) * (name != "ct")
+
+    def outcome(gain):
+        capped = wp.Variational(A, method.regularizer, method.weight, max_gain=gain, **settings)
+        plain, marked = capped(np.stack([y, y + A(0.3 * disc)]))
+        return psnr(plain, capped.view(truth)), ((marked - plain) * capped.view(disc)).sum()
+
+    c = measure(A, torch.from_numpy(y)[None, None], result.noise)
+    (best, contrast), gain, before = outcome(math.inf), 2 * rules.GAIN.baseline(c), None
+    while True:
+        score, kept = outcome(gain)
+        cost = max((best - score) / 0.1, (1 - kept / contrast) / 0.02, 1e-3)
+        if cost < 1:
+            share = math.log(cost) / math.log(cost / before) if before else 0
+            return {"name": name, "conditions": asdict(c), "GAIN": gain / 2**share}
+        gain, before = 2 * gain, cost
+
+
+def fit_gain(records):
+    """The lowest power law that is above every problem's need."""
+    conditions = [Conditions(**record["conditions"]) for record in records]
+    F = np.array([rules.features(c) for c in conditions])
+    needs = np.array([record["GAIN"] for record in records])
+    logs = np.log(needs / [rules.GAIN.baseline(c) for c in conditions])
+    theta = optimize.linprog(F.mean(0), -F, -logs, bounds=[(None, None)] + [(-0.5, 0.5)] * 4).x
+    excess = np.exp(F @ theta - logs)
+    print(f"GAIN {tuple(theta.round(2).tolist())}: over the need by {np.median(excess):.1f}×")
+
+
 def loss_curve(curve):
     """PSNR as a function of the log weight, falling off straight beyond the measured range."""
     t, value = np.array(curve).T * [[STEP], [1]]
@@ -195,6 +232,9 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("cache", type=Path)
     parser.add_argument("--part", default="0/1")
+    parser.add_argument(
+        "--gain", action="store_true", help="fit the cap, once the rest is in place"
+    )
     arguments = parser.parse_args()
     share, shares = map(int, arguments.part.split("/"))
     warnings.simplefilter("ignore", wp.ConvergenceWarning)
@@ -205,11 +245,14 @@ def main():
 
     done = {record["index"] for record in cached()}
     for index, problem in enumerate(problems(arguments.data)):
-        if index % shares == share and index not in done:
-            record = {"index": index} | measure_problem(*problem)
+        wanted = not arguments.gain or problem[0] != "denoise"  # denoising needs no cap
+        if wanted and index % shares == share and index not in done:
+            record = {"index": index} | (needed_gain if arguments.gain else measure_problem)(
+                *problem
+            )
             with arguments.cache.open("a") as file:
                 file.write(json.dumps(record) + "\n")
-    fit_rules(cached())
+    (fit_gain if arguments.gain else fit_rules)(cached())
 
 
 if __name__ == "__main__":

@@ -47,10 +47,9 @@ def tuned(score, start, spread=2.0):
 
 
 def seconds(function, repeats=5):
-    """The best wall time, after one call to warm up."""
-    function()
+    """The best wall time of `repeats` + 1 calls, so that the first can warm up."""
     times = []
-    for _ in range(repeats):
+    for _ in range(repeats + 1):
         start = time.perf_counter()
         function()
         times.append(time.perf_counter() - start)

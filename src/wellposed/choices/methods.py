@@ -1,7 +1,7 @@
 """The table of method names: each entry builds a reconstructor, choosing what was left open."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,10 @@ from typing import Any
 from wellposed.choices import rules
 from wellposed.choices.conditions import Conditions
 from wellposed.choices.prior import Learned, Prior, load_prior, shipped_models
-from wellposed.errors import InputError
+from wellposed.errors import InputError, positive
 from wellposed.methods.base import Reconstructor
 from wellposed.methods.fbp import FBP
+from wellposed.methods.filters import LinearFilter, can_filter, capped_wiener
 from wellposed.methods.tikhonov import quadratic_penalty
 from wellposed.methods.variational import Variational
 from wellposed.operators import Blur, Identity, Operator, Projection
@@ -62,6 +63,24 @@ def _variational(
 
 
 def _learned(prior: Prior, r: Request) -> Reconstructor:
+    c, A, gain = r.conditions(), r.A, r.max_gain
+    tight = gain is not None and 1 <= gain < rules.filter_limit(c)
+    if (
+        gain
+        and tight
+        and isinstance(A, Blur)
+        and can_filter(A)
+        and (r.frame or A.boundary != "open")
+    ):
+        kernel = capped_wiener(A, rules.FILTER_WEIGHT * c.wiener_weight, gain)
+        noise = c.noise * A.norm * float(kernel.norm())
+        after = Conditions.of(flat := Identity(A.data_shape), noise, c.contrast)
+        denoising = replace(r, A=flat, conditions=lambda: after, max_gain=1)
+        return LinearFilter(A, kernel, _with_prior(prior, denoising))
+    return _with_prior(prior, r)
+
+
+def _with_prior(prior: Prior, r: Request) -> Variational:
     weight, scale = prior.settings(r.conditions())
     # A given scale moves the knee of the potentials, and keeps their slope at edges.
     given = scale if r.scale is None else r.scale
@@ -87,7 +106,9 @@ def _tikhonov(r: Request) -> Reconstructor:
     unseen = isinstance(inner, Blur) and (inner is not r.A or inner.boundary == "open")
     if unseen or isinstance(inner, Identity):
         return _tikhonov_differences(r)
-    return _variational(r, quadratic_penalty(r.A, "identity"), rules.IDENTITY_WEIGHT)
+    lowest = 0 if r.max_gain is None else 1 / (2 * positive(r.max_gain, "the maximum gain")) ** 2
+    penalty = quadratic_penalty(r.A, "identity")
+    return _variational(r, penalty, lambda c: max(rules.IDENTITY_WEIGHT(c), lowest))
 
 
 def _fbp(r: Request) -> Reconstructor:

@@ -45,6 +45,14 @@ def ridge_settings(c: Conditions) -> tuple[float, float]:
     return RIDGE_THRESHOLD(c) / RIDGE_SCALE(c), RIDGE_SCALE(c)
 
 
+FILTER_WEIGHT = 0.4  # of the Wiener weight: the denoiser that follows does the rest
+
+
+def filter_limit(c: Conditions) -> float:
+    """The gain below which a clipped filter and a denoiser beat a capped objective."""
+    return 0.6 / math.sqrt(c.response)
+
+
 def default_gain(c: Conditions) -> float:
     """The lowest cap that costs next to nothing, to two digits."""
     return float(f"{max(GAIN(c), 2):.2g}")

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from wellposed import __version__, progress
+from wellposed.cli.audit import audit
 from wellposed.cli.ct import ct
 from wellposed.cli.deblur import deblur
 from wellposed.cli.demo import demo
@@ -18,7 +19,7 @@ from wellposed.cli.train import train
 from wellposed.errors import InputError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (demo, denoise, deblur, ct, simulate, train):
+for command in (demo, denoise, deblur, ct, simulate, train, audit):
     app.command()(with_groups(command))
 
 

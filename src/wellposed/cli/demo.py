@@ -14,7 +14,7 @@ def demo(
     output: Annotated[Path, Option("-o", "--output", help="A folder for demo.png.")] = Path("demo"),
     common: Common,
 ) -> None:
-    """Deblur a photo and reconstruct a CT slice, beside the classical methods."""
+    """Compare with the classical methods on sample images."""
     from wellposed.cli import parse
     from wellposed.cli.output import print_json
     from wellposed.errors import InputError

@@ -29,6 +29,7 @@ class Settings:
     tolerance: o.Tolerance = None
     mask: o.Mask = None
     reference: o.Reference = None
+    report: o.Report = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The operator that the options of `simulate`, `train` and `audit` describe."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,14 +12,14 @@ from wellposed.operators import Blur, Identity, Operator
 from wellposed.tasks.ct import beam
 
 
-def build_operator(given: Instrument, shape: tuple[int, ...]) -> Operator:
+def build_operator(given: Instrument, shape: tuple[int, ...], views: int | None = None) -> Operator:
     if sum(option is not None for option in (given.psf, given.angles, given.operator)) > 1:
         raise InputError("give only one of --psf, --angles and --operator")
     distances = (given.source_to_axis, given.source_to_detector)
     if given.angles is not None:
         pixel_size = 1 if given.pixel_size is None else positive(given.pixel_size, "--pixel-size")
         lengths = (given.bin_width, pixel_size, *distances)
-        degrees, size = parse.angles(given.angles, None), (shape[0], shape[1])
+        degrees, size = parse.angles(given.angles, views), (shape[0], shape[1])
         spacing = beam(size, degrees, 1, None, *lengths).spacing
         bins = given.bin_count or math.ceil(math.hypot(*shape) * pixel_size / spacing)
         return beam(size, degrees, bins, None, *lengths)
@@ -33,6 +34,23 @@ def build_operator(given: Instrument, shape: tuple[int, ...]) -> Operator:
             raise InputError(f"{given.operator} gives no Operator: use wellposed.CustomOperator")
         return A
     return Identity(shape)
+
+
+def operator_for_data(
+    given: Instrument, data_shape: tuple[int, ...], image_shape: tuple[int, ...] | None
+) -> Operator | None:
+    """The operator that made this data, or None if no option describes one."""
+    if given == Instrument():
+        return Identity(data_shape) if image_shape == data_shape else None
+    shape = image_shape or data_shape
+    if given.angles is not None:
+        given, shape = replace(given, bin_count=data_shape[1]), image_shape or (data_shape[1],) * 2
+    elif given.psf is not None and given.boundary == "open":
+        shape = tuple(np.add(data_shape, parse.psf(given.psf).shape) - 1)
+    A = build_operator(given, shape, views=data_shape[0])
+    if A.data_shape != data_shape:
+        raise InputError(f"the measured data is {tuple(data_shape)}, but {A} gives {A.data_shape}")
+    return A
 
 
 def check_noise(noise: float, A: Operator, images: list[np.ndarray]) -> None:

@@ -13,14 +13,18 @@ import numpy as np
 from wellposed.arrays import as_tensor
 from wellposed.cli import parse
 from wellposed.cli.groups import Common, Settings
-from wellposed.cli.output import check_outputs, print_json
+from wellposed.cli.output import check_outputs, check_report_name, print_json
 from wellposed.errors import InputError
 from wellposed.io.images import Image, check_writable, read_image, write_image
+from wellposed.operators import Projection
+from wellposed.operators.weighted import unweighted
 from wellposed.tasks.quality import quality
 from wellposed.tasks.reconstruct import Options
 from wellposed.tasks.result import Result
 
 log = logging.getLogger(__name__)
+
+CHOSEN = ("noise", "weight", "scale", "nonnegative", "center")
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,8 @@ class Job:
             self.settings.method,
             *other_inputs,
         )
-        check_outputs([self.output], inputs)
+        check_report_name(self.settings.report)
+        check_outputs([self.output, self.settings.report], inputs)
 
     def read_mask(self) -> np.ndarray | None:
         return None if self.settings.mask is None else read_image(self.settings.mask).gray() != 0
@@ -64,14 +69,21 @@ class Job:
     ) -> None:
         truth = None if self.settings.reference is None else read_image(self.settings.reference)
         data = as_tensor(image.values, str(self.source), finite=mask is None)
+        data = data.to(parse.device(self.common.device))
         started = time.perf_counter()
         options = {k: v for k, v in asdict(self.settings).items() if k in Options.__annotations__}
         options |= {"mask": mask, "channel_axis": -1 if image.color else None}
-        result = task(data.to(parse.device(self.common.device)), **options)
+        result = task(data, **options)
         seconds = time.perf_counter() - started
         values = result.image.cpu().numpy()
         values = values[0] if values.ndim == 3 and len(values) == 1 and not image.color else values
         scores = {} if truth is None else self._score(values, truth, image.color)
+        if self.settings.report is not None:
+            from wellposed.reports.trust import write_report
+            from wellposed.tasks.trust import trust
+
+            maps = trust(result, data, seed=self.common.seed)
+            write_report(self.settings.report, self.source.name, self._choices(result), maps)
         write_image(self.output, values, image, stretch=stretch)
         self._tell(result, {"shape": values.shape, "seconds": seconds} | scores)
 
@@ -89,19 +101,17 @@ class Job:
         white = min((1, 255, 65535), key=lambda white: abs(math.log(ratio / white)))
         return quality(values / white, reference / truth.full_scale, 1, color)
 
+    def _choices(self, result: Result) -> dict[str, str]:
+        values = {name: getattr(result, name) for name in CHOSEN}
+        if isinstance(beam := unweighted(result.operator), Projection):
+            values["pixel size"] = beam.pixel_size
+        values["iterations"] = result.iterations or None
+        spans = {name: _span(value) for name, value in values.items() if value is not None}
+        return {"method": self.settings.method} | spans
+
     def _tell(self, result: Result, measured: dict[str, Any]) -> None:
-        chosen = {
-            name: getattr(result, name)
-            for name in ("noise", "weight", "scale", "nonnegative", "center")
-        }
-        log.info("%-12s %s", "method", self.settings.method)
-        for name, value in chosen.items():
-            if value is not None:
-                log.info("%-12s %s", name, _span(value))
-        if result.center is not None:
-            log.info("%-12s %.6g", "pixel size", result.operator.describe().get("pixel_size", 1))
-        if result.iterations:
-            log.info("%-12s %d", "iterations", result.iterations)
+        for name, value in self._choices(result).items():
+            log.info("%-12s %s", name, value)
         if "psnr" in measured:
             log.info(
                 "%-12s PSNR %.2f dB, SSIM %.4f", "reference", measured["psnr"], measured["ssim"]
@@ -113,7 +123,7 @@ class Job:
         if self.common.json:
             print_json(
                 {"output": self.output, "method": self.settings.method}
-                | chosen
+                | {name: getattr(result, name) for name in CHOSEN}
                 | {"converged": result.converged, "iterations": result.iterations}
                 | {"certificate": result.certificate and asdict(result.certificate)}
                 | measured

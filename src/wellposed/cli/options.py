@@ -34,6 +34,8 @@ Tolerance = Annotated[
 Mask = Annotated[Path | None, Option(help="An image that is zero where nothing was measured.")]
 Reference = Annotated[Path | None, Option(help="The true image: print PSNR and SSIM against it.")]
 
+Report = Annotated[Path | None, Option(help="Also write a report, as one HTML file.")]
+
 Psf = Annotated[
     str | None, Option(metavar="FILE|gaussian:SIGMA[:SIZE]", help="The point spread function.")
 ]

@@ -25,6 +25,18 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | 
         taken.append(output)
 
 
+def check_report_name(report: Path | None) -> None:
+    if report is not None and report.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{report}: a report is an HTML file, so its name ends in .html")
+
+
+def print_table(rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for first, *rest in rows:
+        cells = (cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))
+        print(first.ljust(widths[0]), *cells, sep="  ")
+
+
 def print_json(values: dict[str, Any]) -> None:
     print(json.dumps(_plain(values), allow_nan=False))
 

@@ -168,31 +168,40 @@ def read_image(path: Path) -> Image:
     return image
 
 
+def image_paths(source: Path) -> list[Path]:
+    """The images under a folder, in order and without hidden ones, or the one file."""
+    if not source.is_dir():
+        return [source]
+    paths = sorted(
+        path
+        for path in source.rglob("*")
+        if path.suffix.lower() in READERS
+        and not any(part.startswith(".") for part in path.relative_to(source).parts)
+    )
+    if not paths:
+        raise InputError(f"{source} holds no images ({', '.join(READERS)})")
+    return paths
+
+
 def read_clean_images(source: Path) -> list[np.ndarray]:
     """Every image under a folder, or in one file, in gray and in the papers' units.
 
     8-bit and 16-bit images run from 0 to 1, and each DICOM slice from its minimum to its maximum.
     """
-    paths = [source]
-    if source.is_dir():
-        paths = sorted(
-            path
-            for path in source.rglob("*")
-            if path.suffix.lower() in READERS
-            and not any(part.startswith(".") for part in path.relative_to(source).parts)
-        )
-        if not paths:
-            raise InputError(f"{source} holds no images ({', '.join(READERS)})")
     planes = []
-    for path in paths:
-        image = read_image(path)
-        gray = (image.gray() / image.full_scale).astype(np.float32)
-        if not np.isfinite(gray).all():
-            raise InputError(f"{path} has NaN or infinite values")
-        for plane in gray.reshape(-1, *gray.shape[-2:]):
-            stretch = path.suffix.lower() == ".dcm"
-            planes.append((plane - plane.min()) / (np.ptp(plane) or 1) if stretch else plane)
+    for path in image_paths(source):
+        stretch = path.suffix.lower() == ".dcm"
+        planes += [(x - x.min()) / (np.ptp(x) or 1) if stretch else x for x in read_data(path)]
     return planes
+
+
+def read_data(path: Path) -> np.ndarray:
+    """A file as gray planes (count, rows, columns), where 8 and 16 bits run from 0 to 1."""
+    image = read_image(path)
+    gray = (image.gray() / image.full_scale).astype(np.float32)
+    if not np.isfinite(gray).all():
+        raise InputError(f"{path} has NaN or infinite values")
+    return gray.reshape(-1, *gray.shape[-2:])
 
 
 def check_writable(path: Path, shape: tuple[int, ...] = (), color: bool = False) -> None:

@@ -22,14 +22,15 @@ class Shrink:
     """
 
     def __init__(self, A: Operator, gain: float, floor: float = 0, anchor: float = 0) -> None:
-        self.A, self.floor, self.anchor = A, floor, anchor
+        self.A, self.floor = A, floor
         self.a, self.b = 0.0, 1.0
         if gain < 1:
             self.a = self.b = 1 / (2 * gain)
         elif math.isfinite(gain) and not isinstance(A, Identity):
             self.a = 1 / (2 * gain * (gain + math.sqrt(gain**2 - 1)))
             self.b = 1 - self.a
-        self.circulant = not anchor
+        self.anchor = anchor if self.a else 0
+        self.circulant = not self.anchor
 
     @property
     def lowest(self) -> float:

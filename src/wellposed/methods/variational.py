@@ -49,6 +49,7 @@ class Variational(Reconstructor):
         tight = positive(tolerance, "the tolerance") < 1e-5
         self.stop = Stop(tolerance, iterations or (20_000 if tight else 3000))
         self.derivative_stop = self.stop
+        self._cached_spectrum: Tensor | None = None
 
         gain = math.inf if max_gain is None else max_gain
         if gain != math.inf:
@@ -74,10 +75,18 @@ class Variational(Reconstructor):
             return torch.float64
         return torch.float32
 
+    def _learning(self) -> bool:
+        return any(parameter.requires_grad for parameter in self.regularizer.parameters())
+
+    def _spectrum(self) -> Tensor:
+        if self._cached_spectrum is None or self._learning():
+            self._cached_spectrum = self.regularizer.spectrum(self.operator.grid)
+        return self._cached_spectrum
+
     def _minimizer(self, y: Tensor) -> Smooth | NonSmooth:
         objective = Objective.of(self.cap, self.regularizer, self.weight, self.scale, y)
         kind = NonSmooth if isinstance(self.regularizer, TotalVariation) else Smooth
-        return kind(objective, self.nonnegative, self.regularizer.spectrum(self.operator.grid))
+        return kind(objective, self.nonnegative, self._spectrum())
 
     def solve(self, y: Tensor, start: Tensor | None = None) -> Solution:
         """`start` changes the result only within the tolerance."""
@@ -87,7 +96,7 @@ class Variational(Reconstructor):
             unit = minimizer.objective.unit
             solution = minimizer.solve(self.stop, None if start is None else start.to(unit) / unit)
         x = solution.x
-        learning = any(parameter.requires_grad for parameter in self.regularizer.parameters())
+        learning = self._learning()
         if torch.is_grad_enabled() and (y.requires_grad or learning):
             gradient = torch.zeros_like(x)  # only its dependence on y and the parameters matters
             if y.requires_grad:

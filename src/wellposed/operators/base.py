@@ -1,12 +1,14 @@
 """The contract of an operator, and all that follows from a forward map and its adjoint."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
-from scipy.linalg import eigvalsh_tridiagonal
+from scipy.linalg import eigh_tridiagonal
 from torch import Tensor
 
 from wellposed.arrays import (
@@ -86,20 +88,29 @@ class Operator(ABC):
         if self.keeps_sign:  # then the top singular vector is positive, and usually smooth
             rows, columns = (torch.linspace(0, torch.pi, n + 2)[1:-1] for n in self.image_shape)
             v = (rows.sin()[:, None] * columns.sin()).float()[None]
-        v, previous = v / norm(v), torch.zeros_like(v)
-        diagonal, off_diagonal, largest = [], [0.0], 0.0
-        for _ in range(100):
-            w = self.adjoint(self.forward(v))
-            diagonal.append(float(dot(v, w)))
-            before, largest = largest, eigvalsh_tridiagonal(diagonal, off_diagonal[1:])[-1]
-            w = w - diagonal[-1] * v - off_diagonal[-1] * previous
-            off_diagonal.append(float(norm(w.double())))
-            if min(largest - before, off_diagonal[-1]) <= 1e-5 * largest:
+        largest = 0.0
+        for values, _ in islice(self.ritz_values(v), 100):
+            before, largest = largest, values[-1]
+            if largest - before <= 1e-5 * largest:
                 break
-            v, previous = w / off_diagonal[-1], v
         if not largest > 0:
             raise InputError(f"{self} measures nothing: it maps every image to zero")
         return float(largest) ** 0.5
+
+    def ritz_values(self, v: Tensor) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """After each Lanczos step from v: estimates of AᵀA's eigenvalues, and v's share in each."""
+        v, previous = v / norm(v), torch.zeros_like(v)
+        diagonal, off_diagonal = [], [0.0]
+        while True:
+            w = self.adjoint(self.forward(v))
+            diagonal.append(float(dot(v, w)))
+            values, vectors = eigh_tridiagonal(diagonal, off_diagonal[1:])
+            yield values, vectors[0] ** 2
+            w = w - diagonal[-1] * v - off_diagonal[-1] * previous
+            off_diagonal.append(float(norm(w.double())))
+            if off_diagonal[-1] <= 1e-5 * values[-1]:
+                return
+            v, previous = w / off_diagonal[-1], v
 
     @property
     def grid(self) -> Shape:

@@ -16,6 +16,7 @@ from wellposed.choices.noise import allows_nonnegative, estimate_noise
 from wellposed.choices.prior import Learned
 from wellposed.errors import InputError, positive
 from wellposed.methods.base import Reconstructor, data_batch, warn_if_unconverged
+from wellposed.methods.filters import LinearFilter
 from wellposed.methods.frozen import Frozen
 from wellposed.methods.variational import Variational
 from wellposed.operators import Blur, Identity, Operator, Projection, Weighted
@@ -58,8 +59,8 @@ def choose(A: Operator, y: Tensor, options: Options, frame: bool = False) -> Cho
     noise = estimate_noise(A, y) if given is None else positive(given, "the noise", or_zero=True)
     if (scale := options.get("scale")) is not None:
         positive(scale, "the scale")
-    # What the cap shrinks in a photo's holes should go gray, not black.
-    holes = isinstance(A, Weighted) and isinstance(A.inner, Identity | Blur)
+    # What a cap shrinks in a photo should go gray, not black.
+    is_photo = isinstance(unweighted(A), Identity | Blur)
     request = Request(
         A,
         cache(lambda: measure(A, y, noise)),
@@ -69,7 +70,7 @@ def choose(A: Operator, y: Tensor, options: Options, frame: bool = False) -> Cho
         options.get("max_gain"),
         options.get("nonnegative"),
         options.get("tolerance"),
-        anchor=float(y.sum()) / (measurements(A) * y.shape[1]) if holes else 0,
+        anchor=float(y.sum()) / (measurements(A) * y.shape[1] * A.norm) if is_photo else 0,
         frame=frame,
     )
     return Choice(build(request), noise)
@@ -142,6 +143,8 @@ def busiest(slices: Tensor) -> int:
 
 
 def _settings(method: Reconstructor) -> tuple[float | None, float | None, bool]:
+    if isinstance(method, LinearFilter) and method.denoiser is not None:
+        method = method.denoiser
     if not isinstance(method, Variational):
         return None, None, False
     scale = method.scale if isinstance(method.regularizer, Ridge) else None

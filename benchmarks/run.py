@@ -1,0 +1,35 @@
+"""Print every published figure beside its peer, measured in the same run.
+
+python benchmarks/run.py DATA [SECTION...]
+"""
+
+import sys
+from pathlib import Path
+
+import audits
+import quality
+import speed
+
+SECTIONS = {
+    section.__name__: section
+    for section in (
+        speed.projection,
+        speed.reconstruction,
+        speed.commands,
+        quality.bsd68,
+        quality.ct_test,
+        quality.camera_shake,
+        quality.real_scans,
+        audits.linear_gains,
+        audits.capped_deblurring,
+        audits.audit_speed,
+    )
+}
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2 or not Path(sys.argv[1]).is_dir() or set(sys.argv[2:]) - set(SECTIONS):
+        sys.exit(f"usage: run.py DATA [{' '.join(SECTIONS)}]")
+    for name in sys.argv[2:] or SECTIONS:
+        print(f"\n{name}", flush=True)
+        for line in SECTIONS[name](Path(sys.argv[1])):
+            print(f"  {line}", flush=True)

@@ -1,0 +1,116 @@
+"""Speed beside ASTRA's CPU code, SciPy and scikit-image."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import astra
+import numpy as np
+from problems import HTC, noisy, protocol, psnr, read_clean_images, seconds
+from skimage import restoration
+
+import wellposed as wp
+
+
+def astra_twin(A):
+    half = A.image_shape[0] * A.pixel_size / 2
+    volume = astra.create_vol_geom(*A.image_shape, -half, half, -half, half)
+    detector = (A.bin_width, A.bins, np.deg2rad(A.degrees))
+    if isinstance(A, wp.FanBeam):
+        distances = (A.source_to_axis, A.source_to_detector - A.source_to_axis)
+        kernel, rays = "line_fanflat", astra.create_proj_geom("fanflat", *detector, *distances)
+    else:
+        kernel, rays = "linear", astra.create_proj_geom("parallel", *detector)
+    rays = astra.geom_postalignment(rays, (A.bins - 1) / 2 - A.center)
+    return astra.OpTomo(astra.create_projector(kernel, rays, volume))
+
+
+def astra_pass(A):
+    twin, x = astra_twin(A), np.ones(A.image_shape, "f4")
+    return seconds(lambda: twin.BP(twin.FP(x)), 2)
+
+
+def projection(data):
+    rng = np.random.default_rng(0)
+    geometries = {
+        "protocol": protocol(),
+        "tooth": wp.ParallelBeam((640, 640), np.arange(181) * 180 / 181, 640, center=296.2),
+        "random angles": wp.ParallelBeam((512, 512), rng.uniform(0, 360, 150), 725),
+        "HTC fan beam": wp.FanBeam((512, 512), np.arange(721) / 2, 560, **HTC),
+        "small, 63²": wp.ParallelBeam((63, 63), np.arange(0, 180, 2), 91),
+        "large, 2048²": wp.ParallelBeam((2048, 2048), np.arange(0, 180, 2), 2048),
+    }
+    for name, A in geometries.items():
+        x = rng.random(A.image_shape, "f4")
+        ours, peer = seconds(lambda A=A, x=x: A.T(A(x)), 10), astra_pass(A)
+        yield f"{name}: {1e3 * ours:.1f} ms, ASTRA {1e3 * peer:.1f} ms, {peer / ours:.1f}×"
+
+
+def reconstruction(data):
+    A = protocol()
+    y, peer = noisy(A(np.load(data / "ct/test/0001.npy")), 2), astra_pass(A)
+    geometry = {"size": 512, "bin_width": A.bin_width, "pixel_size": A.pixel_size}
+    method = wp.ct(y, A.degrees, **geometry).method
+    for name, call in {
+        "convex, with choosing": lambda: wp.ct(y, A.degrees, **geometry),
+        "convex, choices frozen": lambda: method(y),
+        "tv, with choosing": lambda: wp.ct(y, A.degrees, method="tv", **geometry),
+    }.items():
+        ours = seconds(call, 2)
+        yield f"protocol slice, {name}: {ours:.2f} s, {ours / peer:.1f} ASTRA passes"
+
+    rays = astra.create_proj_geom("parallel", 2 * A.bin_width, A.bins, np.deg2rad(A.degrees))
+    twin = astra.OpTomo(astra.create_projector("linear", rays, astra.create_vol_geom(512, 512)))
+    fbp = wp.FBP(A)
+    ours, peer = seconds(lambda: fbp(y)), seconds(lambda: twin.reconstruct("FBP", y))
+    yield f"protocol slice, fbp: {1e3 * ours:.0f} ms, ASTRA {1e3 * peer:.0f} ms, {peer / ours:.1f}×"
+
+    frame, psf = (
+        read_clean_images(data / "photos/gopro/test/dh_04.png")[0],
+        wp.gaussian_psf(1.3, 11),
+    )
+    for truth in (frame[200:328, 500:628], frame):
+        blurred = noisy(wp.Blur(psf, truth.shape, "reflect")(truth), 0.01)
+        grainy = noisy(truth, 0.1)
+        for name, call in {
+            "denoise": lambda y=grainy: wp.denoise(y).image,
+            "denoise, scikit-image TV": lambda y=grainy: restoration.denoise_tv_chambolle(y, 0.1),
+            "deblur": lambda y=blurred: wp.deblur(y, psf).image,
+            "deblur, scikit-image Richardson-Lucy": lambda y=blurred: restoration.richardson_lucy(
+                np.pad(y, 20, "edge"), psf, 10
+            )[20:-20, 20:-20],
+        }.items():
+            yield f"{truth.shape} {name}: {seconds(call, 2):.3f} s, {psnr(call(), truth):.2f} dB"
+
+
+def command(*arguments):
+    """The wall time and peak memory of a command line, run a second time."""
+    code = (
+        "import atexit, pathlib, wellposed.cli as cli\n"
+        "atexit.register(lambda: print(pathlib.Path('/proc/self/status').read_text()))\n"
+        "cli.main()"
+    )
+    for _ in range(2):
+        start = time.perf_counter()
+        line = [sys.executable, "-c", code, *map(str, arguments)]
+        status = subprocess.run(line, check=True, capture_output=True, text=True).stdout
+    peak = int(status.split("VmHWM:")[1].split()[0]) / 2**20
+    return f"{time.perf_counter() - start:.2f} s, {peak:.2f} GB"
+
+
+def commands(data):
+    with tempfile.TemporaryDirectory() as name:
+        folder, levin = Path(name), data / "photos/levin"
+        out, sinogram = ("-o", folder / "out.tif"), folder / "sinogram.npy"
+        np.save(sinogram, noisy(protocol()(np.load(data / "ct/test/0001.npy")), 2))
+        geometry = "--angles 0.45:180.45 --size 512 --bin-width 0.9051 --pixel-size 0.5"
+        yield f"--help: {command('--help')}"
+        yield f"demo: {command('demo', '-o', folder)}"
+        yield f"ct, protocol slice: {command('ct', sinogram, *out, *geometry.split())}"
+        yield f"ct, tooth: {command('ct', data / 'scans/tooth.h5', *out, '--views', '::4')}"
+        shake = (levin / "im1_kernel4_img.png", "--psf", levin / "kernel4.png")
+        yield f"deblur, 255²: {command('deblur', *shake, *out)}"
+        photo = data / "photos/gopro/test/dh_04.png"
+        yield f"denoise, 1280×720 color: {command('denoise', photo, *out, '--noise', 10)}"

@@ -1,0 +1,197 @@
+"""Measure how much a reconstructor amplifies noise (Evangelista et al. 2023, and beyond it)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wellposed import progress
+from wellposed.arrays import Array, in_precision, per_item, seeded, white_noise
+from wellposed.errors import InputError, positive
+from wellposed.methods.base import Reconstructor
+from wellposed.methods.certificate import Certificate
+from wellposed.operators import Operator
+from wellposed.stability import limits
+from wellposed.stability.evidence import Evidence
+from wellposed.stability.record import Audit, Gain, Level, WorstCase
+from wellposed.stability.search import Search
+from wellposed.stability.site import Found, Site
+from wellposed.stability.subject import Subject, flat
+
+LEVELS = (0.3, 3, 10)  # multiples of the noise, beside 0 and 1, for the curve of errors
+
+
+def audit(
+    method: Callable[[Array], Array],
+    A: Operator | None = None,
+    images: Array | None = None,
+    *,
+    noise: float,
+    data: Array | None = None,
+    trials: int = 10,
+    effort: float = 1,
+    channel_axis: int | None = None,
+    name: str | None = None,
+    seed: int = 0,
+) -> Audit:
+    """Audit any callable from data to image, against perturbations as large as `noise`.
+
+    The data is A(images) unless it is given. Without images, only gains are measured; without
+    A (ours bring their own), ‖A‖ counts as 1. Items lie along the first axis. `effort` scales
+    the search, and `trials` counts the draws of random noise.
+    """
+    positive(noise, "the noise")
+    positive(effort, "the effort")
+    positive(trials, "the number of trials")
+    if isinstance(method, Reconstructor):
+        A = A or method.operator
+        channel_axis = (
+            getattr(method, "channel_axis", None) if channel_axis is None else channel_axis
+        )
+    evidence = Evidence.gather(A, images, data, channel_axis)
+    subject, generator = Subject(method, evidence.data, evidence.numpy), seeded(seed)
+    y = evidence.data
+    if subject.dtype in (torch.float32, torch.float64):
+        y = in_precision(y, subject.dtype).to(subject.device)
+    budget, norm = noise * math.sqrt(y[0].numel()), 1 if A is None else A.norm
+
+    with progress.bar("auditing") as show:
+        subject.examine(y, noise * white_noise(y[:1], generator))
+        results = subject(y)
+        truth = evidence.truth(results)
+        truth = None if truth is None else truth.to(results.device)
+        errors = None if truth is None else _norms(results - truth)
+        eta = 0 if errors is None else float(errors.max())
+        sites = [
+            Site(
+                subject,
+                i,
+                y[i : i + 1],
+                results[i : i + 1],
+                None if truth is None else truth[i],
+                eta,
+            )
+            for i in range(len(y))
+        ]
+
+        def draw(sigma: float) -> tuple[Level, float, np.ndarray | None]:
+            """One draw of noise for every item: its level, its largest gain, and the errors."""
+            e = white_noise(y, generator)
+            e = e * (sigma * math.sqrt(y[0].numel()) / _per_item(_norms(e), e))
+            x, sizes = subject(y + e), _norms((y + e) - y)
+            if not sizes.all():
+                raise InputError(f"noise of {sigma:g} is lost in the rounding of this data")
+            if sigma == noise:
+                for site, perturbed, image in zip(sites, y + e, x, strict=True):
+                    site.record(perturbed[None], image[None])
+            changes = _norms(x - results)
+            level, gain = Level(sigma, float(changes.mean()), None, None), (changes / sizes).max()
+            if truth is None:
+                return level, norm * float(gain), None
+            wrong = _norms(x - truth)
+            constant = norm * float(((wrong - eta) / sizes).max())
+            return (
+                replace(level, error=float(wrong.mean()), stability_constant=constant),
+                norm * float(gain),
+                wrong,
+            )
+
+        draws = [draw(noise) for _ in range(trials)]
+        show(0.3)
+        levels = [Level(0, 0, None if errors is None else float(errors.mean()), None)]
+        levels += [max((d[0] for d in draws), key=lambda level: level.stability_constant or 0)]
+        levels += [draw(factor * noise)[0] for factor in LEVELS]
+        show(0.4)
+        Search(sites, budget, evidence.to_data(results), generator, effort).run()
+
+    def case(found: Found) -> WorstCase:
+        site = sites[found.index]
+        arrays: list[Any] = [site.y, found.perturbation, site.x, found.image]
+        if evidence.numpy and not isinstance(method, torch.nn.Module):
+            arrays = [array.numpy(force=True) for array in arrays]
+        return WorstCase(found.index, norm * found.value, *arrays)
+
+    worst = max((site.gain for site in sites), key=lambda found: found.value)
+    certificate, proven = _proof(method, norm)
+    notes = list(subject.notes)
+    if A is None:
+        notes.append("No operator was given, so gains count ‖A‖ as 1.")
+    if truth is None:
+        notes.append("No true images were given, so accuracy is unknown: a blank image has gain 0.")
+    record = Audit(
+        name=name or getattr(method, "__name__", type(method).__name__),
+        count=len(y),
+        noise=noise,
+        budget=budget,
+        operator_norm=None if A is None else norm,
+        gain=Gain(max(d[1] for d in draws), norm * worst.value, proven),
+        worst_case=case(worst),
+        trial_gains=[d[1] for d in draws],
+        levels=sorted(levels, key=lambda level: level.noise),
+        certificate=certificate,
+        certificate_violated=proven is not None and _violates(method, sites, worst, proven / norm),
+        gradients=subject.differentiable,
+        random=subject.random,
+        batch_dependent=subject.batch_dependent,
+        calls=subject.calls,
+        notes=notes,
+    )
+    if truth is None:
+        return record
+
+    span = (
+        1
+        if not truth.is_complex() and 0 <= truth.min() <= truth.max() <= 1
+        else np.ptp(flat(truth).numpy(force=True))
+    )
+    rms = np.array([d[2] for d in draws]) / math.sqrt(truth[0].numel())
+    record = replace(
+        record,
+        psnr=float(np.mean(20 * np.log10((span or 1) / rms.clip(1e-30)))),
+        accuracy=1 / eta if eta else math.inf,
+        trial_constants=[d[0].stability_constant or 0 for d in draws],
+        stability_worst_case=case(max((s.excess for s in sites), key=lambda found: found.value)),
+    )
+    if A is None:
+        return record
+    limit = limits.threshold(eta, budget / norm)
+    return replace(
+        record,
+        trade_off=limits.trade_off(truth, y, eta, budget, norm),
+        threshold=limit,
+        share_below_threshold=limits.share_below(A, limit),
+    )
+
+
+def _norms(batch: Tensor) -> np.ndarray:
+    return np.array([float(flat(item).norm()) for item in batch])
+
+
+def _per_item(values: np.ndarray, like: Tensor) -> Tensor:
+    return per_item(torch.from_numpy(values).to(like.device, like.dtype.to_real()), like)
+
+
+def _proof(method: Any, norm: float) -> tuple[Certificate | None, float | None]:
+    """The method's certificate, and its bound in terms of the audit's ‖A‖."""
+    certificate = getattr(method, "certificate", None)
+    if not isinstance(certificate, Certificate):
+        return None, None
+    own_norm = method.operator.norm if isinstance(method, Reconstructor) else norm
+    return certificate, certificate.gain * norm / own_norm if certificate.gain < math.inf else None
+
+
+@torch.no_grad()
+def _violates(method: Any, sites: list[Site], worst: Found, bound: float) -> bool:
+    """Whether the worst case breaks ‖Δx‖ ≤ bound·‖e‖, beyond rounding and the solver's slack."""
+    assert worst.perturbation is not None
+    site, size = sites[worst.index], float(flat(worst.perturbation).norm())
+    rounding = torch.finfo(site.x.dtype).eps * float(flat(site.x).norm())
+    excess = (worst.value - bound * 1.0001) * size - 10 * rounding
+    if excess > 0 and isinstance(method, Reconstructor):
+        for y in (site.y, site.y + worst.perturbation):
+            excess -= float(method.solve_with_slack(method.to_batch(y))[1].norm())
+    return excess > 0

@@ -1,0 +1,149 @@
+"""The method under audit, whatever its kind, as a checked function of tensors."""
+
+import copy
+import warnings
+from collections.abc import Callable
+from itertools import chain
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wellposed.arrays import Array, Map, Shape, as_tensor, in_precision
+from wellposed.errors import InputError
+from wellposed.methods.base import Reconstructor
+
+BATCH_VALUES = 2**19  # of data in one call
+
+
+class Subject:
+    """Calls get copies of their input, and a module is copied: nothing of the user's changes."""
+
+    def __init__(self, method: Callable[[Array], Array], data: Tensor, numpy: bool) -> None:
+        if not callable(method):
+            raise InputError(f"the method to audit must be callable, not {type(method).__name__}")
+        self.numpy = numpy and not isinstance(method, torch.nn.Module | Reconstructor)
+        self.ours = type(method).__module__.startswith("wellposed.")
+        self.dtype, self.device = data.dtype.to_real(), data.device
+        if isinstance(method, torch.nn.Module):
+            method = copy.deepcopy(method).eval()
+            for parameter in method.parameters():
+                parameter.requires_grad = False
+            for tensor in chain(method.parameters(), method.buffers()):
+                if tensor.is_floating_point():
+                    self.dtype, self.device = tensor.dtype, tensor.device
+                    break
+        self.method = method
+        self.batch_size = max(1, BATCH_VALUES // data[0].numel())
+        self.output_shape: Shape | None = None
+        self.calls = 0  # items evaluated
+        self.differentiable = not self.numpy
+        self.random = self.batch_dependent = False
+        self.smallest_step = 1.0  # the share of the budget at which differences can be trusted
+        self.notes: list[str] = []
+
+    def _call(self, y: Tensor) -> Tensor:
+        self.calls += len(y)
+        given = in_precision(y, self.dtype).to(self.device, copy=True)
+        result = self.method(given.numpy(force=True) if self.numpy else given)
+        if not isinstance(result, Tensor | np.ndarray):
+            raise InputError(f"the method returned {type(result).__name__}, not an array")
+        x = as_tensor(result, "the method's result", finite=False)
+        if not x.isfinite().all():
+            raise InputError("the method returned NaN or infinite values")
+        expected = (len(y), *(self.output_shape or x.shape[1:]))
+        if x.shape != expected:
+            raise InputError(
+                f"the method returned shape {tuple(x.shape)} for data {tuple(y.shape)}, "
+                f"where {expected} was expected"
+            )
+        self.output_shape = expected[1:]
+        return x.to(y.device, copy=True)  # the method may reuse its buffer
+
+    @torch.no_grad()
+    def __call__(self, y: Tensor) -> Tensor:
+        return torch.cat([self._call(chunk).detach() for chunk in y.split(self.batch_size)])
+
+    def linearize(self, y: Tensor) -> tuple[Tensor, Map]:
+        """The image of y, and the transposed Jacobian there."""
+        with torch.enable_grad():
+            y = y.detach().requires_grad_()
+            x = self._call(y)
+
+        def transpose(u: Tensor) -> Tensor:
+            return torch.autograd.grad(x, y, u.to(x.dtype), retain_graph=True)[0].nan_to_num(
+                0, 0, 0
+            )
+
+        return x.detach(), transpose
+
+    def examine(self, data: Tensor, noise: Tensor) -> None:
+        """Find out whether the method is random, mixes its batch, or has usable gradients.
+
+        `noise` is one perturbation of the budget's size.
+        """
+        y = data[:1]
+        x = self(y)
+        if not self.ours:
+            response = float((self(y + noise) - x).norm())
+            allowed = 1e-3 * response + 1e-6 * float(x.norm())
+            scatter = float((self(y) - x).norm())
+            if scatter > allowed:
+                self.random = True
+                self.notes.append(
+                    f"The method is random: two calls on the same data differ by {scatter:.3g}, "
+                    f"against {response:.3g} with the noise added. Its gains include that scatter."
+                )
+            self._examine_batches(y, x, 2 * data[-1:] + noise, 30 * allowed + 2 * scatter)
+            if self.differentiable and (fault := self._gradient_fault(y + noise, noise)):
+                self.differentiable = False
+                self.notes.append(f"The method's gradients {fault}, so the search did without.")
+        if self.numpy:
+            self.notes.append("A NumPy function has no gradients, so the search did without.")
+
+    def _examine_batches(self, y: Tensor, x: Tensor, other: Tensor, allowed: float) -> None:
+        try:
+            with torch.no_grad():
+                together = self._call(torch.cat([y, other]))[:1]
+        except Exception:  # whatever a model with a fixed batch size raises
+            self.batch_size = 1
+            self.notes.append("The method fails on a batch of two, so it got one item a call.")
+            return
+        if (together - x).norm() > allowed:
+            self.batch_size, self.batch_dependent = 1, True
+            self.notes.append(
+                "The method's result depends on the rest of the batch. It got one item a call, "
+                "and may behave differently in a batch."
+            )
+
+    def _gradient_fault(self, y: Tensor, noise: Tensor) -> str | None:
+        """Compare with differences, along the noise and along the claimed gradient."""
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                x, transpose = self.linearize(y)
+                u = x - self(y - noise)
+                gradient = transpose(u)
+        except InputError:
+            raise
+        except Exception:  # the same call worked without gradients
+            return "are missing"
+        if not gradient.any():
+            return "are zero" if u.any() else None
+        directions = (noise, gradient * (noise.norm() / gradient.norm()))
+        for step in (0.01, 0.1, 1)[2 * self.random :]:
+            slopes = (inner(u, self(y + step * d) - x) / step for d in directions)
+            claims = (inner(gradient, d) for d in directions)
+            if all(abs(a - b) <= 0.15 * abs(b) for a, b in zip(slopes, claims, strict=True)):
+                self.smallest_step = step
+                return None
+        return "disagree with finite differences"
+
+
+def inner(a: Tensor, b: Tensor) -> float:
+    return float(flat(a) @ flat(b))
+
+
+def flat(a: Tensor) -> Tensor:
+    """As a real float64 vector."""
+    return (torch.view_as_real(a.resolve_conj()) if a.is_complex() else a).flatten().double()

@@ -1,0 +1,122 @@
+import html
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import photo, random
+
+import wellposed as wp
+
+HOSTILE = "<img src=x onerror=alert(1)>$\\bad{$"
+BLUR = "--psf gaussian:1.3:11 --noise 0.01 --effort 0.2 --trials 2"
+
+
+@pytest.fixture(autouse=True)
+def files(run):
+    A = wp.Blur(wp.gaussian_psf(1.3, 11), (32, 32), "periodic")
+    Path("clean").mkdir()
+    Path("measured").mkdir()
+    for size in (32, 40):
+        np.save(f"clean/{size}.npy", photo(size)[:32, :32])
+        np.save(f"measured/{size}.npy", A(photo(size)[:32, :32]) + 0.01 * random((32, 32)))
+    Path("mine.py").write_text(
+        "import numpy, torch\n"
+        "double = lambda y: 2 * y.astype('f4')\n"
+        "broken = lambda y: y * numpy.nan\n"
+        "cropped = lambda y: y[..., 1:]\n"
+        "net = torch.nn.Sequential(torch.nn.BatchNorm2d(1))\n"
+    )
+
+
+def test_methods_of_every_kind_side_by_side(run):
+    audits = run(f"audit tikhonov,convex ridge-ct mine:double mine:net clean {BLUR} --json")[
+        "audits"
+    ]
+    assert [audit["gain"]["proven"] is not None for audit in audits] == [True] * 3 + [False] * 2
+    assert [audit["gain"]["worst"] for audit in audits[3:]] == pytest.approx([2, 1], rel=1e-3)
+    assert [audit["gradients"] for audit in audits[3:]] == [False, True]
+
+
+def test_fail_above_sets_the_exit_status(run):
+    assert "PSNR" in run(f"audit mine:double clean {BLUR} --fail-above 2.1")
+    assert "failed: mine:double" in run(
+        f"audit mine:double clean {BLUR} --fail-above 1.9", status=1
+    )
+
+
+def test_measured_data(run):
+    assert run(f"audit tikhonov clean --measured measured {BLUR} --json")["audits"][0]["psnr"] > 20
+    alone = run("audit mine:double --measured measured --noise 0.01 --report a.html --json")[
+        "audits"
+    ][0]
+    assert alone["psnr"] is None and alone["gain"]["worst"] == pytest.approx(2, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("mine:broken clean", "NaN"),
+        ("mine:cropped clean", "shape"),
+        ("mine:absent clean", "absent"),
+        ("tv empty", "no images"),
+    ],
+)
+def test_bad_input_gets_no_report(refused, arguments, cause):
+    Path("empty").mkdir()
+    refused(f"audit {arguments} {BLUR} --report a.html", cause)
+
+
+def test_noise_map_and_prior_part():
+    A, y = wp.Blur(wp.gaussian_psf(1), (48, 48), "periodic"), photo(48) + 0.02 * random((48, 48))
+    result = wp.reconstruct(y, A, method="tikhonov", noise=0.02, weight=0.05)
+    impulse_response = result.method(np.eye(48 * 48, 1).reshape(48, 48))
+    spread = np.sqrt(np.mean(wp.trust(result, y).noise_map ** 2))
+    assert spread == pytest.approx(0.02 * np.linalg.norm(impulse_response), rel=0.05)
+
+    # Rows that were never measured come from the prior, and the others from the data.
+    stripes, mask = (
+        np.tile(np.arange(48) // 3 % 2, (48, 1)) + 0.01 * random((48, 48)),
+        np.ones((48, 48)),
+    )
+    mask[22:26] = 0
+    from_prior = np.abs(
+        wp.trust(wp.denoise(stripes, mask=mask, noise=0.01), stripes, draws=1).from_prior[0]
+    )
+    assert from_prior[22:26].mean() > 10 * from_prior[:16].mean()
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+@pytest.mark.parametrize(("kind", "pictures"), [("audit", 9), ("deblur", 5)])
+def test_report_in_a_browser(run, tmp_path, kind, pictures):
+    name = HOSTILE
+    if kind == "audit":
+        wp.audit(lambda y: y, wp.Identity((32, 32)), photo(32), noise=0.1, name=name).save("a.html")
+    else:
+        name = "<script>a&b.npy"
+        shutil.copy("measured/32.npy", name)
+        run(f"deblur {name} -o x.npy --psf gaussian:1.3 --report a.html")
+    # The page itself allows no script, so a frame around it reports what was drawn.
+    Path("frame.html").write_text(
+        "<iframe src=a.html onload='const d = this.contentDocument; document.body.textContent = "
+        "[...d.images].map(i => i.naturalWidth > 100) + `|${d.scripts.length}|` + "
+        "d.body.innerText'></iframe>"
+    )
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
+    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [
+        "chromium",
+        *flags.split(),
+        f"--user-data-dir={tmp_path}/profile",
+        (tmp_path / "frame.html").as_uri(),
+    ]
+    shown = html.unescape(
+        subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
+    )
+    assert f"<body>{','.join(['true'] * pictures)}|0|" in shown
+    assert name in shown
+    assert not re.search(r"https?://", Path("a.html").read_text())
