@@ -81,9 +81,8 @@ def small_cnn(images):
     for _ in range(400):
         r, c = torch.randint(256 - 32, (2,))
         optimizer.zero_grad()
-        (
-            net(blurred[..., r : r + 32, c : c + 32]) - images[..., r : r + 32, c : c + 32]
-        ).square().mean().backward()
+        patch = np.s_[..., r : r + 32, c : c + 32]
+        (net(blurred[patch]) - images[patch]).square().mean().backward()
         optimizer.step()
     return net.requires_grad_(False)
 

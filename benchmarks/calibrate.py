@@ -23,11 +23,11 @@ from skimage.transform import downscale_local_mean
 import wellposed as wp
 from wellposed.choices import rules
 from wellposed.choices.conditions import Conditions, measure
+from wellposed.choices.methods import default_prior
 from wellposed.choices.noise import estimate_noise
-from wellposed.choices.prior import load_prior
 
 STEP = 0.35  # between the weights tried, in natural logarithms
-SCALES = (-0.7, 0, 0.7)
+SCALES = (-0.3, 0.5, 1.3)
 
 
 def shake(seed, size=19):
@@ -88,17 +88,15 @@ def measure_problem(name, A, truth, noise):
     y = torch.from_numpy(noisy(A(truth), noise))[None, None]
     y = A.weigh(y) if name == "mask" else y
     c = measure(A, y, estimate_noise(A, y))
-    prior = load_prior("ridge-ct" if name == "ct" else "ridge-photo")
-    record, last = {"name": name, "conditions": asdict(c), "prior": asdict(prior.conditions)}, {}
+    prior = default_prior(A, c)
+    record = {"name": name, "conditions": asdict(c), "prior": asdict(prior.conditions)}
 
     def solve(regularizer, weight, y=y, **settings):
         settings = {"nonnegative": name == "ct" and not regularizer.quadratic} | settings
         method = wp.Variational(
             A, regularizer, weight, frame=True, anchor=0.45 * (name == "mask"), **settings
         )
-        kind = type(regularizer)
-        last[kind] = method.solve(y, None if kind is wp.TotalVariation else last.get(kind)).x
-        return method.view(last[kind])[0, 0], method.view(torch.from_numpy(truth))
+        return method.view(method.solve(y).x)[0, 0], method.view(torch.from_numpy(truth))
 
     def score(*arguments, **settings):
         return float(psnr(*(x.numpy() for x in solve(*arguments, **settings))))
@@ -108,9 +106,11 @@ def measure_problem(name, A, truth, noise):
         weight = rules.RIDGE_THRESHOLD.baseline(c) * math.exp(t) / scale
         return score(prior.regularizer, weight, scale=scale, **settings)
 
-    record["RIDGE"], center = [], 0
+    record["RIDGE"], center = [], -1
     for s in SCALES:
-        record["RIDGE"].append(sweep(lambda t, s=s: ridge(t, s, tolerance=1e-3), center))
+        record["RIDGE"].append(
+            sweep(lambda t, s=s: ridge(t, s, tolerance=1e-3, iterations=120), center)
+        )
         center = max(record["RIDGE"][-1], key=lambda pair: pair[1])[0]
     for key, regularizer, spread in [
         ("TV_WEIGHT", wp.TotalVariation(), 1),
@@ -121,7 +121,7 @@ def measure_problem(name, A, truth, noise):
             baseline = getattr(rules, key).baseline(c)
             curve = sweep(
                 lambda t, r=regularizer, b=baseline, k=spread: score(
-                    r, b * math.exp(k * t), tolerance=5e-4
+                    r, b * math.exp(k * t), tolerance=1e-3, iterations=200
                 ),
                 -1,
             )

@@ -11,6 +11,9 @@ from support import OPERATORS, blobs, error, matrix, measured, photo, psnr, rand
 
 import wellposed as wp
 from wellposed.methods.certificate import round_up
+from wellposed.solvers import Stop
+
+pytestmark = pytest.mark.filterwarnings("ignore::wellposed.ConvergenceWarning")  # loose derivatives
 
 PRIORS = {
     "none": (wp.SquaredDifferences(), 0),
@@ -23,7 +26,9 @@ PRIORS = {
 
 def variational(A, prior, weight, **options):
     R, factor = PRIORS[prior]
-    return wp.Variational(A, R, factor * weight, scale=0.5, frame=True, **options)
+    return wp.Variational(
+        A, R, factor * weight, scale=0.5, frame=True, derivative_stop=Stop(1e-3, 100), **options
+    )
 
 
 @settings(max_examples=16)
@@ -40,7 +45,6 @@ def test_search_never_beats_a_proof(name, prior, weight, gain, nonnegative, seed
     method = variational(
         A, prior, weight, nonnegative=nonnegative, max_gain=gain, anchor=0.2, tolerance=1e-7
     )
-    method.derivative_stop = replace(method.stop, tolerance=1e-3)
     y = measured(A, seed=seed)[None]
     audit = wp.audit(method, data=y, noise=0.3 * A.norm, trials=1, effort=0.2, seed=seed)
     assert audit.gain.worst <= audit.gain.proven * 1.0001 <= gain * 1.0002
@@ -100,7 +104,7 @@ def test_an_understated_certificate_is_caught():
     method = variational(A, "ridge", 1e-4, max_gain=3, tolerance=1e-7)
     options = {"images": blobs(A.image_shape), "noise": 0.1 * A.norm, "effort": 0.3, "trials": 1}
     assert not wp.audit(method, **options).certificate_violated
-    method.certificate = replace(method.certificate, gain=2.7)
+    vars(method)["certificate"] = replace(method.certificate, gain=2.7)
     audit = wp.audit(method, **options)
     assert audit.certificate_violated and "false" in audit.verdict
 
@@ -127,6 +131,19 @@ def test_a_cap_leaves_constants_alone():
         error(variational(A, "tv", 0.1, max_gain=1.5)(A(np.ones((20, 20)))), np.ones((17, 16)))
         < 1e-3
     )
+
+
+def test_settings_cannot_change_under_a_certificate():
+    with pytest.raises(AttributeError, match="certificate"):
+        wp.Tikhonov(OPERATORS["periodic"](), 0.1).weight = 1e-4
+
+
+def test_a_batch_claims_only_what_all_its_items_prove():
+    A = wp.Blur(wp.gaussian_psf(1.3), (48, 48), "periodic")
+    y = np.stack([A(photo(48)) + noise * random((48, 48)) for noise in (0.003, 0.2)])
+    result = wp.deblur(y, A.psf, boundary="periodic", max_gain=2)
+    assert [type(part) for part in result.method.parts] == [wp.LinearFilter, wp.Variational]
+    assert result.certificate.measured_gain is None
 
 
 def test_printed_bounds_round_up():

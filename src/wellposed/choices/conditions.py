@@ -12,7 +12,8 @@ from wellposed.operators import Operator, Weighted
 from wellposed.regularizers import SquaredDifferences
 from wellposed.regularizers.differences import differences, differences_spectrum
 
-CLEANEST = 1e-3  # noise/contrast; cleaner data is treated as this noisy
+# Bounds on noise/contrast. What is left unmeasured harms an image as noise does.
+CLEANEST, CLEANEST_IF_UNDERSAMPLED = 0.002, 0.03
 NOISIEST = 30
 
 
@@ -28,12 +29,14 @@ class Conditions:
 
     @classmethod
     def of(cls, A: Operator, noise: float, contrast: float) -> "Conditions":
-        noise = max(noise / A.norm, CLEANEST * contrast)
+        sampling = min(1.0, measurements(A) / (A.image_shape[0] * A.image_shape[1]))
+        noise = max(
+            noise / A.norm, (CLEANEST + CLEANEST_IF_UNDERSAMPLED * (1 - sampling)) * contrast
+        )
         contrast = max(contrast, noise / NOISIEST)
         h, prior = A.spectrum, (noise / contrast) ** 2 * differences_spectrum(A.grid)
         passed = h / (h + prior + 1e-30)
         noisy = passed / (h + prior + 1e-30)
-        sampling = min(1.0, measurements(A) / (A.image_shape[0] * A.image_shape[1]))
         response = float((noisy * h).sum() / noisy.sum())
         return cls(noise, contrast, response, min(float(passed.mean()), sampling), sampling)
 

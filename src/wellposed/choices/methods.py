@@ -87,9 +87,14 @@ def _with_prior(prior: Prior, r: Request) -> Variational:
     return _variational(r, prior.regularizer, lambda _: weight * scale / given, scale=given)
 
 
+def default_prior(A: Operator, conditions: Conditions) -> Prior:
+    """The CT prior excels where noise hides all fine detail. Elsewhere it is too smooth."""
+    coarse = isinstance(unweighted(A), Projection) and conditions.resolved < rules.COARSE
+    return load_prior("ridge-ct" if coarse else "ridge-photo")
+
+
 def _convex(r: Request) -> Reconstructor:
-    is_ct = isinstance(unweighted(r.A), Projection)
-    return _learned(load_prior("ridge-ct" if is_ct else "ridge-photo"), r)
+    return _learned(default_prior(r.A, r.conditions()), r)
 
 
 def _tv(r: Request) -> Reconstructor:

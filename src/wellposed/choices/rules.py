@@ -32,11 +32,11 @@ def _threshold(c: Conditions) -> float:
 
 
 # A ridge prior's weight is its threshold over its scale. Its training sets their constants.
-RIDGE_THRESHOLD = Rule(_threshold, (0, 0, 0, 0, 0))
-RIDGE_SCALE = Rule(lambda c: c.noise / math.sqrt(c.response), (0, 0, 0, 0, 0))
-TV_WEIGHT = Rule(_threshold, (-0.3, 0, 0, 0, 0))
-DIFFERENCES_WEIGHT = Rule(lambda c: c.wiener_weight, (0, 0, 0, 0, 0))
-IDENTITY_WEIGHT = Rule(lambda c: c.response, (-1.5, 0, 0, 0, 0))
+RIDGE_THRESHOLD = Rule(_threshold, (0, 0.53, -0.27, 0.25, -0.06))
+RIDGE_SCALE = Rule(lambda c: c.noise / math.sqrt(c.response), (0, -0.5, 0.16, 0.16, 0.79))
+TV_WEIGHT = Rule(_threshold, (0.15, 0.58, -0.33, 0.38, -0.31))
+DIFFERENCES_WEIGHT = Rule(lambda c: c.wiener_weight, (0.04, -0.22, 0.01, -0.02, 0.41))
+IDENTITY_WEIGHT = Rule(lambda c: c.response, (-0.38, 1.29, -0.89, 0.34, 0.34))
 GAIN = Rule(lambda c: 1 / math.sqrt(c.response), (2.3, 0, 0, 0, 0))
 
 
@@ -45,6 +45,7 @@ def ridge_settings(c: Conditions) -> tuple[float, float]:
     return RIDGE_THRESHOLD(c) / RIDGE_SCALE(c), RIDGE_SCALE(c)
 
 
+COARSE = 0.1  # the resolved share below which the CT prior does better than the photo prior
 FILTER_WEIGHT = 0.4  # of the Wiener weight: the denoiser that follows does the rest
 
 

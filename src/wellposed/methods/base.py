@@ -20,6 +20,13 @@ class Reconstructor(ABC):
     def __init__(self, A: Operator) -> None:
         self.operator = A
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in self.__dict__ and not name.startswith("_"):
+            raise AttributeError(
+                f"{name} is fixed, as the certificate rests on it: make a new method"
+            )
+        super().__setattr__(name, value)
+
     @abstractmethod
     def solve(self, y: Tensor) -> Solution:
         """Reconstruct data of shape (batch, channels, *data_shape)."""

@@ -42,7 +42,7 @@ class Certificate:
         if self.slack is None:
             lines.append("Slack: an iterative solver adds its distance from the exact image.")
         elif self.slack == 0:
-            lines.append("Slack: none, because the image comes from a formula.")
+            lines.append("Slack: none; the image is exact.")
         elif math.isfinite(self.slack):
             lines.append(
                 f"Slack: the computed image is proved within {round_up(self.slack)} (in norm) of "

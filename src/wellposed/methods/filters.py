@@ -28,9 +28,14 @@ class LinearFilter(Reconstructor):
     def __init__(self, A: Operator, kernel: Array, denoiser: Variational | None = None) -> None:
         if not isinstance(A, Blur | Identity):
             raise InputError("a linear filter is for blur and denoising")
+        kernel = as_tensor(kernel, "the kernel")
+        if kernel.ndim != 2 or kernel.is_complex():
+            raise InputError(f"the kernel must be real and 2-D, not of shape {tuple(kernel.shape)}")
+        if denoiser and not isinstance(denoiser.operator, Identity):
+            raise InputError("the denoiser's operator must be Identity")
         super().__init__(A)
         self.denoiser, self.grid = denoiser, _grid(A)
-        self.response = transfer(as_tensor(kernel, "the kernel").double().cpu(), self.grid)
+        self.response = transfer(kernel.detach().double().cpu(), self.grid)
 
     def _filter(self, y: Tensor) -> Tensor:
         rows, columns = self.operator.data_shape

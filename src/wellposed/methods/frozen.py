@@ -8,9 +8,17 @@ from wellposed import progress
 from wellposed.errors import InputError
 from wellposed.methods.base import Reconstructor, data_batch
 from wellposed.methods.certificate import Certificate
+from wellposed.operators import Operator, Weighted
 from wellposed.solvers import Solution
 
 CHUNK_PIXELS = 2**18  # solved at once: larger batches only leave the cache
+
+
+def less(y: Tensor, background: float, A: Operator) -> Tensor:
+    """The data without its background, still zero where nothing was measured."""
+    if not background:
+        return y
+    return A.weigh(y - background) if isinstance(A, Weighted) else y - background
 
 
 class Frozen(Reconstructor):
@@ -58,7 +66,10 @@ class Frozen(Reconstructor):
         for index, chunk in enumerate(chunks):
             with progress.bar(f"part {index + 1} of {len(chunks)}") as show:
                 show(index / len(chunks))
-                yield self.parts[index % len(self.parts)], chunk - self.background
+                yield (
+                    self.parts[index % len(self.parts)],
+                    less(chunk, self.background, self.operator),
+                )
 
     def solve(self, y: Tensor) -> Solution:
         return self._joined([part.solve(chunk) for part, chunk in self.pieces(y)])
@@ -77,4 +88,10 @@ class Frozen(Reconstructor):
     def certificate(self) -> Certificate | None:
         """The weakest of the parts'."""
         proved = [c for part in self.parts if (c := part.certificate)]
-        return max(proved, key=lambda c: c.gain) if len(proved) == len(self.parts) else None
+        if len(proved) < len(self.parts):
+            return None
+        measured = [c.measured_gain for c in proved if c.measured_gain is not None]
+        weakest = max(proved, key=lambda c: c.gain)
+        return replace(
+            weakest, measured_gain=max(measured) if len(measured) == len(proved) else None
+        )

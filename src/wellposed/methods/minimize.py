@@ -41,7 +41,10 @@ class Smooth:
             start = None if start is None else start - flat
             solution = cg(f.hessian(flat), -f.gradient(flat), stop, self.precondition, start)
             return replace(solution, x=solution.x + flat)
-        start = _first_guess(f, self.precondition) if start is None else start
+        if start is None:
+            start = _first_guess(
+                f, f.hessian(torch.zeros_like(f.backprojection)), self.precondition
+            )
         return accelerated_gradient(f.gradient, start, stop, self.precondition, self.penalty)
 
     def solve_hessian(self, solution: Solution, v: Tensor, stop: Stop) -> Solution:
@@ -111,7 +114,7 @@ class NonSmooth:
         b = objective.backprojection
         radius = (objective.weight * objective.scale).clamp_min(1e-12)
         contrast = b.std((1, 2, 3), correction=0, keepdim=True).clamp_min(1e-4)
-        sigma = 10 * radius / contrast
+        sigma = 2 * radius / contrast + 0.07 * (radius / contrast).sqrt()  # found by trial
         floor = sigma * 0.5 * nonnegative
         channels = b.shape[1]
         steps = [sigma] * 2 * channels + [floor] * channels * nonnegative
@@ -119,19 +122,18 @@ class NonSmooth:
         self.inverse = objective.inverse(sigma * spectrum.to(sigma) + floor)
         self.precondition: Map | None = None
 
+    def _stiffness(self, v: Tensor) -> Tensor:
+        return self.objective.curvature(v) + self.split.KT(self.split.sigma * self.split.K(v))
+
     def _majorizer(self) -> Map:
-        f, split = self.objective, self.split
         if self.precondition is None:
-            self.precondition = majorizing(
-                self.inverse,
-                lambda v: f.curvature(v) + split.KT(split.sigma * split.K(v)),
-                f.backprojection,
-            )
+            like = self.objective.backprojection
+            self.precondition = majorizing(self.inverse, self._stiffness, like)
         return self.precondition
 
     def solve(self, stop: Stop, start: Tensor | None) -> Solution:
         f, precondition = self.objective, self._majorizer()
-        start = _first_guess(f, precondition) if start is None else start
+        start = _first_guess(f, self._stiffness, precondition) if start is None else start
         solution = primal_dual(f.data_gradient, self.split, start, stop, precondition)
         if not self.nonnegative:
             return solution
@@ -155,6 +157,7 @@ class NonSmooth:
         return self.objective.data_gradient(x) + differences_adjoint(p), gap
 
 
-def _first_guess(f: Objective, precondition: Map) -> Tensor:
+def _first_guess(f: Objective, H: Map, precondition: Map) -> Tensor:
+    """A few steps on a quadratic model. Ringing in the start would take long to wear off."""
     flat = f.flat()
-    return flat - precondition(f.data_gradient(flat))
+    return flat + cg(H, -f.data_gradient(flat), Stop(0.01, 8), precondition).x

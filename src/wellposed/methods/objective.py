@@ -90,6 +90,9 @@ class Objective:
         data = self.cap.spectrum().to(prior.device) + penalty
         if not (self.A.circulant and self.regularizer.circulant):
             prior = prior + 1e-7
+        blur = unweighted(self.A)
+        if isinstance(blur, Blur) and (blur.boundary == "reflect" or blur is not self.A):
+            prior = prior + FAINT  # mirrors and masks let through what the PSF alone removes
         response = torch.where(data + prior > 1e-14, 1 / (data + prior), 0)
         seen = fourier_filter(response, self.A.grid, self.backprojection)
         if self.cover is None:

@@ -39,6 +39,7 @@ class Variational(Reconstructor):
         frame: bool = False,
         tolerance: float | None = None,
         iterations: int | None = None,
+        derivative_stop: Stop | None = None,
     ) -> None:
         super().__init__(A)
         self.regularizer, self.nonnegative, self.frame = regularizer, nonnegative, frame
@@ -48,7 +49,7 @@ class Variational(Reconstructor):
             tolerance = 1e-5 if regularizer.quadratic and not nonnegative else 3e-4
         tight = positive(tolerance, "the tolerance") < 1e-5
         self.stop = Stop(tolerance, iterations or (20_000 if tight else 3000))
-        self.derivative_stop = self.stop
+        self.derivative_stop = derivative_stop or self.stop
         self._cached_spectrum: Tensor | None = None
 
         gain = math.inf if max_gain is None else max_gain
@@ -56,20 +57,24 @@ class Variational(Reconstructor):
             positive(gain, "the maximum gain")
             if not regularizer.convex:
                 raise InputError("a maximum gain can be proved only for a convex regularizer")
-        self.cap: Cap = Shrink(A, math.inf, self.weight * regularizer.strong_convexity)
-        if gain < self.cap.gain * (1 - 1e-12):
+        cap: Cap = Shrink(A, math.inf, self.weight * regularizer.strong_convexity)
+        if gain < cap.gain * (1 - 1e-12):
             all_seen = isinstance(A, Blur) and (frame or A.boundary != "open")
             if isinstance(A, Blur) and all_seen and TowardData.suits(A, gain):
-                self.cap = TowardData(A, gain)
+                cap = TowardData(A, gain)
             else:
-                self.cap = Shrink(A, gain, self.cap.floor, anchor)
+                cap = Shrink(A, gain, self.weight * regularizer.strong_convexity, anchor)
+        self.cap = cap
+        self.is_convolution = (
+            A.circulant and cap.circulant and regularizer.circulant and not nonnegative
+        )
 
     def view(self, x: Tensor) -> Tensor:
         blur = unweighted(self.operator)
         return blur.frame(x) if self.frame and isinstance(blur, Blur) else x
 
     def _precision(self, y: Tensor) -> torch.dtype:
-        if self.regularizer.circulant and self.operator.circulant and not self.nonnegative:
+        if self.is_convolution:
             return y.dtype
         if self.stop.tolerance < 1e-5 or has_bright_background(self.operator, y):
             return torch.float64
@@ -137,8 +142,7 @@ class Variational(Reconstructor):
         gain, reason = self.cap.gain, "the image minimizes a convex objective"
         if math.isfinite(gain):
             reason += " whose quadratic part bounds how far the minimizer can move"
-        parts = (self.operator, self.cap, self.regularizer)
-        if all(part.circulant for part in parts) and not self.nonnegative:
+        if self.is_convolution:
             curvature = self.cap.spectrum() + self.weight * self.regularizer.spectrum(
                 self.operator.grid
             )

@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from itertools import count
 from typing import Protocol
 
 import torch
@@ -35,15 +36,13 @@ def primal_dual(
 
     def iterates() -> Iterator[Iterate]:
         x, p = start, torch.zeros_like(split.K(start))
-        while True:
+        for k in count():
             step = precondition(gradient(x) + split.KT(p))
             feasible = split.project(p.addcmul(split.sigma, split.K(x.sub(step, alpha=2))))
             change = feasible - p
-            yield (
-                x - step,
-                relative(torch.maximum(norm(step), norm(change / split.sigma)), x),
-                feasible,
-            )
+            # Steps shrink faster than the error does, so late ones count for more.
+            length = torch.maximum(norm(step) * min(1 + k / 30, 8), norm(change / split.sigma))
+            yield x - step, relative(length, x), feasible
             x, p = x.sub(step, alpha=RELAXATION), p.add(change, alpha=RELAXATION)
 
     return stop.run(iterates())

@@ -17,7 +17,7 @@ from wellposed.choices.prior import Learned
 from wellposed.errors import InputError, positive
 from wellposed.methods.base import Reconstructor, data_batch, warn_if_unconverged
 from wellposed.methods.filters import LinearFilter
-from wellposed.methods.frozen import Frozen
+from wellposed.methods.frozen import Frozen, less
 from wellposed.methods.variational import Variational
 from wellposed.operators import Blur, Identity, Operator, Projection, Weighted
 from wellposed.operators.weighted import unweighted
@@ -104,7 +104,7 @@ def run(
         A = Weighted(A, as_tensor(mask, "the mask") != 0)
     batch = data_batch(A, y.movedim(-3, -2) if volume else y, channel_axis)
     samples = [batch[busiest(batch)]] if volume else list(batch)
-    choices = [choose(A, item[None] - background, options, frame) for item in samples]
+    choices = [choose(A, less(item[None], background, A), options, frame) for item in samples]
     method = Frozen([choice.method for choice in choices], channel_axis, background, volume)
 
     solution, slack = method.solve_with_slack(batch)

@@ -10,6 +10,7 @@ from wellposed import progress
 from wellposed.arrays import Array, as_tensor, seeded, white_noise
 from wellposed.choices.conditions import measure, measurements
 from wellposed.methods.certificate import Certificate
+from wellposed.methods.frozen import less
 from wellposed.methods.variational import Variational
 from wellposed.regularizers import SquaredDifferences
 from wellposed.tasks.reconstruct import busiest
@@ -44,7 +45,10 @@ def trust(
     frozen, A = result.method, result.operator
     batch = frozen.to_batch(as_tensor(data, finite=False))
     index = busiest(batch) if index is None else index
-    method, y = frozen.parts[index % len(frozen.parts)], batch[index][None] - frozen.background
+    method, y = (
+        frozen.parts[index % len(frozen.parts)],
+        less(batch[index][None], frozen.background, A),
+    )
     noise = float(np.ravel(result.noise)[index % np.size(result.noise)])
     solution, slack = method.solve_with_slack(y)
     x, generator = solution.x, seeded(seed)

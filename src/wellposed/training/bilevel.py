@@ -32,8 +32,15 @@ class Bilevel:
         # In these units every operator's problem is about as hard as denoising unit noise.
         weight = self.conditions.response
         scale = self.conditions.noise / math.sqrt(weight)
-        self.method = Variational(A, ridge, weight, scale=scale, tolerance=1e-3, iterations=200)
-        self.method.derivative_stop = Stop(0.03, 40)
+        self.method = Variational(
+            A,
+            ridge,
+            weight,
+            scale=scale,
+            tolerance=1e-3,
+            iterations=200,
+            derivative_stop=Stop(0.03, 40),
+        )
         self.settings = {
             "operator": A.describe(),
             "noise": noise,
