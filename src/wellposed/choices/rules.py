@@ -37,7 +37,7 @@ RIDGE_SCALE = Rule(lambda c: c.noise / math.sqrt(c.response), (0, -0.5, 0.16, 0.
 TV_WEIGHT = Rule(_threshold, (0.15, 0.58, -0.33, 0.38, -0.31))
 DIFFERENCES_WEIGHT = Rule(lambda c: c.wiener_weight, (0.04, -0.22, 0.01, -0.02, 0.41))
 IDENTITY_WEIGHT = Rule(lambda c: c.response, (-0.38, 1.29, -0.89, 0.34, 0.34))
-GAIN = Rule(lambda c: 1 / math.sqrt(c.response), (2.3, 0, 0, 0, 0))
+GAIN = Rule(lambda c: 1 / math.sqrt(c.response), (2.08, 0.26, -0.19, 0.23, -0.44))
 
 
 def ridge_settings(c: Conditions) -> tuple[float, float]:
