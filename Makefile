@@ -10,7 +10,7 @@ demo: .venv/installed
 	$(BIN)/wellposed demo -o demo
 
 test: .venv/developing
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/developing
 	$(BIN)/ruff check .

@@ -107,7 +107,8 @@ def projected_ascent(net, y, budget, rate, steps=100):
 def audit_speed(data):
     images = crops(data / "photos/gopro/test", 8)
     tikhonov = wp.Tikhonov(BLUR, 0.0064)
-    yield f"Tikhonov, 8 images: {seconds(lambda: wp.audit(tikhonov, BLUR, images, noise=0.01), 2):.2f} s"
+    once = seconds(lambda: wp.audit(tikhonov, BLUR, images, noise=0.01), 2)
+    yield f"Tikhonov, 8 images: {once:.2f} s"
 
     y = noisy(BLUR(images), 0.01)
     convex = wp.deblur(y[0], PSF, boundary="periodic").method

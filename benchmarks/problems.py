@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage, optimize
 from skimage.metrics import peak_signal_noise_ratio
 
-import wellposed as wp
+from wellposed.experiments import ct_table
 from wellposed.io.images import read_clean_images, read_image
 
 HTC = {
@@ -18,10 +18,9 @@ HTC = {
 }
 
 
-def protocol(size=512, views=200):
-    """The CT protocol of Mukherjee et al. 2021, or a smaller copy. Its noise is 2."""
-    degrees = (np.arange(views) + 0.5) * 180 / views
-    return wp.ParallelBeam((size, size), degrees, size * 25 // 32, bin_width=0.9051, pixel_size=0.5)
+def protocol():
+    """The CT protocol of Mukherjee et al. 2021. Its noise is 2."""
+    return ct_table.protocol(512)[0]
 
 
 def validation_images(folder: Path):

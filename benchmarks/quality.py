@@ -28,29 +28,48 @@ def ct_test(data):
             return psnr(wp.Variational(A, wp.TotalVariation(), weight, nonnegative=True)(y), x)
 
         ours = psnr(wp.ct(y, A.degrees, **geometry).image, x)
-        scores.append((ours, tuned(tv, 0.0011, 0.5), psnr(wp.FBP(A)(y).clip(0, 1), x)))
+        scores.append(
+            (
+                ours,
+                peak([tv(0.0011 * factor) for factor in (1 / 1.25, 1, 1.25)]),
+                psnr(wp.FBP(A)(y).clip(0, 1), x),
+            )
+        )
     yield "convex {:.2f} dB, non-negative TV {:.2f} dB, FBP {:.2f} dB".format(*np.mean(scores, 0))
+
+
+def peak(scores):
+    """The top of the parabola through three evenly spaced scores."""
+    parabola = np.polyfit([-1, 0, 1], scores, 2)
+    return np.polyval(parabola, np.clip(-parabola[1] / (2 * parabola[0]), -2, 2))
 
 
 def camera_shake(data):
     scores = []
     for y, psf, x in levin(data):
-        padded = np.pad(y, 60, "edge")
-        seam = np.pad(np.ones_like(y), 60, "linear_ramp")  # fades the padding so that it wraps
-        padded = seam * padded + (1 - seam) * y.mean()
-
-        def score(image, x=x):
-            return aligned_psnr(image[60:-60, 60:-60], x)
-
-        wiener = tuned(lambda w, p=padded, k=psf: score(restoration.wiener(p, k, w)), 0.01, 3)
-        lucy = max(score(restoration.richardson_lucy(padded, psf, n)) for n in (10, 20, 35, 60))
-        ours = [
+        row = [
             aligned_psnr(wp.deblur(y, psf, method=m).image, x) for m in ("convex", "tv", "tikhonov")
         ]
-        scores.append((*ours, wiener, lucy))
+        seam = np.pad(np.ones_like(y), 60, "linear_ramp")
+        faded = seam * np.pad(y, 60, "edge") + (1 - seam) * y.mean()
+        for padded in (np.pad(y, len(psf), "edge"), faded):
+            row += classical(padded, psf, x)
+        scores.append(row)
     means = np.mean(scores, 0)
     yield "convex {:.2f} dB, tv {:.2f} dB, tikhonov {:.2f} dB".format(*means)
-    yield "scikit-image: Wiener {:.2f} dB, Richardson-Lucy {:.2f} dB".format(*means[3:])
+    yield "edges repeated: Wiener {:.2f} dB, Richardson-Lucy {:.2f} dB".format(*means[3:])
+    yield "edges faded to wrap: Wiener {:.2f} dB, Richardson-Lucy {:.2f} dB".format(*means[5:])
+
+
+def classical(padded, psf, sharp):
+    """scikit-image's two deconvolutions at their best."""
+    pad = (len(padded) - len(sharp)) // 2
+
+    def score(image):
+        return aligned_psnr(image[pad:-pad, pad:-pad], sharp)
+
+    wiener = tuned(lambda weight: score(restoration.wiener(padded, psf, weight)), 0.01, 3)
+    return wiener, max(score(restoration.richardson_lucy(padded, psf, n)) for n in (10, 20, 35, 60))
 
 
 def real_scans(data):

@@ -20,6 +20,7 @@ SECTIONS = {
         quality.ct_test,
         quality.camera_shake,
         quality.real_scans,
+        speed.paper_network,
         audits.linear_gains,
         audits.capped_deblurring,
         audits.audit_speed,

@@ -1,11 +1,20 @@
 import json
 
 import pytest
+import torch
 from hypothesis import settings
 from support import OPERATORS
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+torch.manual_seed(0)  # for the models that tests make as they are imported
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
 
 
 @pytest.fixture(params=OPERATORS)

@@ -79,7 +79,7 @@ def test_train_then_use(run):
     Path("clean").mkdir()
     for size in (60, 70):
         np.save(f"clean/{size}.npy", photo(size))
-    run("train ridge clean -o my.safetensors --noise 0.1 --steps 3 --filters 4")
+    run('train ridge clean -o my.safetensors --noise 0.1 --steps 3 --sizes {"count":4}')
     assert run("denoise photo.png -o a.png --method my.safetensors --json")["converged"]
     assert not list(Path().glob("*.checkpoint"))
 

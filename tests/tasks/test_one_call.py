@@ -86,6 +86,7 @@ def test_items_of_a_batch_get_their_own_settings():
     assert result.noise.shape == result.weight.shape == (2,)
     assert all(np.array_equal(result.image[i], wp.denoise(y[i]).image) for i in (0, 1))
     assert np.array_equal(result.method(y), result.image)
+    assert np.array_equal(wp.denoise(y, noise=result.noise).image, result.image)
 
 
 @pytest.mark.parametrize("axis", [0, -1])
@@ -153,6 +154,12 @@ def test_a_transposed_square_sinogram_is_named():
     degrees = np.linspace(0, 180, 64, endpoint=False)
     with pytest.raises(wp.InputError, match="transpose"):
         wp.ct(transform.radon(phantom(), degrees), degrees)
+
+
+def test_counts_are_not_taken_for_line_integrals():
+    call, y, *_ = problem("ct")
+    with pytest.raises(wp.InputError, match="counts"):
+        call(5000 * np.exp(-np.pad(y, ((0, 0), (5, 5))) / 10))
 
 
 def test_an_image_smaller_than_the_sample_is_refused():

@@ -4,7 +4,7 @@ import torch
 from support import photo, psnr, random
 
 import wellposed as wp
-from wellposed.choices.prior import load_prior, shipped_models
+from wellposed.methods.models import shipped_models
 from wellposed.storage import read_tensors, write_tensors
 from wellposed.training.bilevel import Bilevel
 
@@ -13,7 +13,7 @@ IMAGES = [photo(64), photo(96), photo(128)]
 
 
 def train(steps, noise=0.1, **options):
-    return wp.train("ridge", A, IMAGES, noise=noise, steps=steps, filters=8, **options)
+    return wp.train("ridge", A, IMAGES, noise=noise, steps=steps, sizes={"count": 8}, **options)
 
 
 def test_training_helps_and_the_file_gives_the_same_method(tmp_path):
@@ -46,7 +46,15 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", shipped_models())
 def test_shipped_models_load_and_have_cards(name):
     assert wp.load(name, A).certificate.gain == 1
-    assert "wellposed train" in shipped_models()[name].with_suffix(".md").read_text()
+    assert "    wellposed " in shipped_models()[name].with_suffix(".md").read_text()
+
+
+def test_divergence_stops_and_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
+    loss, factors = Bilevel.loss, iter([1, 1, float("nan")])
+    monkeypatch.setattr(Bilevel, "loss", lambda *arguments: loss(*arguments) * next(factors))
+    with pytest.raises(wp.InputError, match="diverged at step 3"):
+        train(6, checkpoint=tmp_path / "state")
+    assert read_tensors(tmp_path / "state", "checkpoint")[1]["step"] == 2
 
 
 def test_bad_model_files_are_named(tmp_path):
@@ -60,4 +68,4 @@ def test_bad_model_files_are_named(tmp_path):
         ("pickle", "not a wellposed"),
     ]:
         with pytest.raises(wp.InputError, match=cause):
-            load_prior(tmp_path / name)
+            wp.load(tmp_path / name, A)

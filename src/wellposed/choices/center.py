@@ -4,7 +4,6 @@ import logging
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
-from scipy.signal import fftconvolve
 
 log = logging.getLogger(__name__)
 
@@ -60,9 +59,11 @@ def _from_opposites(sinogram: np.ndarray, degrees: np.ndarray) -> tuple[float, f
     first = np.flatnonzero(apart.min(1) < apart.min() + 0.1)
     slopes = gaussian_filter1d(sinogram, 2, order=1, mode="nearest")
     a, b = slopes[first], -slopes[apart[first].argmin(1)]
-    ones = np.ones_like(a)
     # Index k of a convolution pairs bin i with bin k − i: a mirror at k/2.
-    match, energy = (fftconvolve(u, v, axes=1).sum(0) for u, v in ((a, b), (a**2 + b**2, ones)))
+    match, energy = (
+        sum(map(np.convolve, u, v), np.zeros(1))
+        for u, v in ((a, b), (a**2 + b**2, np.ones_like(a)))
+    )
     score = match / (energy + 0.02 * energy.max())
     margin = max(1, len(score) // 20)
     k = margin + int(score[margin:-margin].argmax())

@@ -6,13 +6,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from wellposed.choices import rules
 from wellposed.choices.conditions import Conditions
-from wellposed.choices.prior import Learned, Prior, load_prior, shipped_models
+from wellposed.choices.prior import Learned, Prior, for_operator, load_model
 from wellposed.errors import InputError, positive
 from wellposed.methods.base import Reconstructor
+from wellposed.methods.bregman import MOST_STEPS, Bregman, convex_method, steps_to_noise
+from wellposed.methods.descent import stopped_early
 from wellposed.methods.fbp import FBP
 from wellposed.methods.filters import LinearFilter, can_filter, capped_wiener
+from wellposed.methods.models import shipped_models
+from wellposed.methods.network import Network
 from wellposed.methods.tikhonov import quadratic_penalty
 from wellposed.methods.variational import Variational
 from wellposed.operators import Blur, Identity, Operator, Projection
@@ -34,6 +40,7 @@ class Request:
     tolerance: float | None = None
     anchor: float = 0
     frame: bool = False
+    iterated: bool = False  # whether an outer iteration needs a plain variational method
 
 
 Builder = Callable[[Request], Reconstructor]
@@ -47,7 +54,7 @@ def _variational(
     # Tikhonov is linear unless asked otherwise, and ½‖x‖² proves a gain by itself.
     nonnegative = r.allows_nonnegative and not regularizer.quadratic
     max_gain = r.max_gain
-    if max_gain is None and not regularizer.strong_convexity:
+    if max_gain is None and regularizer.convex and not regularizer.strong_convexity:
         max_gain = rules.default_gain(r.conditions())
     return Variational(
         r.A,
@@ -64,7 +71,7 @@ def _variational(
 
 def _learned(prior: Prior, r: Request) -> Reconstructor:
     c, A, gain = r.conditions(), r.A, r.max_gain
-    tight = gain is not None and 1 <= gain < rules.filter_limit(c)
+    tight = prior.regularizer.convex and not r.iterated and 1 <= (gain or 0) < rules.filter_limit(c)
     if (
         gain
         and tight
@@ -77,7 +84,7 @@ def _learned(prior: Prior, r: Request) -> Reconstructor:
         after = Conditions.of(flat := Identity(A.data_shape), noise, c.contrast)
         denoising = replace(r, A=flat, conditions=lambda: after, max_gain=1)
         return LinearFilter(A, kernel, _with_prior(prior, denoising))
-    return _with_prior(prior, r)
+    return _with_prior(prior, r) if r.iterated else stopped_early(_with_prior(prior, r))
 
 
 def _with_prior(prior: Prior, r: Request) -> Variational:
@@ -90,7 +97,9 @@ def _with_prior(prior: Prior, r: Request) -> Variational:
 def default_prior(A: Operator, conditions: Conditions) -> Prior:
     """The CT prior excels where noise hides all fine detail. Elsewhere it is too smooth."""
     coarse = isinstance(unweighted(A), Projection) and conditions.resolved < rules.COARSE
-    return load_prior("ridge-ct" if coarse else "ridge-photo")
+    prior = load_model("ridge-ct" if coarse else "ridge-photo", A)
+    assert isinstance(prior, Prior)
+    return prior
 
 
 def _convex(r: Request) -> Reconstructor:
@@ -116,9 +125,13 @@ def _tikhonov(r: Request) -> Reconstructor:
     return _variational(r, penalty, lambda c: max(rules.IDENTITY_WEIGHT(c), lowest))
 
 
-def _fbp(r: Request) -> Reconstructor:
+def _refuse_settings(r: Request, name: str) -> None:
     if r.nonnegative or any(value is not None for value in (r.weight, r.scale, r.max_gain)):
-        raise InputError("fbp takes no weight, scale, maximum gain or constraint: try tikhonov")
+        raise InputError(f"{name} takes no weight, scale, maximum gain or constraint")
+
+
+def _fbp(r: Request) -> Reconstructor:
+    _refuse_settings(r, "fbp")
     return FBP(r.A)
 
 
@@ -131,13 +144,32 @@ METHODS: dict[str, Builder] = {
 }
 
 
-def builder(method: str | Path | Learned) -> Builder:
+def _model(model: str | Path | Learned | Network, r: Request) -> Reconstructor:
+    loaded = load_model(model, r.A) if isinstance(model, str | Path) else model
+    if isinstance(loaded, Network):
+        _refuse_settings(r, "a network")
+        return for_operator(loaded, r.A)
+    return _learned(loaded.prior if isinstance(loaded, Learned) else loaded, r)
+
+
+def builder(method: str | Path | Learned | Network) -> Builder:
     """For a method's name, a model's name or file, or what `train` or `load` returned."""
-    if isinstance(method, Learned):
-        return partial(_learned, method.prior)
     if method in METHODS:
         return METHODS[str(method)]
-    if method in shipped_models() or (isinstance(method, str | Path) and Path(method).is_file()):
-        return partial(_learned, load_prior(method))
+    is_file = isinstance(method, str | Path) and Path(method).is_file()
+    if is_file or isinstance(method, Learned | Network) or method in shipped_models():
+        return partial(_model, method)
     names = ", ".join([*METHODS, *shipped_models()])
     raise InputError(f"the method {str(method)!r} is no model file, nor one of {names}")
+
+
+def with_bregman(build: Builder, r: Request, y: Tensor, noise_norm: float) -> Bregman:
+    """Start oversmoothed, and stop at the noise level. A maximum gain is shared among the steps."""
+    limit, r = r.max_gain, replace(r, iterated=True, max_gain=None)
+    method = convex_method(build(r))
+    if r.weight is None:
+        r = replace(r, weight=rules.BREGMAN_WEIGHT * method.weight)
+    most = MOST_STEPS if limit is None else int(min(max(1, limit), MOST_STEPS))
+    method = convex_method(build(r))
+    steps = steps_to_noise(method, y, noise_norm, most)
+    return Bregman(method if limit is None else build(replace(r, max_gain=limit / steps)), steps)

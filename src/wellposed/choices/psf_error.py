@@ -6,9 +6,8 @@ a smooth model of the image's spectrum, by Whittle's likelihood.
 """
 
 import numpy as np
-from scipy.fft import fftfreq, rfft2, rfftfreq
+from scipy.fft import fftfreq, irfft2, rfft2, rfftfreq
 from scipy.optimize import minimize
-from scipy.signal import correlate, get_window
 
 TILE = 256
 MOST_TILES = 4  # along each axis
@@ -63,7 +62,7 @@ def _spectra(
     data: np.ndarray, psf: np.ndarray, shape: tuple[int, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The data's power spectrum over windowed tiles, and |H|² as that window smears it."""
-    window = np.outer(*(get_window("hann", n) for n in shape))
+    window = np.outer(*(np.hanning(n + 1)[:-1] for n in shape))
     window /= np.linalg.norm(window)
     tops, lefts = (
         np.linspace(0, n - t, min(MOST_TILES, n // t), dtype=int)
@@ -71,6 +70,6 @@ def _spectra(
     )
     tiles = [data[r : r + shape[0], c : c + shape[1]] for r in tops for c in lefts]
     power = np.mean([np.abs(rfft2((tile - tile.mean()) * window)) ** 2 for tile in tiles], 0)
-    lags = tuple(slice(n - k, n + k - 1) for n, k in zip(shape, psf.shape, strict=True))
-    smeared = correlate(psf, psf) * correlate(window, window)[lags]
-    return power, np.abs(rfft2(smeared, shape))
+    wide = tuple(2 * n for n in shape)  # room for every lag of the two autocorrelations
+    of_psf, of_window = (irfft2(np.abs(rfft2(a, wide)) ** 2) for a in (psf, window))
+    return power, np.abs(rfft2(of_psf * of_window))[::2, ::2]

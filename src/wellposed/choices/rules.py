@@ -40,11 +40,7 @@ IDENTITY_WEIGHT = Rule(lambda c: c.response, (-0.38, 1.29, -0.89, 0.34, 0.34))
 GAIN = Rule(lambda c: 1 / math.sqrt(c.response), (2.08, 0.26, -0.19, 0.23, -0.44))
 
 
-def ridge_settings(c: Conditions) -> tuple[float, float]:
-    """Weight and scale."""
-    return RIDGE_THRESHOLD(c) / RIDGE_SCALE(c), RIDGE_SCALE(c)
-
-
+BREGMAN_WEIGHT = 5  # times the usual weight, as in Mukherjee et al. 2021
 COARSE = 0.1  # the resolved share below which the CT prior does better than the photo prior
 FILTER_WEIGHT = 0.4  # of the Wiener weight: the denoiser that follows does the rest
 

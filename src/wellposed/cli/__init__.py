@@ -14,12 +14,13 @@ from wellposed.cli.deblur import deblur
 from wellposed.cli.demo import demo
 from wellposed.cli.denoise import denoise
 from wellposed.cli.groups import with_groups
+from wellposed.cli.reproduce import reproduce
 from wellposed.cli.simulate import simulate
 from wellposed.cli.train import train
 from wellposed.errors import InputError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (demo, denoise, deblur, ct, simulate, train, audit):
+for command in (demo, denoise, deblur, ct, simulate, train, audit, reproduce):
     app.command()(with_groups(command))
 
 
@@ -43,7 +44,7 @@ class _Notes(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         self.held.append(record.getMessage())
-        if record.name.startswith(("wellposed.cli", "wellposed.training")):
+        if record.name.startswith(("wellposed.cli", "wellposed.training", "wellposed.experiments")):
             self.flush()
 
     def flush(self) -> None:

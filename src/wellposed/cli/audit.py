@@ -30,7 +30,7 @@ def audit(
     ] = None,
     weight: o.Weight = None,
     max_gain: o.MaxGain = None,
-    trials: Annotated[int, Option(min=1, help="Draws of random noise.")] = 10,
+    trials: Annotated[int, Option(min=1, help="Draws of random noise.")] = 8,
     effort: Annotated[float, Option(help="Scales the length of the search.")] = 1,
     fail_above: Annotated[
         float | None, Option(help="Exit with status 1 if a gain above this is found.")

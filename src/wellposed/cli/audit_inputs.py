@@ -14,12 +14,12 @@ from torch import Tensor
 
 from wellposed.arrays import Array, as_tensor, seeded, white_noise
 from wellposed.choices.methods import METHODS
-from wellposed.choices.prior import shipped_models
 from wellposed.cli import parse
 from wellposed.cli.groups import Common, Instrument
 from wellposed.cli.instrument import build_operator, check_noise, operator_for_data
 from wellposed.errors import InputError
-from wellposed.io.images import READERS, image_paths, read_clean_images, read_data
+from wellposed.io.images import READERS, central, image_paths, read_clean_images, read_data
+from wellposed.methods.models import shipped_models
 from wellposed.methods.variational import Variational
 from wellposed.operators import Operator
 from wellposed.stability.audit import audit
@@ -141,7 +141,7 @@ def load_case(
         shape = [min(crop or 2**31, *(plane.shape[axis] for plane in planes)) for axis in (0, 1)]
         log.info("auditing on %d images of %d×%d from %s", len(planes), *shape, images)
         A = build_operator(instrument, tuple(shape))
-        planes = [_central(plane, A.image_shape) for plane in planes]
+        planes = [central(plane, A.image_shape) for plane in planes]
         check_noise(noise, A, planes)
         return Case(A, batch(planes, images), None, noise, common.seed)
 
@@ -171,10 +171,3 @@ def load_case(
         images,
     )
     return Case(operator_for_data(instrument, y.shape[2:], x.shape[2:]), x, y, noise, common.seed)
-
-
-def _central(plane: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    top, left = ((n - m) // 2 for n, m in zip(plane.shape, shape, strict=True))
-    if min(top, left) < 0:
-        raise InputError(f"the operator takes images of {shape}, larger than {plane.shape}")
-    return plane[top : top + shape[0], left : left + shape[1]]

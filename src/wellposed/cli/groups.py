@@ -27,6 +27,8 @@ class Settings:
     max_gain: o.MaxGain = None
     nonnegative: o.Nonnegative = None
     tolerance: o.Tolerance = None
+    bregman: o.Bregman = False
+    solver: o.Solver = "fast"
     mask: o.Mask = None
     reference: o.Reference = None
     report: o.Report = None

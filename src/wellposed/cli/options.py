@@ -31,6 +31,9 @@ Nonnegative = Annotated[
 Tolerance = Annotated[
     float | None, Option(help="Lower is slower, with less slack in the proof.  [default: 3e-4]")
 ]
+Bregman = Annotated[bool, Option("--bregman", help="Restore contrast by Bregman iteration.")]
+Solver = Annotated[str, Option(help="fast, or the paper's gradient-descent.")]
+Preset = Annotated[str, Option(help="quick, cpu or paper.")]
 Mask = Annotated[Path | None, Option(help="An image that is zero where nothing was measured.")]
 Reference = Annotated[Path | None, Option(help="The true image: print PSNR and SSIM against it.")]
 

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import json
 import math
 import sys
 from pathlib import Path
@@ -66,6 +67,13 @@ def psf(text: str) -> np.ndarray:
         return unit_psf(values).numpy()
     except InputError as error:
         raise InputError(f"{text}: {error}") from None
+
+
+def json_object(text: str | None, option: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(text or "{}"))
+    except (TypeError, ValueError):
+        raise InputError(f"{option} takes a JSON object, not {text!r}") from None
 
 
 def device(text: str) -> torch.device:

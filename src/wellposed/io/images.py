@@ -204,6 +204,21 @@ def read_data(path: Path) -> np.ndarray:
     return gray.reshape(-1, *gray.shape[-2:])
 
 
+def read_measured(source: Path) -> np.ndarray:
+    """All the data under a folder, or in one file, as one array of planes."""
+    planes = [plane for path in image_paths(source) for plane in read_data(path)]
+    if len({plane.shape for plane in planes}) > 1:
+        raise InputError(f"the files in {source} differ in shape")
+    return np.stack(planes)
+
+
+def central(plane: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    top, left = ((n - m) // 2 for n, m in zip(plane.shape, shape, strict=True))
+    if min(top, left) < 0:
+        raise InputError(f"the operator takes images of {shape}, larger than {plane.shape}")
+    return plane[top : top + shape[0], left : left + shape[1]]
+
+
 def check_writable(path: Path, shape: tuple[int, ...] = (), color: bool = False) -> None:
     if path.suffix.lower() not in WRITERS:
         raise InputError(f"{path}: the formats that can be written are {', '.join(WRITERS)}")

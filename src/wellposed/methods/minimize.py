@@ -7,6 +7,7 @@ from torch import Tensor
 
 from wellposed.arrays import Map, dot
 from wellposed.methods.objective import FAINT, Objective
+from wellposed.operators.fourier import fourier_filter
 from wellposed.regularizers.differences import differences, differences_adjoint
 from wellposed.solvers import Solution, Stop, accelerated_gradient, cg, primal_dual
 from wellposed.solvers.primal_dual import majorizing
@@ -22,7 +23,9 @@ class Smooth:
             part.circulant for part in (objective.A, objective.cap, objective.regularizer)
         )
         # A ridge prior is flatter on real images than on the flat one that `spectrum` describes.
-        prior = objective.weight * spectrum * (1 if objective.regularizer.quadratic else 0.7)
+        self.prior = prior = (
+            objective.weight * spectrum * (1 if objective.regularizer.quadratic else 0.7)
+        )
         self.penalty: Tensor | None = None
         rho = 0.0
         if nonnegative:  # as stiff as the objective's softer directions
@@ -42,9 +45,8 @@ class Smooth:
             solution = cg(f.hessian(flat), -f.gradient(flat), stop, self.precondition, start)
             return replace(solution, x=solution.x + flat)
         if start is None:
-            start = _first_guess(
-                f, f.hessian(torch.zeros_like(f.backprojection)), self.precondition
-            )
+            prior = fourier_filter(self.prior, f.A.grid, f.backprojection)
+            start = _first_guess(f, lambda v: f.curvature(v) + prior(v), self.precondition)
         return accelerated_gradient(f.gradient, start, stop, self.precondition, self.penalty)
 
     def solve_hessian(self, solution: Solution, v: Tensor, stop: Stop) -> Solution:

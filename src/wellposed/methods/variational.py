@@ -46,10 +46,10 @@ class Variational(Reconstructor):
         self.weight = positive(weight, "the weight", or_zero=True)
         self.scale = positive(scale, "the scale")
         if tolerance is None:
-            tolerance = 1e-5 if regularizer.quadratic and not nonnegative else 3e-4
+            tolerance = 1e-5 if regularizer.quadratic and not nonnegative else regularizer.tolerance
         tight = positive(tolerance, "the tolerance") < 1e-5
-        self.stop = Stop(tolerance, iterations or (20_000 if tight else 3000))
-        self.derivative_stop = derivative_stop or self.stop
+        self.stop = Stop(tolerance, iterations or (20_000 if tight else regularizer.iterations))
+        self.derivative_stop = derivative_stop or replace(self.stop, tolerance=10 * tolerance)
         self._cached_spectrum: Tensor | None = None
 
         gain = math.inf if max_gain is None else max_gain
@@ -121,10 +121,13 @@ class Variational(Reconstructor):
 
     def solve_with_slack(self, y: Tensor) -> tuple[Solution, Tensor]:
         solution = self.solve(y)
-        return solution, self._slack(y, solution)
+        return solution, self.slack(y, solution)
 
     @torch.no_grad()
-    def _slack(self, y: Tensor, solution: Solution) -> Tensor:
+    def slack(self, y: Tensor, solution: Solution) -> Tensor:
+        """For each item, a proved bound on the distance of `solution` from the minimizer."""
+        if not self.regularizer.convex:
+            return torch.full((len(y),), math.inf, dtype=torch.float64)
         minimizer = self._minimizer(in_precision(y, torch.float64))
         if minimizer.closed_form:
             return torch.zeros(len(y), dtype=torch.float64)

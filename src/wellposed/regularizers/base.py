@@ -1,3 +1,5 @@
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -13,6 +15,8 @@ class Regularizer(torch.nn.Module):
     """
 
     convex = False
+    tolerance, iterations = 3e-4, 3000  # where a solver stops, unless it is told
+    settings: dict[str, Any]  # the constructor's arguments, if it can be saved
     quadratic = False  # whether the gradient is linear
     circulant = False  # whether the gradient is exactly the convolution that `spectrum` gives
     strong_convexity = 0.0  # an m for which R(x) − ½m‖x‖² is convex
@@ -27,10 +31,35 @@ class Regularizer(torch.nn.Module):
         product = torch.func.vjp(lambda x: Regularizer.gradient(self, x), x)[1]
         return lambda v: product(v)[0]
 
+    @torch.no_grad()
     def spectrum(self, grid: Shape) -> Tensor:
-        """A convolution near the Hessian on flat images, as an `rfft2`. It only preconditions."""
-        like = next(self.parameters(), torch.zeros(1))
-        flat = 1e-3 * torch.randn(1, 1, 33, 33, generator=seeded(0)).to(like)
-        impulse = torch.zeros_like(flat)
-        impulse[..., 16, 16] = 1
-        return transfer(self.hessian(flat)(impulse)[0, 0].detach().cpu(), grid).abs()
+        """A convolution near the Hessian on nearly flat images, as an `rfft2`, to precondition.
+
+        This default regresses the gradient on faint noise, which works at corners too.
+        """
+        like, size = next(self.parameters(), torch.zeros(1)), self.probe_size
+        noise = 0.02 * torch.randn(max(1, 256 // size), 1, size, size, generator=seeded(0)).to(like)
+        response = self.gradient(0.3 + noise) - self.gradient(0.3 - noise)
+        probe = torch.fft.rfft2(2 * noise)
+        kernel = torch.fft.irfft2(
+            (torch.fft.rfft2(response) / probe.sgn()).mean((0, 1)) / probe.abs().mean((0, 1))
+        )
+        taper = 1 - torch.arange(-7, 8).abs() / 8
+        near = kernel.roll((7, 7), (0, 1))[:15, :15].cpu().double() * taper * taper[:, None]
+        return transfer(near, grid).abs()
+
+    @property
+    def probe_size(self) -> int:
+        return 64
+
+    def parameter_groups(self, rate: float) -> list[dict[str, Any]]:
+        """For an optimizer: the parameters, each with a step size to suit its scale."""
+        return [{"params": list(self.parameters()), "lr": rate}]
+
+    def constrain(self) -> None:
+        """Bring the parameters back into their range after a training step."""
+
+
+def planes(x: Tensor) -> Tensor:
+    """Each channel as an image of its own, laid out for fast convolution."""
+    return x.flatten(0, 1)[:, None].contiguous(memory_format=torch.channels_last)

@@ -1,18 +1,22 @@
 """The default prior: a convex ridge regularizer (Goujon et al. 2023), with grouped filters."""
 
+import math
+
 import numpy as np
 import torch
 from scipy.fft import dct
 from torch import Tensor, nn
 from torch.nn.functional import conv2d
 
-from wellposed.arrays import Map, Shape, seeded
+from wellposed.arrays import Map, Shape
 from wellposed.errors import InputError
 from wellposed.operators.fourier import transfer
 from wellposed.operators.mirror import mirror
 from wellposed.regularizers.base import Regularizer
 
 GROUP = 4
+# Training sharpens the potentials for ever smaller gains, and solves slow down with it.
+LOWEST_HEIGHT = 0.005
 
 
 class Ridge(Regularizer):
@@ -24,11 +28,12 @@ class Ridge(Regularizer):
 
     convex = True
 
-    def __init__(self, count: int = 32, size: int = 5, seed: int = 0) -> None:
+    def __init__(self, count: int = 32, size: int = 5) -> None:
         super().__init__()
         if count < 1 or count % GROUP or size not in range(3, 16, 2):
             raise InputError("a ridge prior has a multiple of 4 filters, of odd size from 3 to 15")
-        start = torch.randn(count, size, size, generator=seeded(seed), dtype=torch.float32)
+        self.settings = {"count": count, "size": size}
+        start = torch.randn(count, size, size, dtype=torch.float32)
         self.taps = nn.Parameter(start * 2 / size)
         self.log_heights = nn.Parameter(torch.full((count // GROUP,), -4.0, dtype=torch.float32))
 
@@ -42,6 +47,10 @@ class Ridge(Regularizer):
         padded = mirror(mix_channels(x), ((halo, halo),) * 2).flatten(0, 1)[:, None]
         squares = conv2d(padded, filters[:, None]).unflatten(1, (-1, GROUP)).square().sum(2)
         return (((1 + squares).sqrt() - 1).sum((2, 3)) @ heights).view(len(x), -1).sum(1)
+
+    @torch.no_grad()
+    def constrain(self) -> None:
+        self.log_heights.clamp_(min=math.log(LOWEST_HEIGHT))
 
     def gradient(self, x: Tensor) -> Tensor:
         return self._fused(x) if self._can_fuse(x) else super().gradient(x)

@@ -1,28 +1,26 @@
 """Measure how much a reconstructor amplifies noise (Evangelista et al. 2023, and beyond it)."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from wellposed import progress
-from wellposed.arrays import Array, in_precision, per_item, seeded, white_noise
-from wellposed.errors import InputError, positive
+from wellposed.arrays import Array, in_precision, seeded, white_noise
+from wellposed.errors import positive
 from wellposed.methods.base import Reconstructor
 from wellposed.methods.certificate import Certificate
 from wellposed.operators import Operator
 from wellposed.stability import limits
 from wellposed.stability.evidence import Evidence
-from wellposed.stability.record import Audit, Gain, Level, WorstCase
+from wellposed.stability.record import Audit, Gain, WorstCase
 from wellposed.stability.search import Search
 from wellposed.stability.site import Found, Site
 from wellposed.stability.subject import Subject, flat
-
-LEVELS = (0.3, 3, 10)  # multiples of the noise, beside 0 and 1, for the curve of errors
+from wellposed.stability.trials import Trials
 
 
 def audit(
@@ -32,8 +30,9 @@ def audit(
     *,
     noise: float,
     data: Array | None = None,
-    trials: int = 10,
+    trials: int = 8,
     effort: float = 1,
+    levels: Sequence[float] = (0.3, 3, 10),
     channel_axis: int | None = None,
     name: str | None = None,
     seed: int = 0,
@@ -42,7 +41,8 @@ def audit(
 
     The data is A(images) unless it is given. Without images, only gains are measured; without
     A (ours bring their own), ‖A‖ counts as 1. Items lie along the first axis. `effort` scales
-    the search, and `trials` counts the draws of random noise.
+    the search, and `trials` counts the draws of random noise. Errors are also measured at
+    `levels` times the noise.
     """
     positive(noise, "the noise")
     positive(effort, "the effort")
@@ -64,47 +64,14 @@ def audit(
         results = subject(y)
         truth = evidence.truth(results)
         truth = None if truth is None else truth.to(results.device)
-        errors = None if truth is None else _norms(results - truth)
-        eta = 0 if errors is None else float(errors.max())
-        sites = [
-            Site(
-                subject,
-                i,
-                y[i : i + 1],
-                results[i : i + 1],
-                None if truth is None else truth[i],
-                eta,
-            )
-            for i in range(len(y))
+        noisy = Trials(subject, y, results, truth, norm)
+        sites, eta = noisy.sites, noisy.eta
+        draws = [noisy.draw(noise, generator, record=True) for _ in range(trials)]
+        curve = [
+            noisy.quiet,
+            max((d.level for d in draws), key=lambda d: d.stability_constant or 0),
         ]
-
-        def draw(sigma: float) -> tuple[Level, float, np.ndarray | None]:
-            """One draw of noise for every item: its level, its largest gain, and the errors."""
-            e = white_noise(y, generator)
-            e = e * (sigma * math.sqrt(y[0].numel()) / _per_item(_norms(e), e))
-            x, sizes = subject(y + e), _norms((y + e) - y)
-            if not sizes.all():
-                raise InputError(f"noise of {sigma:g} is lost in the rounding of this data")
-            if sigma == noise:
-                for site, perturbed, image in zip(sites, y + e, x, strict=True):
-                    site.record(perturbed[None], image[None])
-            changes = _norms(x - results)
-            level, gain = Level(sigma, float(changes.mean()), None, None), (changes / sizes).max()
-            if truth is None:
-                return level, norm * float(gain), None
-            wrong = _norms(x - truth)
-            constant = norm * float(((wrong - eta) / sizes).max())
-            return (
-                replace(level, error=float(wrong.mean()), stability_constant=constant),
-                norm * float(gain),
-                wrong,
-            )
-
-        draws = [draw(noise) for _ in range(trials)]
-        show(0.3)
-        levels = [Level(0, 0, None if errors is None else float(errors.mean()), None)]
-        levels += [max((d[0] for d in draws), key=lambda level: level.stability_constant or 0)]
-        levels += [draw(factor * noise)[0] for factor in LEVELS]
+        curve += [noisy.draw(factor * noise, generator).level for factor in levels]
         show(0.4)
         Search(sites, budget, evidence.to_data(results), generator, effort).run()
 
@@ -128,10 +95,10 @@ def audit(
         noise=noise,
         budget=budget,
         operator_norm=None if A is None else norm,
-        gain=Gain(max(d[1] for d in draws), norm * worst.value, proven),
+        gain=Gain(max(d.gain for d in draws), norm * worst.value, proven),
         worst_case=case(worst),
-        trial_gains=[d[1] for d in draws],
-        levels=sorted(levels, key=lambda level: level.noise),
+        trial_gains=[d.gain for d in draws],
+        levels=sorted(curve, key=lambda level: level.noise),
         certificate=certificate,
         certificate_violated=proven is not None and _violates(method, sites, worst, proven / norm),
         gradients=subject.differentiable,
@@ -143,17 +110,11 @@ def audit(
     if truth is None:
         return record
 
-    span = (
-        1
-        if not truth.is_complex() and 0 <= truth.min() <= truth.max() <= 1
-        else np.ptp(flat(truth).numpy(force=True))
-    )
-    rms = np.array([d[2] for d in draws]) / math.sqrt(truth[0].numel())
     record = replace(
         record,
-        psnr=float(np.mean(20 * np.log10((span or 1) / rms.clip(1e-30)))),
+        psnr=fmean(d.psnr or 0 for d in draws),
         accuracy=1 / eta if eta else math.inf,
-        trial_constants=[d[0].stability_constant or 0 for d in draws],
+        trial_constants=[d.level.stability_constant or 0 for d in draws],
         stability_worst_case=case(max((s.excess for s in sites), key=lambda found: found.value)),
     )
     if A is None:
@@ -165,14 +126,6 @@ def audit(
         threshold=limit,
         share_below_threshold=limits.share_below(A, limit),
     )
-
-
-def _norms(batch: Tensor) -> np.ndarray:
-    return np.array([float(flat(item).norm()) for item in batch])
-
-
-def _per_item(values: np.ndarray, like: Tensor) -> Tensor:
-    return per_item(torch.from_numpy(values).to(like.device, like.dtype.to_real()), like)
 
 
 def _proof(method: Any, norm: float) -> tuple[Certificate | None, float | None]:

@@ -105,19 +105,19 @@ class Search:
             site.release()
         space = max(scouts, key=lambda space: float(space.worst(1)[1].norm()))
         site = space.site
-        _settle(self._lanczos(space), self._steps(7))
+        _settle(self._lanczos(space), self._steps(5))
         site.release()
         top = space.worst(self.budget)[0]
         shares = [share for share in (1, 0.1, 0.01) if share >= self.subject.smallest_step]
         starts = [sign * share * top for share in shares for sign in (1, -1)]
         start = max(starts, key=lambda e: float(site.respond(e, FAVOR).norm() / e.norm()))
-        _settle(self._ascend(site, start, None), self._steps(25))
+        _settle(self._ascend(site, start, None), self._steps(20))
 
         for site in self._by_error()[: self._steps(2)]:
             assert site.excess.perturbation is not None
             start = flat(site.excess.perturbation)
             start = start * (self.budget / start.norm())
-            _settle(self._ascend(site, start, site.bias), self._steps(10), 3e-3)
+            _settle(self._ascend(site, start, site.bias), self._steps(6), 3e-3)
 
     def _in_one_subspace(self, site: Site) -> None:
         """A linear method has one Jacobian for all items. Without gradients, assume as much."""

@@ -59,6 +59,7 @@ def ct(
     slices = slices.detach().reshape(-1, *slices.shape[-2:])
     sample = _filled(slices[busiest(slices)], options.get("mask"))
     _check_orientation(sample)
+    _check_logarithm(sample)
     if center is None:
         center = find_center(sample, degrees, fan=source_to_axis is not None)
     elif not 0 <= center <= sample.shape[1] - 1:
@@ -138,6 +139,16 @@ def _check_orientation(sinogram: np.ndarray) -> None:
     views, bins = sinogram.shape
     if views == bins and sinogram.sum(0).std() < 0.2 * sinogram.sum(1).std():
         raise InputError("this square sinogram looks like (bins, views): transpose it")
+
+
+def _check_logarithm(sinogram: np.ndarray) -> None:
+    """Air at both ends of the detector has the lowest line integrals, and the highest counts."""
+    edges, (low, high) = sinogram[:, [0, -1]], np.quantile(sinogram, [0.05, 0.95])
+    if 0 <= low < 0.9 * high and np.median(edges, 0).min() > high - 0.1 * (high - low):
+        raise InputError(
+            "the data is brightest at the detector's ends, so it looks like transmitted counts: "
+            "give flat fields, or take the negative logarithm"
+        )
 
 
 def _check_coverage(A: Projection, sinogram: np.ndarray) -> None:

@@ -11,24 +11,26 @@ from torch import Tensor
 
 from wellposed.arrays import Array, as_tensor, same_kind
 from wellposed.choices.conditions import measure, measurements
-from wellposed.choices.methods import Request, builder
+from wellposed.choices.methods import Request, builder, with_bregman
 from wellposed.choices.noise import allows_nonnegative, estimate_noise
 from wellposed.choices.prior import Learned
 from wellposed.errors import InputError, positive
 from wellposed.methods.base import Reconstructor, data_batch, warn_if_unconverged
+from wellposed.methods.bregman import Bregman
+from wellposed.methods.descent import GradientDescent
 from wellposed.methods.filters import LinearFilter
 from wellposed.methods.frozen import Frozen, less
+from wellposed.methods.network import Network
 from wellposed.methods.variational import Variational
 from wellposed.operators import Blur, Identity, Operator, Projection, Weighted
 from wellposed.operators.weighted import unweighted
-from wellposed.regularizers import Ridge
 from wellposed.tasks.result import Result
 
 
 class Options(TypedDict, total=False):
     """What all four one-call functions take. Whatever is left out, or None, is chosen."""
 
-    method: str | Path | Learned  # a method's name ("convex"), or a model or its file
+    method: str | Path | Learned | Network  # a method's name ("convex"), or a model or its file
     noise: float | None  # standard deviation, in the data's units
     weight: float | None
     scale: float | None  # the intensity step that a learned prior takes for noise
@@ -37,6 +39,8 @@ class Options(TypedDict, total=False):
     mask: Array | None  # of one item's data: non-zero where it was measured
     channel_axis: int | None
     tolerance: float | None
+    bregman: bool  # add the residual back until it is as small as the noise
+    solver: str  # "fast", or the paper's "gradient-descent"
 
 
 def reconstruct(y: Array, A: Operator, **options: Unpack[Options]) -> Result:
@@ -73,6 +77,16 @@ def choose(A: Operator, y: Tensor, options: Options, frame: bool = False) -> Cho
         anchor=float(y.sum()) / (measurements(A) * y.shape[1] * A.norm) if is_photo else 0,
         frame=frame,
     )
+    solver = options.get("solver", "fast")
+    if solver not in ("fast", "gradient-descent"):
+        raise InputError(f"the solver is fast or gradient-descent, not {solver!r}")
+    if solver != "fast":
+        if options.get("bregman") or request.max_gain is not None:
+            raise InputError("Bregman iteration and a maximum gain need the fast solver")
+        return Choice(GradientDescent(build(replace(request, iterated=True))), noise)
+    if options.get("bregman"):
+        values = measurements(A) * y.shape[1] / (1 + A.complex_data)
+        return Choice(with_bregman(build, request, y, noise * values**0.5), noise)
     return Choice(build(request), noise)
 
 
@@ -104,7 +118,10 @@ def run(
         A = Weighted(A, as_tensor(mask, "the mask") != 0)
     batch = data_batch(A, y.movedim(-3, -2) if volume else y, channel_axis)
     samples = [batch[busiest(batch)]] if volume else list(batch)
-    choices = [choose(A, less(item[None], background, A), options, frame) for item in samples]
+    choices = [
+        choose(A, less(item[None], background, A), _of_item(options, index, len(samples)), frame)
+        for index, item in enumerate(samples)
+    ]
     method = Frozen([choice.method for choice in choices], channel_axis, background, volume)
 
     solution, slack = method.solve_with_slack(batch)
@@ -137,15 +154,29 @@ def run(
     )
 
 
+def _of_item(options: Options, index: int, count: int) -> Options:
+    """Settings may come as a result holds them: an array with one for each item."""
+    own: Any = dict(options)
+    for name in ("noise", "weight", "scale", "nonnegative"):
+        if own.get(name) is not None:
+            values = np.ravel(own[name]).tolist()
+            if len(values) not in (1, count):
+                raise InputError(f"{name} takes one value, or one for each of {count} items")
+            own[name] = values[index % len(values)]
+    return own
+
+
 def busiest(slices: Tensor) -> int:
     """The index of the slice that shows the most."""
     return int(torch.stack([item.double().nan_to_num(0, 0, 0).std() for item in slices]).argmax())
 
 
 def _settings(method: Reconstructor) -> tuple[float | None, float | None, bool]:
+    if isinstance(method, Bregman | GradientDescent):
+        method = method.method
     if isinstance(method, LinearFilter) and method.denoiser is not None:
         method = method.denoiser
     if not isinstance(method, Variational):
         return None, None, False
-    scale = method.scale if isinstance(method.regularizer, Ridge) else None
+    scale = method.scale if list(method.regularizer.parameters()) else None
     return method.weight, scale, method.nonnegative

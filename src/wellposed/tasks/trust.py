@@ -61,9 +61,7 @@ def trust(
 
     # The Wiener filter passes what the data determines better than the noise, and nothing else.
     explained = A.forward(x)
-    wiener = Variational(
-        A, SquaredDifferences(), measure(A, y, noise).wiener_weight, tolerance=1e-3
-    )
+    wiener = Variational(A, SquaredDifferences(), measure(A, y, noise).wiener_weight)
     from_prior = x - wiener.solve(explained).x
 
     def array(tensor: Tensor) -> np.ndarray:

@@ -5,18 +5,16 @@ import math
 import torch
 from torch import Tensor
 
-from wellposed.arrays import seeded, white_noise
+from wellposed.arrays import seeded
 from wellposed.choices.conditions import measure
 from wellposed.choices.prior import Prior
 from wellposed.methods.variational import Variational
 from wellposed.operators import Operator
 from wellposed.regularizers import Ridge
 from wellposed.solvers import Stop
-from wellposed.training.patches import Patches
+from wellposed.training.patches import Patches, psnr, simulate
 
 BATCH_PIXELS = 20_000
-# Training sharpens the potentials for ever smaller gains, and solves slow down with it.
-LOWEST_HEIGHT = 0.005
 
 
 class Bilevel:
@@ -27,7 +25,7 @@ class Bilevel:
 
     def __init__(self, ridge: Ridge, A: Operator, patches: Patches, noise: float) -> None:
         self.model, self.A, self.patches, self.noise = ridge, A, patches, noise
-        self.validation_data = self._simulate(patches.validation, seeded(0))
+        self.validation_data = simulate(A, patches.validation, noise, seeded(0))
         self.conditions = measure(A, self.validation_data, noise)
         # In these units every operator's problem is about as hard as denoising unit noise.
         weight = self.conditions.response
@@ -45,12 +43,8 @@ class Bilevel:
             "operator": A.describe(),
             "noise": noise,
             "images": patches.fingerprint,
-            "filters": list(ridge.taps.shape),
+            "model": ridge.settings,
         }
-
-    def _simulate(self, x: Tensor, generator: torch.Generator) -> Tensor:
-        y = self.A.forward(x)
-        return y + self.noise * white_noise(y, generator)
 
     def optimizer(self) -> torch.optim.Optimizer:
         groups = [
@@ -61,19 +55,17 @@ class Bilevel:
 
     def loss(self, generator: torch.Generator) -> Tensor:
         clean = self.patches.batch(BATCH_PIXELS, generator)
-        x = self.method.solve(self._simulate(clean, generator)).x
+        x = self.method.solve(simulate(self.A, clean, self.noise, generator)).x
         return ((x - clean) / self.method.scale).square().mean()
 
     def constrain(self) -> None:
-        self.model.log_heights.clamp_(min=math.log(LOWEST_HEIGHT))
+        self.model.constrain()
 
     @torch.no_grad()
     def validate(self) -> float:
-        clean = self.patches.validation
-        error = (self.method.solve(self.validation_data).x - clean) / (clean.max() - clean.min())
-        return -10 * math.log10(float(error.square().mean()) + 1e-30)
+        return psnr(self.method.solve(self.validation_data).x, self.patches.validation)
 
-    def prior(self, record: dict[str, float]) -> Prior:
+    def finish(self, record: dict[str, float]) -> Prior:
         weight, scale = self.method.weight, self.method.scale
         ridge = self.model.requires_grad_(False)
         return Prior(ridge, weight, scale, self.conditions, self.settings | record)

@@ -1,43 +1,51 @@
 """Random patches of clean images, with some images held out for validation."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from wellposed.arrays import Shape, seeded
+from wellposed.arrays import Shape, seeded, white_noise
 from wellposed.errors import InputError
+from wellposed.operators import Operator
 
 VALIDATION_PIXELS = 400_000
 
 
 class Patches:
-    """Every 16th image, from the first, is held out. A lone image gives up its top quarter."""
+    """Every 16th image, from the first, is held out. A lone image gives up its top quarter.
 
-    def __init__(self, images: Sequence[Tensor], shape: Shape) -> None:
+    An image is (rows, columns), or a stack (layers, rows, columns) whose layers are cut alike.
+    """
+
+    def __init__(self, images: Sequence[Tensor], shape: Shape, hold_out: bool = True) -> None:
         self.shape = shape
         digest = hashlib.sha256()
         for image in images:
-            if image.ndim != 2 or image.shape[0] < shape[0] or image.shape[1] < shape[1]:
+            if image.shape[-2] < shape[0] or image.shape[-1] < shape[1]:
                 raise InputError(
-                    f"a training image has shape {tuple(image.shape)}: each must be 2-D and at "
-                    f"least as large as the operator's image, {shape}"
+                    f"a training image has shape {tuple(image.shape)}: each must be at least as "
+                    f"large as the operator's image, {shape}"
                 )
             digest.update(image.cpu().contiguous().numpy().data)
         self.fingerprint = digest.hexdigest()[:16]
+        self.training = images = [image.reshape(-1, *image.shape[-2:]) for image in images]
+        if not hold_out:
+            return
         if len(images) == 1:
-            cut = max(shape[0], len(images[0]) // 4)
-            if len(images[0]) - cut < shape[0]:
+            cut = max(shape[0], images[0].shape[1] // 4)
+            if images[0].shape[1] - cut < shape[0]:
                 raise InputError("training needs two images or more: one is held out to validate")
-            images = [images[0][:cut], images[0][cut:]]
+            images = [images[0][:, :cut], images[0][:, cut:]]
         self.training = [image for index, image in enumerate(images) if index % 16]
         held_out = images[::16]
         pixels = min(VALIDATION_PIXELS, sum(image.numel() for image in held_out))
         self.validation = self._draw(held_out, pixels, seeded(0))
 
     def batch(self, pixels: int, generator: torch.Generator) -> Tensor:
-        """About that many pixels of training patches, (batch, 1, rows, columns)."""
+        """About that many pixels of training patches, (batch, layers, rows, columns)."""
         return self._draw(self.training, pixels, generator)
 
     def _draw(self, images: Sequence[Tensor], pixels: int, generator: torch.Generator) -> Tensor:
@@ -49,10 +57,23 @@ class Patches:
         for _ in range(max(1, round(pixels / (rows * columns)))):
             for _ in range(5):  # flat patches, such as the air around a patient, teach little
                 image = images[below(len(images))]
-                top, left = below(image.shape[0] - rows + 1), below(image.shape[1] - columns + 1)
-                patch = image[top : top + rows, left : left + columns]
-                if patch.std() > 0.1 * image[::4, ::4].std():
+                top, left = below(image.shape[1] - rows + 1), below(image.shape[2] - columns + 1)
+                patch = image[:, top : top + rows, left : left + columns]
+                if patch[0].std() > 0.1 * image[0, ::4, ::4].std():
                     break
-            patch = patch.flip([axis for axis in (0, 1) if below(2)])
-            patches.append(patch.T if rows == columns and below(2) else patch)
-        return torch.stack(patches)[:, None]
+            if patch.shape != image.shape:  # a whole image keeps its way up, as a digit must
+                patch = patch.flip([axis for axis in (1, 2) if below(2)])
+                patch = patch.mT if rows == columns and below(2) else patch
+            patches.append(patch)
+        return torch.stack(patches)
+
+
+def simulate(A: Operator, x: Tensor, noise: float, generator: torch.Generator) -> Tensor:
+    y = A.forward(x)
+    return y + noise * white_noise(y, generator)
+
+
+def psnr(x: Tensor, clean: Tensor) -> float:
+    """Over all patches together, with their range as the peak."""
+    error = (x - clean) / (clean.max() - clean.min())
+    return -10 * math.log10(float(error.square().mean()) + 1e-30)

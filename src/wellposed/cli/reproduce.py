@@ -1,0 +1,45 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from wellposed.cli import options as o
+from wellposed.cli.groups import Common
+
+EXPERIMENTS = ("mnist", "ct-table", "rate")
+
+
+def reproduce(
+    experiment: Annotated[str, Argument(metavar="EXPERIMENT", help=", ".join(EXPERIMENTS))],
+    data: Annotated[Path, Option(help="A folder with mnist/, or ct/train/ and ct/test/.")],
+    *,
+    preset: o.Preset = "cpu",
+    output: Annotated[
+        Path | None, Option("-o", "--output", help="A folder.  [default: reproduced/PRESET]")
+    ] = None,
+    common: Common,
+) -> None:
+    """Rerun an experiment of the paper.
+
+    Repeat an interrupted command to resume it.
+    """
+    from importlib import import_module
+
+    from wellposed.cli import parse
+    from wellposed.cli.output import print_json
+    from wellposed.errors import InputError
+    from wellposed.experiments.run import Run
+    from wellposed.storage import atomic
+    from wellposed.training.recipe import check_preset
+
+    if experiment not in EXPERIMENTS:
+        raise InputError(f"the experiment is one of {', '.join(EXPERIMENTS)}, not {experiment!r}")
+    folder = output or Path("reproduced", check_preset(preset))
+    run = Run(data, folder, check_preset(preset), parse.device(common.device), common.seed)
+    table = import_module(f"wellposed.experiments.{experiment.replace('-', '_')}").reproduce(run)
+    with atomic(folder / f"{experiment}.md") as partial:
+        partial.write_text(f"{table}\n![]({experiment}.png)\n", "utf-8")
+    if common.json:
+        print_json({"output": folder, "rows": table.figures, "notes": table.notes})
+    else:
+        print(f"{table}\nThe table, picture and models are in {folder}.")

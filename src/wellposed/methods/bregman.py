@@ -1,0 +1,89 @@
+"""Bregman iteration (Osher, Burger, Goldfarb, Xu and Yin 2005)."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from wellposed.errors import InputError
+from wellposed.methods.base import Reconstructor
+from wellposed.methods.certificate import Certificate
+from wellposed.methods.variational import Variational
+from wellposed.solvers import Solution
+
+MOST_STEPS = 50
+
+
+def bregman(method: Variational, y: Tensor) -> Iterator[tuple[Tensor, Solution]]:
+    """Yield (bₖ, xₖ), where xₖ = method(bₖ), b₁ = y and bₖ₊₁ = bₖ + y − A xₖ.
+
+    Adding the residual back restores the contrast that the regularizer removed. The iterates
+    go on to fit the noise, so the caller stops when the residual reaches the noise level.
+    """
+    target, x = y, None
+    while True:
+        solution = method.solve(target, None if x is None else x.detach())
+        yield target, solution
+        x = solution.x
+        target = target + y - method.operator.forward(x)
+
+
+@torch.no_grad()
+def steps_to_noise(
+    method: Variational, y: Tensor, noise_norm: float, most: int = MOST_STEPS
+) -> int:
+    """The first step whose residual, over all of y, is at most the noise's norm."""
+    for step, (_, solution) in enumerate(islice(bregman(method, y), most), 1):
+        if (y - method.operator.forward(solution.x)).abs().double().norm() <= noise_norm:
+            return step
+    return most
+
+
+def convex_method(method: Reconstructor) -> Variational:
+    if not isinstance(method, Variational) or not method.regularizer.convex:
+        raise InputError("Bregman iteration needs a variational method with a convex regularizer")
+    return method
+
+
+class Bregman(Reconstructor):
+    """A fixed number of Bregman steps on a convex method. Each adds that method's gain."""
+
+    def __init__(self, method: Reconstructor, steps: int) -> None:
+        if steps < 1:
+            raise InputError(f"Bregman iteration takes at least one step, not {steps}")
+        super().__init__(method.operator)
+        self.method, self.steps = convex_method(method), steps
+
+    def view(self, x: Tensor) -> Tensor:
+        return self.method.view(x)
+
+    def solve(self, y: Tensor) -> Solution:
+        return _total([solution for _, solution in islice(bregman(self.method, y), self.steps)])
+
+    def solve_with_slack(self, y: Tensor) -> tuple[Solution, Tensor]:
+        steps = list(islice(bregman(self.method, y), self.steps))
+        *earlier, last = (self.method.slack(target, solution) for target, solution in steps)
+        cap = self.method.cap  # an earlier error moves the next data by its measured part
+        carried = cap.gain * math.sqrt(cap.lowest * cap.measured_gain) if cap.lowest else 1
+        return _total([solution for _, solution in steps]), last + carried * sum(earlier)
+
+    @property
+    def certificate(self) -> Certificate | None:
+        one = self.method.certificate
+        if one is None or one.measured_gain is None:
+            return None
+        return replace(
+            one,
+            gain=self.steps * one.gain,
+            measured_gain=self.steps * one.measured_gain,
+            reason=f"each of {self.steps} Bregman steps adds one solve's gain; {one.reason}",
+        )
+
+
+def _total(solutions: list[Solution]) -> Solution:
+    iterations = torch.stack([solution.iterations for solution in solutions]).sum(0)
+    converged = torch.stack([solution.converged for solution in solutions]).all(0)
+    return replace(solutions[-1], iterations=iterations, converged=converged)

@@ -1,0 +1,50 @@
+"""Model files: the table of architectures, and the shipped models (docs/formats.md)."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from wellposed.errors import InputError
+from wellposed.networks.primal_dual import LearnedPrimalDual
+from wellposed.networks.unet import UNet
+from wellposed.regularizers import Critic, InputConvex, Ridge
+from wellposed.storage import read_tensors, write_tensors
+
+SHIPPED = Path(__file__).parents[1] / "weights"
+
+# Each keeps its constructor's arguments in `settings`.
+ARCHITECTURES: dict[str, type[torch.nn.Module]] = {
+    "ridge": Ridge,
+    "input-convex": InputConvex,
+    "critic": Critic,
+    "unet": UNet,
+    "lpd": LearnedPrimalDual,
+}
+
+
+@cache
+def shipped_models() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SHIPPED.glob("*.safetensors"))}
+
+
+def write_model(path: str | Path, module: torch.nn.Module, header: dict[str, Any]) -> None:
+    name = next(name for name, kind in ARCHITECTURES.items() if type(module) is kind)
+    header = {"architecture": name, "settings": module.settings} | header
+    write_tensors(path, "model", module.state_dict(), header)
+
+
+def read_model(source: str | Path) -> tuple[torch.nn.Module, dict[str, Any]]:
+    """A file, or the shipped model of that name, ready to use, and its header."""
+    path = shipped_models().get(str(source), Path(source))
+    if not path.is_file():
+        raise InputError(f"{source} is no model file, nor one of {', '.join(shipped_models())}")
+    tensors, header = read_tensors(path, "model")
+    try:
+        with torch.device("meta"):  # the header cannot ask for more memory than the file holds
+            module = ARCHITECTURES[header["architecture"]](**header["settings"])
+        module.load_state_dict(tensors, assign=True)
+    except (KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is not a model that this version reads: {error}") from error
+    return module.requires_grad_(False).eval(), header

@@ -1,0 +1,1 @@
+"""Networks that map data to images in one pass."""

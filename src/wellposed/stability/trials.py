@@ -1,0 +1,64 @@
+"""Random noise: the paper's measures (Evangelista et al. 2023, section 5.5)."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wellposed.arrays import per_item, white_noise
+from wellposed.errors import InputError
+from wellposed.stability.record import Level
+from wellposed.stability.site import Site
+from wellposed.stability.subject import Subject, flat
+
+
+@dataclass(frozen=True)
+class Trial:
+    level: Level
+    gain: float  # the largest over the items
+    psnr: float | None
+
+
+class Trials:
+    """The method's results on all items, unperturbed, and draws of noise around them."""
+
+    def __init__(
+        self, subject: Subject, y: Tensor, x: Tensor, truth: Tensor | None, norm: float
+    ) -> None:
+        self.subject, self.y, self.x, self.truth, self.norm = subject, y, x, truth, norm
+        errors = None if truth is None else _norms(x - truth)
+        self.eta = 0.0 if errors is None else float(errors.max())
+        self.quiet = Level(0, 0, None if errors is None else float(errors.mean()), None)
+        self.sites = [
+            Site(subject, i, y[i][None], x[i][None], None if truth is None else truth[i], self.eta)
+            for i in range(len(y))
+        ]
+
+    def draw(self, sigma: float, generator: torch.Generator, record: bool = False) -> Trial:
+        """Noise of norm exactly σ·√size on every item. `record` lets the search start from it."""
+        y, e = self.y, white_noise(self.y, generator)
+        lengths = torch.from_numpy(_norms(e)).to(e.device, e.dtype.to_real())
+        perturbed = y + e * (sigma * math.sqrt(y[0].numel()) / per_item(lengths, e))
+        if not (sizes := _norms(perturbed - y) / self.norm).all():
+            raise InputError(f"noise of {sigma:g} is lost in the rounding of this data")
+        x = self.subject(perturbed)
+        for site, data, image in zip(self.sites if record else [], perturbed, x, strict=False):
+            site.record(data[None], image[None])
+        changes = _norms(x - self.x)
+        change, gain = float(changes.mean()), float((changes / sizes).max())
+        if self.truth is None:
+            return Trial(Level(sigma, change, None, None), gain, None)
+        errors, values = _norms(x - self.truth), flat(self.truth)
+        level = Level(
+            sigma, change, float(errors.mean()), float(((errors - self.eta) / sizes).max())
+        )
+        low, high = float(values.min()), float(values.max())
+        peak = 1 if 0 <= low <= high <= 1 or low == high else high - low
+        rms = errors.clip(1e-30) / math.sqrt(x[0].numel())
+        return Trial(level, gain, float(np.mean(20 * np.log10(peak / rms))))
+
+
+def _norms(batch: Tensor) -> np.ndarray:
+    return np.array([float(flat(item).norm()) for item in batch])

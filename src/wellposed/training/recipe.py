@@ -1,0 +1,79 @@
+"""The table of training methods: each one's model and settings, at three sizes."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from wellposed.errors import InputError
+
+PRESETS = ("quick", "cpu", "paper")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    objective: str  # bilevel, adversarial or supervised
+    architecture: str
+    sizes: dict[str, Any] = field(default_factory=dict)  # the architecture's arguments
+    steps: int = 1000
+    batch: int = 8
+    patch: int | None = 48  # None: whole images
+    rate: float = 1e-3
+    gradient_penalty: float = 0
+    source_penalty: float = 0
+    null_penalty: float = 0
+
+    def describe(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+_CONVEX = {"channels": 16, "layers": 1, "smoothing": 0.02}
+_ACR = Recipe(
+    "adversarial", "input-convex", _CONVEX, steps=300, batch=6, rate=0.01, gradient_penalty=5
+)
+_CPU = {
+    "ridge": Recipe("bilevel", "ridge", {"count": 32, "size": 5}, steps=2000),
+    "acr-sc": replace(_ACR, source_penalty=0.3),
+    "acr": replace(_ACR, sizes=_CONVEX | {"filters": 8}),
+    "ar": replace(
+        _ACR,
+        architecture="critic",
+        sizes={"width": 4, "size": None},
+        steps=1000,
+        patch=64,
+        rate=1e-3,
+    ),
+    "ridge-sc": replace(_ACR, architecture="ridge", sizes={}, rate=0.03, source_penalty=0.3),
+    "unet": Recipe(
+        "supervised", "unet", {"widths": [16, 32, 64]}, patch=64, steps=1200, batch=4, rate=3e-3
+    ),
+    "lpd": Recipe(
+        "supervised", "lpd", {"iterations": 4, "channels": 8, "size": 3}, 200, 1, None, 5e-3
+    ),
+}
+
+# Ten epochs of 2,250 slices in batches of four.
+_PAPER_SIZES: dict[str, dict[str, Any]] = {
+    "acr-sc": {},
+    "acr": {"filters": 320},
+    "ar": {},
+    "unet": {},
+    "lpd": {},
+}
+_PAPER = {
+    name: replace(_CPU[name], sizes=sizes, steps=5625, batch=4, patch=None, rate=1e-4)
+    for name, sizes in _PAPER_SIZES.items()
+}
+
+
+def check_preset(preset: str) -> str:
+    if preset not in PRESETS:
+        raise InputError(f"the preset is one of {', '.join(PRESETS)}, not {preset!r}")
+    return preset
+
+
+def recipe(method: str, preset: str) -> Recipe:
+    if method not in _CPU:
+        raise InputError(f"the method to train is one of {', '.join(_CPU)}, not {method!r}")
+    check_preset(preset)
+    if preset == "quick":
+        return replace(_CPU[method], steps=10, batch=2)
+    return (_CPU | _PAPER if preset == "paper" else _CPU)[method]
