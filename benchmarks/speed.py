@@ -88,11 +88,13 @@ def reconstruction(data):
 
 
 def paper_network(data):
-    """Our solver against the paper's 400 steps, with a briefly trained network of its size."""
+    """Our solver against the paper's 400 steps, with an untrained network of its size."""
     A, noise = small_protocol(48)
     images = read_clean_images(data / "ct/train/mayo")
-    sizes = {"channels": 48, "layers": 10}
-    method = wp.train("acr-sc", A, images, noise=noise, sizes=sizes, steps=20, batch=1, patch=24)
+    torch.manual_seed(0)
+    network = wp.InputConvex(smoothing=0.02).requires_grad_(False)
+    weight = wp.load("acr-sc-ct", A, noise=noise).weight
+    method = wp.Variational(A, network, weight, nonnegative=True)
     y = torch.from_numpy(noisy(A(images[0][230:278, 230:278]), noise))[None, None]
 
     def timed(solver):
@@ -103,7 +105,7 @@ def paper_network(data):
         return elapsed, float(misfit + method.weight * method.scale**2 * prior)
 
     peer, target = timed(wp.GradientDescent(method))
-    for iterations in (2, 4, 6, 8, 12, 16, 24, 32, 48, 64):
+    for iterations in (4, 8, 12, 16, 24, 32, 48):
         solver = wp.Variational(
             A,
             method.regularizer,
@@ -111,6 +113,7 @@ def paper_network(data):
             scale=method.scale,
             nonnegative=True,
             iterations=iterations,
+            tolerance=1e-5,
         )
         solver.solve(y)  # measures the preconditioner, once for each method
         ours, value = timed(solver)

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from wellposed.choices.conditions import Conditions
-from wellposed.choices.rules import RIDGE_SCALE, RIDGE_THRESHOLD
+from wellposed.choices.rules import RIDGE_SCALE, RIDGE_THRESHOLD, default_gain
 from wellposed.errors import InputError, positive
 from wellposed.methods.descent import stopped_early
 from wellposed.methods.models import read_model, write_model
@@ -45,12 +45,14 @@ class Prior:
 
 
 class Learned(Variational):
-    """The variational method of a prior, with the weight and scale that suit `conditions`."""
+    """The variational method of a prior, with the weight, scale and cap that suit `conditions`."""
 
     def __init__(
         self, A: Operator, prior: Prior, conditions: Conditions, max_gain: float | None = None
     ) -> None:
         weight, scale = prior.settings(conditions)
+        if max_gain is None and prior.regularizer.convex:
+            max_gain = default_gain(conditions)
         nonnegative = prior.nonnegative and A.keeps_sign
         super().__init__(
             A, prior.regularizer, weight, scale=scale, nonnegative=nonnegative, max_gain=max_gain

@@ -78,7 +78,7 @@ def reproduce(run: Run) -> Table:
     ]
     notes = [
         f"Means over {len(images)} test slices of {size}², with {len(A.degrees)} views, and "
-        "noise from 10% to 0.1% of the data's norm. The paper promises a slope of 1.",
+        "noise from 1% to 0.01% of the data's norm. The paper promises a slope of 1.",
         "The models are those of ct-table with the same preset.",
     ]
     return Table(f"Convergence rate, {run.preset} preset", header, rows, notes, figures)

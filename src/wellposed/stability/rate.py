@@ -19,7 +19,7 @@ from wellposed.regularizers import TotalVariation
 from wellposed.solvers import Stop, cg
 from wellposed.stability.subject import flat, inner
 
-NOISES = (0.1, 0.03, 0.01, 0.003, 0.001)  # ‖e‖/‖Ax‖
+NOISES = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4)  # ‖e‖/‖Ax‖; the rate is a limit, and larger noise saturates
 
 
 @dataclass(frozen=True)
