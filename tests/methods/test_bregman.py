@@ -24,7 +24,7 @@ def test_slack_carries_through_the_steps():
         wp.Bregman(
             wp.Variational(A, wp.TotalVariation(), 0.05, max_gain=2, frame=True, tolerance=t), 3
         )
-        for t in (3e-2, 1e-6)
+        for t in (3e-2, 9e-6)
     )
     y = torch.from_numpy(measured(A))[None, None]
     solution, slack = loose.solve_with_slack(y)

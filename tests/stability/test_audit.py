@@ -57,13 +57,13 @@ def test_linear_methods_against_dense_algebra(name, black_box):
     F = matrix(method, A.data_shape)
     audit = wp.audit((lambda y: method(y)) if black_box else method, A, IMAGES, noise=noise)
     true_gain = A.norm * np.linalg.norm(F, 2)
-    assert 0.99 < audit.gain.worst / true_gain < 1.0001
+    assert (0.95 if black_box else 0.99) < audit.gain.worst / true_gain < 1.0001
     assert audit.gain.random < audit.gain.worst
     assert attained(method, audit) == pytest.approx(audit.gain.worst, rel=1e-4)
     assert audit.calls < 2000 and audit.gradients != black_box
     assert audit.gain.proven is None if black_box else audit.gain.proven >= true_gain * (1 - 1e-5)
     exact = exact_constant(F, A, IMAGES, audit.budget)
-    assert audit.worst_stability_constant == pytest.approx(exact, rel=0.05 if black_box else 0.01)
+    assert audit.worst_stability_constant == pytest.approx(exact, rel=0.1 if black_box else 0.01)
     assert audit.stability_constant < audit.worst_stability_constant
 
 

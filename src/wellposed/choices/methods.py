@@ -21,7 +21,7 @@ from wellposed.methods.models import shipped_models
 from wellposed.methods.network import Network
 from wellposed.methods.tikhonov import quadratic_penalty
 from wellposed.methods.variational import Variational
-from wellposed.operators import Blur, Identity, Operator, Projection
+from wellposed.operators import Blur, Identity, Operator, Projection, Weighted
 from wellposed.operators.weighted import unweighted
 from wellposed.regularizers import Regularizer, TotalVariation
 
@@ -55,7 +55,8 @@ def _variational(
     nonnegative = r.allows_nonnegative and not regularizer.quadratic
     max_gain = r.max_gain
     if max_gain is None and regularizer.convex and not regularizer.strong_convexity:
-        max_gain = rules.default_gain(r.conditions())
+        holes = isinstance(r.A, Weighted) and not isinstance(r.A.inner, Projection)
+        max_gain = rules.default_gain(r.conditions()) * (rules.HOLES if holes else 1)
     return Variational(
         r.A,
         regularizer,

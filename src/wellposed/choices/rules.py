@@ -41,6 +41,7 @@ GAIN = Rule(lambda c: 1 / math.sqrt(c.response), (2.08, 0.26, -0.19, 0.23, -0.44
 
 
 BREGMAN_WEIGHT = 5  # times the usual weight, as in Mukherjee et al. 2021
+HOLES = 10  # times the usual cap under a mask, where only the prior resists its pull toward gray
 COARSE = 0.1  # the resolved share below which the CT prior does better than the photo prior
 FILTER_WEIGHT = 0.4  # of the Wiener weight: the denoiser that follows does the rest
 
