@@ -8,7 +8,8 @@ from scipy import ndimage, optimize
 from skimage.metrics import peak_signal_noise_ratio
 
 from wellposed.experiments import ct_table
-from wellposed.io.images import read_clean_images, read_image
+from wellposed.io.folders import read_clean_images
+from wellposed.io.images import read_image
 
 HTC = {
     "bin_width": 0.2,

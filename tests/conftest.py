@@ -1,9 +1,13 @@
 import json
+import os
 
 import pytest
 import torch
 from hypothesis import settings
 from support import OPERATORS
+
+if not torch.cuda.is_available():  # the GPU kernels then run in Triton's interpreter
+    os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -10,12 +10,17 @@ __version__ = "0.1.0"
 
 _MODULES = {
     "errors": "ConvergenceWarning InputError",
+    "io.images": "read_image write_image",
     "io.scans": "Scan read_scan",
     "methods.base": "Reconstructor",
     "methods.bregman": "Bregman",
     "methods.descent": "GradientDescent",
     "networks.primal_dual": "LearnedPrimalDual",
     "networks.unet": "UNet",
+    "methods.network": "Front Network",
+    "methods.stabilizers": "stabilizer",
+    "stability.parts": "audit_parts",
+    "tasks.stabilize": "Repair stabilize",
     "stability.rate": "convergence_rate",
     "methods.certificate": "Certificate",
     "methods.fbp": "FBP",
@@ -23,7 +28,7 @@ _MODULES = {
     "methods.tikhonov": "Tikhonov",
     "methods.variational": "Variational",
     "operators": "Blur CustomOperator FanBeam Identity Operator ParallelBeam Weighted dot_test",
-    "operators.blur": "gaussian_psf",
+    "operators.psfs": "airy_psf disk_psf gaussian_psf motion_psf",
     "regularizers": "Critic InputConvex Regularizer Ridge TotalVariation",
     "regularizers.quadratic": "SquaredDifferences SquaredNorm",
     "solvers": "Solution",
@@ -41,6 +46,8 @@ __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("interop", "distributed"):
+        return import_module(f"wellposed.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'wellposed' has no attribute {name!r}")
     return getattr(import_module(f"wellposed.{_HOMES[name]}"), name)

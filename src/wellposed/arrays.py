@@ -27,8 +27,10 @@ def as_tensor(array: Array, name: str = "the data", *, finite: bool = True) -> T
         array = array.to(torch.float32 if exact else torch.float64)
     if array.numel() == 0:
         raise InputError(f"{name} is empty: its shape is {tuple(array.shape)}")
-    if finite and (bad := int(array.numel() - array.isfinite().sum())):
-        raise InputError(f"{name} has {bad} NaN or infinite values: replace or mask them")
+    suspect = finite and not array.detach().sum().isfinite()  # far quicker than looking at each
+    if suspect and (bad := int(array.numel() - array.isfinite().sum())):
+        remedy = ", or count them as unmeasured with the mask nan" * name.startswith("the data")
+        raise InputError(f"{name} has {bad} NaN or infinite values: replace them{remedy}")
     return array
 
 

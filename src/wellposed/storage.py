@@ -18,10 +18,13 @@ FORMAT_VERSION = 1
 
 
 @contextmanager
-def atomic(path: str | Path) -> Iterator[Path]:
-    """Yield a temporary name, with the same suffix, that becomes `path` once it is complete."""
+def atomic(path: str | Path, scratch: Path | None = None) -> Iterator[Path]:
+    """Yield a temporary name, with the same suffix, that becomes `path` once it is complete.
+
+    It lies beside `path`, or in the folder `scratch` on the same disk.
+    """
     path = Path(path)
-    partial = path.with_name(f".partial-{secrets.token_hex(4)}{path.suffix}")
+    partial = (scratch or path.parent) / f".partial-{secrets.token_hex(4)}{path.suffix}"
     try:
         yield partial
         with partial.open("rb+") as file:
@@ -33,11 +36,20 @@ def atomic(path: str | Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from error
+
+
 def write_tensors(
     path: str | Path, kind: str, tensors: dict[str, Tensor], header: dict[str, Any]
 ) -> None:
     metadata = {"wellposed": json.dumps({"version": FORMAT_VERSION, "kind": kind, **header})}
-    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    tensors = {
+        name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
+    }
     with atomic(path) as partial:
         partial.write_bytes(save(tensors, metadata))
 

@@ -8,7 +8,8 @@ import pytest
 import tifffile
 
 import wellposed as wp
-from wellposed.io.images import Image, read_image, write_image
+from wellposed.io.image import Image
+from wellposed.io.images import read_image, write_image
 from wellposed.storage import atomic
 
 rng = np.random.default_rng(0)

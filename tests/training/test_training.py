@@ -45,8 +45,10 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", shipped_models())
 def test_shipped_models_load_and_have_cards(name):
-    assert wp.load(name, A).certificate.gain == 1
-    assert "    wellposed " in shipped_models()[name].with_suffix(".md").read_text()
+    blur = wp.Blur(wp.gaussian_psf(1.3), (32, 32), "periodic")
+    proved = wp.load(name, blur).certificate is not None
+    assert proved == name.startswith(("ridge", "acr", "certified"))
+    assert "| limits |" in shipped_models()[name].with_suffix(".md").read_text()
 
 
 def test_divergence_stops_and_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ def find_center(sinogram: np.ndarray, degrees: np.ndarray, *, fan: bool) -> floa
     middle = (sinogram.shape[1] - 1) / 2
     if sinogram.shape[1] < 8 or not np.ptp(sinogram):
         return middle
-    sinogram = sinogram / np.abs(sinogram).max()
+    sinogram = sinogram.astype(np.float64) / np.abs(sinogram).max()
     estimate = _from_centroids(sinogram, degrees, fan) or _from_opposites(sinogram, degrees)
     if estimate is None:
         log.warning(

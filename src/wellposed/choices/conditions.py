@@ -1,6 +1,9 @@
 """A few numbers that say how hard a problem is. Every weight rule is a function of them."""
 
+import math
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -8,13 +11,17 @@ from torch import Tensor
 from wellposed.arrays import magnitude
 from wellposed.methods.objective import best_constant
 from wellposed.methods.variational import Variational
-from wellposed.operators import Operator, Weighted
+from wellposed.operators import Blur, Operator, Weighted
+from wellposed.operators.weighted import unweighted
+from wellposed.operators.windows import is_photo, windows_of
 from wellposed.regularizers import SquaredDifferences
 from wellposed.regularizers.differences import differences, differences_spectrum
 
 # Bounds on noise/contrast. What is left unmeasured harms an image as noise does.
 CLEANEST, CLEANEST_IF_UNDERSAMPLED = 0.002, 0.03
 NOISIEST = 30
+USUAL_DENSITY = 0.75
+MOST_FREQUENCIES = 256  # along each axis, in the averages
 
 
 @dataclass(frozen=True)
@@ -26,19 +33,29 @@ class Conditions:
     response: float  # AᵀA/‖A‖², averaged over the frequencies that let noise through
     resolved: float  # the share of the pixels' freedom that the data determines
     sampling: float  # measurements for each pixel, up to 1
+    tilt: float = 1  # AᵀA at coarse detail, over `response`
+    density: float = USUAL_DENSITY  # mean over root mean square of edge strength: low if sparse
 
     @classmethod
-    def of(cls, A: Operator, noise: float, contrast: float) -> "Conditions":
+    def of(
+        cls, A: Operator, noise: float, contrast: float, density: float = USUAL_DENSITY
+    ) -> "Conditions":
         sampling = min(1.0, measurements(A) / (A.image_shape[0] * A.image_shape[1]))
         noise = max(
             noise / A.norm, (CLEANEST + CLEANEST_IF_UNDERSAMPLED * (1 - sampling)) * contrast
         )
         contrast = max(contrast, noise / NOISIEST)
-        h, prior = A.spectrum, (noise / contrast) ** 2 * differences_spectrum(A.grid)
+        steps = (max(1, n // MOST_FREQUENCIES) for n in A.grid)
+        sample = tuple(slice(step // 2, None, step) for step in steps)
+        h, roughness = A.spectrum[sample], differences_spectrum(A.grid, sample)
+        prior = (noise / contrast) ** 2 * roughness
         passed = h / (h + prior + 1e-30)
         noisy = passed / (h + prior + 1e-30)
         response = float((noisy * h).sum() / noisy.sum())
-        return cls(noise, contrast, response, min(float(passed.mean()), sampling), sampling)
+        resolved = min(float(passed.mean()), sampling)
+        coarse = roughness / (1 + 10 * roughness) ** 4 + 1e-30
+        tilt = float((coarse * h).sum() / coarse.sum()) / response + 1e-6
+        return cls(noise, contrast, response, resolved, sampling, tilt, density)
 
     @property
     def wiener_weight(self) -> float:
@@ -62,15 +79,37 @@ def measure(A: Operator, y: Tensor, noise: float) -> Conditions:
 
     Each x is a few steps toward the Wiener solution for the contrast before it.
     """
-    size = float(magnitude(y).max())
-    y = y / size
-    y = y - A.forward(best_constant(A, y))
-    rough = A.adjoint(y) / A.norm**2
+    size, pieces = float(magnitude(y).max()), []
+    for B, part in _pieces(A, y):
+        pieces.append((B, part / size - B.forward(best_constant(B, part / size))))
+    rough = torch.cat([B.adjoint(part) / B.norm**2 for B, part in pieces])
     contrast = 0.3 * float(rough.std((-2, -1), correction=0).mean()) + 1e-12 / A.norm
-    conditions, x = Conditions.of(A, noise / size, contrast), None
+    conditions = Conditions.of(A, noise / size, contrast)
+    images: list[Tensor | None] = [None] * len(pieces)
     for _ in range(3):
-        wiener = Variational(A, SquaredDifferences(), conditions.wiener_weight, iterations=4)
-        x = wiener.solve(y, x).x
-        contrast = (float(differences(x).square().sum()) / x.numel() / conditions.resolved) ** 0.5
+        wiener = partial(
+            Variational,
+            regularizer=SquaredDifferences(),
+            weight=conditions.wiener_weight,
+            iterations=4,
+        )
+        solved = [wiener(B).solve(part, x).x for (B, part), x in zip(pieces, images, strict=True)]
+        images, edges = list(solved), differences(torch.cat(solved)).square().sum(1)
+        contrast = (float(edges.mean()) / y.shape[1] / conditions.resolved) ** 0.5
         conditions = Conditions.of(A, noise / size, contrast + 1e-12 / A.norm)
-    return Conditions.of(A, noise, conditions.contrast * size)
+    density = float((edges.sqrt().mean() + 1e-20) / (edges.mean().sqrt() + 1e-20))
+    return Conditions.of(A, noise, conditions.contrast * size, density)
+
+
+def _pieces(A: Operator, y: Tensor) -> list[tuple[Operator, Tensor]]:
+    """The problem, or of a large photo sixteen windows."""
+    inner = unweighted(A)
+    side = 128 + (2 * max(inner.psf.shape) if isinstance(inner, Blur) else 0)
+    if not is_photo(A) or min(A.data_shape) < 4 * side or math.prod(A.data_shape) < 32 * side**2:
+        return [(A, y)]
+    starts = ([(2 * k + 1) * n // 8 - side // 2 for k in range(4)] for n in A.data_shape)
+    windows = [(slice(r, r + side), slice(c, c + side)) for r, c in product(*starts)]
+    grouped: dict[Operator, list[Tensor]] = {}
+    for B, window in zip(windows_of(A, windows), windows, strict=True):
+        grouped.setdefault(B, []).append(y[..., *window])
+    return [(B, torch.cat(parts) * (B.norm / A.norm)) for B, parts in grouped.items()]

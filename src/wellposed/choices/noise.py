@@ -14,7 +14,6 @@ from wellposed.methods.variational import Variational
 from wellposed.operators import Blur, Identity, Operator, Projection, Weighted
 from wellposed.operators.weighted import unweighted
 from wellposed.regularizers import SquaredDifferences
-from wellposed.regularizers.ridge import mix_channels
 
 MOST_PATCHES = 10_000
 
@@ -23,10 +22,10 @@ MOST_PATCHES = 10_000
 def estimate_noise(A: Operator, y: Tensor) -> float:
     """The standard deviation of the noise in data (1, channels, *data_shape)."""
     size = float(magnitude(y))
-    y, inner = y / size, unweighted(A)
+    inner = unweighted(A)
     if isinstance(inner, Identity | Blur | Projection):
         # Noise that the channels share shows in the brightness, which the eye weighs most.
-        data = mix_channels(y)[0, 0].cpu().numpy()
+        data = (y[0].sum(0) / (size * math.sqrt(y.shape[1]))).cpu().numpy()
         if isinstance(A, Weighted):
             data = np.where(A.weights.cpu().numpy(), data, np.nan)
         white = _patch_noise(data, along_rows=isinstance(inner, Projection))
@@ -34,7 +33,7 @@ def estimate_noise(A: Operator, y: Tensor) -> float:
             return size * noise_with_psf_error(data, A.psf.numpy(), white)
         if white is not None:
             return size * white
-    return size * _residual_noise(A, y)
+    return size * _residual_noise(A, y / size)
 
 
 def _patch_noise(data: np.ndarray, along_rows: bool) -> float | None:

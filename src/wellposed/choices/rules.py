@@ -42,13 +42,34 @@ GAIN = Rule(lambda c: 1 / math.sqrt(c.response), (2.08, 0.26, -0.19, 0.23, -0.44
 
 BREGMAN_WEIGHT = 5  # times the usual weight, as in Mukherjee et al. 2021
 HOLES = 10  # times the usual cap under a mask, where only the prior resists its pull toward gray
-COARSE = 0.1  # the resolved share below which the CT prior does better than the photo prior
+START_TOLERANCE = 5e-3  # of the convex solve that a sharp one starts from
 FILTER_WEIGHT = 0.4  # of the Wiener weight: the denoiser that follows does the rest
+
+
+def _noisiness(c: Conditions) -> float:
+    return c.noise / (c.contrast * math.sqrt(c.response))
+
+
+def adaptive_features(c: Conditions) -> list[float]:
+    """What an adaptive prior is told: five numbers of order 1 that do not depend on the size."""
+    logs = np.log([_noisiness(c), c.resolved, c.sampling, c.tilt, max(c.density, 0.1)])
+    return ((logs - [-0.3, -1.5, -0.4, 1.5, -0.4]) / [1.2, 1, 0.8, 1.5, 0.3]).tolist()
+
+
+def adaptive_settings(c: Conditions) -> tuple[float, float]:
+    """The weight and the scale from which an adaptive prior learns to depart."""
+    scale = RIDGE_SCALE.baseline(c) * math.sqrt(c.sampling / _noisiness(c))
+    return _threshold(c) * _noisiness(c) ** 0.4 / scale, scale
 
 
 def filter_limit(c: Conditions) -> float:
     """The gain below which a clipped filter and a denoiser beat a capped objective."""
     return 0.6 / math.sqrt(c.response)
+
+
+def stabilizer_gain(c: Conditions) -> float:
+    """The gain of a linear stabilizer that passes what the noise leaves readable."""
+    return float(f"{max(0.7 / math.sqrt(c.response), 1):.2g}")
 
 
 def default_gain(c: Conditions) -> float:

@@ -1,6 +1,8 @@
 """The command line. Commands import the library inside their bodies, so that `--help` is quick."""
 
 import logging
+import os
+import re
 import sys
 import warnings
 from typing import Annotated
@@ -14,13 +16,14 @@ from wellposed.cli.deblur import deblur
 from wellposed.cli.demo import demo
 from wellposed.cli.denoise import denoise
 from wellposed.cli.groups import with_groups
+from wellposed.cli.info import info
 from wellposed.cli.reproduce import reproduce
 from wellposed.cli.simulate import simulate
 from wellposed.cli.train import train
 from wellposed.errors import InputError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (demo, denoise, deblur, ct, simulate, train, audit, reproduce):
+for command in (demo, info, denoise, deblur, ct, simulate, train, audit, reproduce):
     app.command()(with_groups(command))
 
 
@@ -33,6 +36,13 @@ def overview(
     if version or context.invoked_subcommand is None:
         print(f"wellposed {__version__}" if version else context.get_help())
         raise typer.Exit
+    if not _is_first() and context.invoked_subcommand not in ("denoise", "deblur", "ct", "train"):
+        raise typer.Exit
+
+
+def _is_first() -> bool:
+    """Under `torchrun`, one process speaks, and does the work that is not shared."""
+    return os.environ.get("WORLD_SIZE", "1") == "1" or os.environ.get("RANK", "0") == "0"
 
 
 class _Notes(logging.Handler):
@@ -41,9 +51,12 @@ class _Notes(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.held: list[str] = []
+        self.said: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.held.append(record.getMessage())
+        if _is_first() and (message := record.getMessage()) not in self.said:
+            self.held.append(message)
+            self.said.add(message)
         if record.name.startswith(("wellposed.cli", "wellposed.training", "wellposed.experiments")):
             self.flush()
 
@@ -67,7 +80,16 @@ def main(arguments: list[str] | None = None) -> None:
         message = error.format_message() if hasattr(error, "format_message") else str(error)
         print("wellposed:", " ".join(message.split()), file=sys.stderr)
         status = 2
+    except (MemoryError, RuntimeError) as error:
+        if not (
+            isinstance(error, MemoryError) or re.search("allocate memory|out of memory", str(error))
+        ):
+            raise
+        print("wellposed: out of memory: select less, or lower --size or --batch", file=sys.stderr)
+        status = 2
     finally:
+        if shared := sys.modules.get("wellposed.distributed"):
+            shared.leave()
         notes.flush()
         library.removeHandler(notes)
     sys.exit(status or 0)

@@ -18,14 +18,15 @@ from wellposed.cli import parse
 from wellposed.cli.groups import Common, Instrument
 from wellposed.cli.instrument import build_operator, check_noise, operator_for_data
 from wellposed.errors import InputError
-from wellposed.io.images import READERS, central, image_paths, read_clean_images, read_data
+from wellposed.io.folders import central, image_paths, read_clean_images, read_data
+from wellposed.io.images import READERS
 from wellposed.methods.models import shipped_models
 from wellposed.methods.variational import Variational
 from wellposed.operators import Operator
 from wellposed.stability.audit import audit
 from wellposed.stability.record import Audit
 from wellposed.stability.subject import Subject
-from wellposed.tasks.reconstruct import Options, choose
+from wellposed.tasks.choose import Options, choose
 
 log = logging.getLogger("wellposed")
 
@@ -81,7 +82,7 @@ class Case:
         options = Options(method=name, noise=self.noise)
         if name != "fbp":
             options |= Options(weight=weight, max_gain=max_gain)
-        method = choose(self.A, y, options, frame=True).method
+        method = choose(self.A, y, options, frame=True)
         if isinstance(method, Variational):
             log.info("%s: weight %.5g, chosen once for all items", name, method.weight)
         return method

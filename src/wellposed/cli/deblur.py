@@ -9,11 +9,19 @@ from wellposed.cli.groups import Common, Settings
 
 def deblur(
     source: o.Source,
-    output: o.Output,
+    output: o.Target,
     *,
     psf: o.Psf,
     boundary: o.Boundary = "open",
-    background: Annotated[float | None, Option(help="A level that the image stays above.")] = None,
+    background: Annotated[
+        float | None, Option(help="A level that the image stays above.  [default: found]")
+    ] = None,
+    saturation: Annotated[
+        float | None, Option(help="Pixels from this level up are unmeasured.  [default: found]")
+    ] = None,
+    linear: Annotated[
+        bool, Option("--linear", help="Take the values as light, even if tagged sRGB.")
+    ] = False,
     settings: Settings,
     common: Common,
 ) -> None:
@@ -22,7 +30,6 @@ def deblur(
     from wellposed.cli.job import Job
     from wellposed.tasks import photos
 
-    job = Job(source, output, settings, common)
-    job.check(psf)
-    kernel = parse.psf(str(psf))
-    job.run_on_photo(partial(photos.deblur, psf=kernel, boundary=boundary, background=background))
+    own = {"boundary": boundary, "background": background, "saturation": saturation}
+    job = Job(source, output, settings, common, own | {"psf": psf, "linear": linear})
+    job.run_on_photos(partial(photos.deblur, psf=parse.psf(str(psf)), **own), not linear)  # type: ignore[arg-type]

@@ -17,15 +17,12 @@ def demo(
     """Compare with the classical methods on sample images."""
     from wellposed.cli import parse
     from wellposed.cli.output import print_json
-    from wellposed.errors import InputError
     from wellposed.reports.panels import write_panels
+    from wellposed.storage import make_folder
     from wellposed.tasks.demo import comparisons
 
     device = parse.device(common.device)
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {output}: {error.strerror}") from error
+    make_folder(output)
     log.info("running; the first time, compiling the kernels takes half a minute")
     rows = comparisons(device, common.seed)
     picture = output / "demo.png"

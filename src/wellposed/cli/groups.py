@@ -4,7 +4,10 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from functools import wraps
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
 
 from wellposed.cli import options as o
 
@@ -12,7 +15,7 @@ from wellposed.cli import options as o
 @dataclass(frozen=True)
 class Common:
     json: o.Json = False
-    device: o.Device = "cpu"
+    device: o.Device = None
     seed: o.Seed = 0
 
 
@@ -42,11 +45,41 @@ class Instrument:
     boundary: o.Boundary = "periodic"
     angles: o.Angles = None
     bin_count: o.BinCount = None
-    bin_width: o.BinWidth = 1
+    bin_width: o.BinWidth = None
     pixel_size: o.PixelSize = None
     source_to_axis: o.SourceToAxis = None
     source_to_detector: o.SourceToDetector = None
     operator: o.OperatorName = None
+
+
+Selection = Annotated[str | None, Option(metavar="A:B:STEP", help="Use these only, as in Python.")]
+
+
+@dataclass(frozen=True)
+class ScanOptions:
+    """Of `ct` and `info`. A file's own geometry fills in what is not given."""
+
+    angles: o.Angles = None
+    center: Annotated[
+        float | None, Option(help="The axis's bin on the whole detector, from 0.  [default: found]")
+    ] = None
+    size: Annotated[int | None, Option(min=1, help="In pixels.  [default: the detector]")] = None
+    flats: Annotated[Path | None, Option(help="A file or folder of flat fields, for counts.")] = (
+        None
+    )
+    darks: Annotated[Path | None, Option(help="Dark fields, with --flats.")] = None
+    views: Selection = None
+    slices: Selection = None
+    bins: Selection = None
+    binning: Annotated[int, Option(min=1, help="Average this many neighboring bins.")] = 1
+    bin_width: o.BinWidth = None
+    pixel_size: o.PixelSize = None
+    source_to_axis: o.SourceToAxis = None
+    source_to_detector: o.SourceToDetector = None
+    rings: Annotated[bool, Option(help="Suppress ring artifacts.")] = True
+    stacked_fans: Annotated[
+        bool, Option("--stacked-fans", help="Each row is a fan beam of its own, and no cone.")
+    ] = False
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -9,7 +9,7 @@ from wellposed.cli import parse
 from wellposed.cli.groups import Instrument
 from wellposed.errors import InputError, positive
 from wellposed.operators import Blur, Identity, Operator
-from wellposed.tasks.ct import beam
+from wellposed.tasks.ct import Geometry
 
 
 def build_operator(given: Instrument, shape: tuple[int, ...], views: int | None = None) -> Operator:
@@ -18,12 +18,10 @@ def build_operator(given: Instrument, shape: tuple[int, ...], views: int | None 
     distances = (given.source_to_axis, given.source_to_detector)
     if given.angles is not None:
         pixel_size = 1 if given.pixel_size is None else positive(given.pixel_size, "--pixel-size")
-        lengths = (given.bin_width, pixel_size, *distances)
-        degrees, size = parse.angles(given.angles, views), (shape[0], shape[1])
-        spacing = beam(size, degrees, 1, None, *lengths).spacing
-        bins = given.bin_count or math.ceil(math.hypot(*shape) * pixel_size / spacing)
-        return beam(size, degrees, bins, None, *lengths)
-    if any((given.bin_count, given.pixel_size, *distances)) or given.bin_width != 1:
+        geometry = Geometry(shape, given.bin_width, pixel_size, *distances)
+        bins = given.bin_count or math.ceil(math.hypot(*shape) * pixel_size / geometry.spacing)
+        return geometry.beam(parse.angles(given.angles, views), bins)
+    if any((given.bin_count, given.pixel_size, *distances)) or given.bin_width is not None:
         raise InputError("the options of a CT geometry need --angles")
     if given.psf is not None:
         return Blur(parse.psf(given.psf), shape, given.boundary)

@@ -1,138 +1,129 @@
-"""What `denoise`, `deblur` and `ct` share: check, call, write, and say what was chosen."""
+"""What `denoise`, `deblur` and `ct` share: check, run, write, and say what was chosen."""
 
 import logging
-import math
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import torch
 
-from wellposed.arrays import as_tensor
-from wellposed.cli import parse
+from wellposed import __version__, distributed
+from wellposed.cli import parse, summary
 from wellposed.cli.groups import Common, Settings
-from wellposed.cli.output import check_outputs, check_report_name, print_json
+from wellposed.cli.output import check_folder, check_outputs, check_report_name
 from wellposed.errors import InputError
-from wellposed.io.images import Image, check_writable, read_image, write_image
-from wellposed.operators import Projection
-from wellposed.operators.weighted import unweighted
-from wellposed.tasks.quality import quality
-from wellposed.tasks.reconstruct import Options
+from wellposed.io.image import Image
+from wellposed.io.images import check_writable, open_image, read_image, write_image
+from wellposed.jobs.photos import Photos
+from wellposed.jobs.work import Solved, Work, stamp
+from wellposed.jobs.workspace import Workspace
+from wellposed.tasks.choose import Options
 from wellposed.tasks.result import Result
 
 log = logging.getLogger(__name__)
 
-CHOSEN = ("noise", "weight", "scale", "nonnegative", "center")
 
-
-@dataclass(frozen=True)
+@dataclass
 class Job:
     source: Path
-    output: Path
+    target: str  # as typed: a folder ends in a slash, unless it exists
     settings: Settings
     common: Common
+    own: dict[str, Any]  # the command's other options
 
-    def check(self, *other_inputs: str | Path | None) -> None:
-        check_writable(self.output)
-        inputs = (
-            self.source,
-            self.settings.mask,
-            self.settings.reference,
-            self.settings.method,
-            *other_inputs,
+    def __post_init__(self) -> None:
+        s, self.output = self.settings, Path(self.target)
+        self.to_folder = self.target.endswith(("/", "\\")) or self.output.is_dir()
+        named = (value for value in self.own.values() if isinstance(value, str | Path))
+        self.inputs = [given for given in (s.mask, s.reference, s.method, *named) if given]
+        check_report_name(s.report)
+        if self.to_folder:
+            check_folder(self.output, self.source)
+        else:
+            check_writable(self.output)
+        check_outputs(
+            [None if self.to_folder else self.output, s.report], [self.source, *self.inputs]
         )
-        check_report_name(self.settings.report)
-        check_outputs([self.output, self.settings.report], inputs)
 
-    def read_mask(self) -> np.ndarray | None:
-        return None if self.settings.mask is None else read_image(self.settings.mask).gray() != 0
+    @cached_property
+    def device(self) -> torch.device:
+        return parse.device(self.common.device, join=True)
 
-    def run_on_photo(self, task: Callable[..., Result]) -> None:
-        image = read_image(self.source)
-        check_writable(self.output, image.values.shape, image.color)
-        noise = self.settings.noise
-        if noise and 0 < noise < 0.25 and image.full_scale > 1:  # rounding alone adds 0.29
-            note = "--noise %g is taken as a share of %d, this file's white"
-            logging.getLogger("wellposed").info(note, noise, image.full_scale)
-            noise *= image.full_scale
-        job = replace(self, settings=replace(self.settings, noise=noise))
-        job.run(task, image, self.read_mask())
-
-    def run(
-        self,
-        task: Callable[..., Result],
-        image: Image,
-        mask: np.ndarray | None,
-        stretch: bool = False,
-    ) -> None:
-        truth = None if self.settings.reference is None else read_image(self.settings.reference)
-        data = as_tensor(image.values, str(self.source), finite=mask is None)
-        data = data.to(parse.device(self.common.device))
-        started = time.perf_counter()
+    def options(self) -> Any:
         options = {k: v for k, v in asdict(self.settings).items() if k in Options.__annotations__}
-        options |= {"mask": mask, "channel_axis": -1 if image.color else None}
-        result = task(data, **options)
-        seconds = time.perf_counter() - started
-        values = result.image.cpu().numpy()
-        values = values[0] if values.ndim == 3 and len(values) == 1 and not image.color else values
-        scores = {} if truth is None else self._score(values, truth, image.color)
+        if (mask := self.settings.mask) not in (None, "nan"):
+            options["mask"] = read_image(str(mask)).gray() != 0
+        return options
+
+    def run_on_photos(self, task: Callable[..., Result], linear_light: bool = False) -> None:
+        excluded = (*map(Path, self.inputs), self.output)
+        self.run(
+            Photos(
+                self.source,
+                self.to_folder,
+                task,
+                self.options(),
+                self.device,
+                linear_light,
+                excluded,
+            )
+        )
+
+    @cached_property
+    def _truth(self) -> Image | None:
+        return None if self.settings.reference is None else open_image(self.settings.reference)
+
+    def run(self, work: Work) -> None:
+        started, count = time.perf_counter(), len(work.names)
+
+        def record(item: Solved) -> dict[str, Any]:
+            return summary.record(item, self._truth, count)
+
+        if self.to_folder or count > 1:
+            if self.to_folder:
+                taken = {Path(given).resolve() for given in (self.source, *self.inputs)}
+                places = ((name, (self.output / name).resolve()) for name in work.names)
+                if clash := [name for name, place in places if taken & {place, *place.parents}]:
+                    raise InputError(
+                        f"{self.output / clash[0]} is also an input: choose another folder"
+                    )
+            else:
+                check_writable(self.output, work.lead)
+            workspace = Workspace(self.output, self.to_folder, work)
+            records = workspace.run(self._settings(), record)
+            if records and self.settings.report is not None:
+                self._report(self._one(work, workspace.choices), records)
+        elif distributed.rank() == 0:
+            item = self._one(work, work.choose())
+            self._report(item, records := [record(item)])
+            write_image(self.output, item.values, item.like)
+        if distributed.rank() == 0:
+            seconds = time.perf_counter() - started
+            summary.tell(
+                records, work, self.output, self.settings.method, seconds, self.common.json
+            )
+
+    def _one(self, work: Work, choices: dict[str, Any]) -> Solved:
+        (item,) = work.solved(choices, range(work.typical, work.typical + 1), {work.typical}, None)
+        return item
+
+    def _settings(self) -> dict[str, Any]:
+        """All that the images and their records depend on."""
+        given = asdict(self.settings) | self.own | {"report": None, "version": __version__}
+        return {k: [str(v), stamp(v)] if isinstance(v, str | Path) else v for k, v in given.items()}
+
+    def _report(self, item: Solved, records: list[dict[str, Any]]) -> None:
         if self.settings.report is not None:
             from wellposed.reports.trust import write_report
             from wellposed.tasks.trust import trust
 
-            maps = trust(result, data, seed=self.common.seed)
-            write_report(self.settings.report, self.source.name, self._choices(result), maps)
-        write_image(self.output, values, image, stretch=stretch)
-        self._tell(result, {"shape": values.shape, "seconds": seconds} | scores)
-
-    def _score(self, values: np.ndarray, truth: Image, color: bool) -> dict[str, float]:
-        reference = (truth.values if color else truth.gray()).astype(np.float64)
-        if reference.shape != values.shape:
-            raise InputError(
-                f"{self.settings.reference} has shape {reference.shape}, not {values.shape}"
+            maps = trust(item.result, item.data, seed=self.common.seed)
+            name = self.source.name + f", item {item.index + 1} of {len(records)}" * (
+                len(records) > 1
             )
-        if truth.full_scale == 1:
-            span = 1 if 0.5 < reference.max() <= 1 and reference.min() >= 0 else np.ptp(reference)
-            return quality(values, reference, float(span) or 1, color)
-        # The result runs to 1 if it came from `simulate`, and otherwise to its file's white.
-        ratio = (np.abs(values).mean() + 1e-30) / (reference.mean() + 1e-30) * truth.full_scale
-        white = min((1, 255, 65535), key=lambda white: abs(math.log(ratio / white)))
-        return quality(values / white, reference / truth.full_scale, 1, color)
-
-    def _choices(self, result: Result) -> dict[str, str]:
-        values = {name: getattr(result, name) for name in CHOSEN}
-        if isinstance(beam := unweighted(result.operator), Projection):
-            values["pixel size"] = beam.pixel_size
-        values["iterations"] = result.iterations or None
-        spans = {name: _span(value) for name, value in values.items() if value is not None}
-        return {"method": self.settings.method} | spans
-
-    def _tell(self, result: Result, measured: dict[str, Any]) -> None:
-        for name, value in self._choices(result).items():
-            log.info("%-12s %s", name, value)
-        if "psnr" in measured:
-            log.info(
-                "%-12s PSNR %.2f dB, SSIM %.4f", "reference", measured["psnr"], measured["ssim"]
+            write_report(
+                self.settings.report, name, summary.choices(records, self.settings.method), maps
             )
-        if result.certificate:
-            log.info("%s", result.certificate)
-        shape = "×".join(map(str, measured["shape"]))
-        log.info("wrote %s (%s) in %.1f s", self.output, shape, measured["seconds"])
-        if self.common.json:
-            print_json(
-                {"output": self.output, "method": self.settings.method}
-                | {name: getattr(result, name) for name in CHOSEN}
-                | {"converged": result.converged, "iterations": result.iterations}
-                | {"certificate": result.certificate and asdict(result.certificate)}
-                | measured
-            )
-
-
-def _span(value: Any) -> str:
-    """A setting as text. One that varies over a stack is shown as its range."""
-    low, high = np.min(value), np.max(value)
-    if isinstance(low, np.bool_):
-        return "in some slices" if low != high else "yes" if low else "no"
-    return f"{low:.5g}" if low == high else f"{low:.5g} to {high:.5g}, slice by slice"

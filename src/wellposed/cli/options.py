@@ -5,14 +5,25 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Source = Annotated[Path, Argument(metavar="IN", help="PNG, JPEG, TIFF, NPY or DICOM.")]
-Output = Annotated[Path, Option("-o", "--output", help="TIFF or NPY (exact values), or PNG.")]
+Source = Annotated[
+    Path, Argument(metavar="IN", help="An image, a stack or a folder. FILE:NAME picks an array.")
+]
+Output = Annotated[Path, Option("-o", "--output", help="TIFF, NPY, HDF5 or FITS, or PNG.")]
+Target = Annotated[
+    str,
+    Option(
+        "-o",
+        "--output",
+        metavar="FILE|FOLDER/",
+        help="TIFF, NPY, HDF5 or FITS (exact values), or PNG.",
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
-Device = Annotated[str, Option(help="A PyTorch device.")]
+Device = Annotated[str | None, Option(help="A PyTorch device.  [default: cuda if there is one]")]
 Seed = Annotated[int, Option(min=0, max=2**32, help="Seeds what is random; reconstruction is not.")]
 
 Method = Annotated[
-    str, Option(help="convex, tv, tikhonov, tikhonov-differences, fbp (CT), or a model file.")
+    str, Option(help="convex, sharp, tv, tikhonov, tikhonov-differences, fbp (CT), or a model.")
 ]
 Noise = Annotated[
     float | None, Option(help="Standard deviation, in the data's units.  [default: estimated]")
@@ -34,13 +45,20 @@ Tolerance = Annotated[
 Bregman = Annotated[bool, Option("--bregman", help="Restore contrast by Bregman iteration.")]
 Solver = Annotated[str, Option(help="fast, or the paper's gradient-descent.")]
 Preset = Annotated[str, Option(help="quick, cpu or paper.")]
-Mask = Annotated[Path | None, Option(help="An image that is zero where nothing was measured.")]
+Mask = Annotated[
+    str | None, Option(metavar="FILE|nan", help="An image that is zero where nothing was measured.")
+]
 Reference = Annotated[Path | None, Option(help="The true image: print PSNR and SSIM against it.")]
 
 Report = Annotated[Path | None, Option(help="Also write a report, as one HTML file.")]
 
 Psf = Annotated[
-    str | None, Option(metavar="FILE|gaussian:SIGMA[:SIZE]", help="The point spread function.")
+    str | None,
+    Option(
+        metavar="FILE|NAME",
+        help="An image, array or text file; or gaussian:SIGMA[:SIZE], disk:RADIUS, "
+        "motion:LENGTH[:DEGREES] or airy:RADIUS[:SIZE].",
+    ),
 ]
 Boundary = Annotated[str, Option(help="Beyond the edges: open (unknown), reflect or periodic.")]
 Angles = Annotated[
@@ -48,7 +66,9 @@ Angles = Annotated[
     Option(metavar="START:STOP[:STEP]|FILE", help="In degrees. STOP is excluded."),
 ]
 BinCount = Annotated[int | None, Option(min=1, help="CT: bins.  [default: the image's diagonal]")]
-BinWidth = Annotated[float, Option(help="CT: the detector's pitch, in the unit of all lengths.")]
+BinWidth = Annotated[
+    float | None, Option(help="CT: the detector's pitch, in the unit of all lengths.")
+]
 PixelSize = Annotated[float | None, Option(help="CT: the width of an image pixel.")]
 SourceToAxis = Annotated[float | None, Option(help="CT: makes the beam a fan.")]
 SourceToDetector = Annotated[float | None, Option(help="CT: for a fan beam.")]
@@ -59,9 +79,6 @@ OperatorName = Annotated[
     ),
 ]
 
-CleanImages = Annotated[
-    Path, Argument(metavar="IMAGES", help="A folder of clean images, or one file.")
-]
 SimulatedNoise = Annotated[
     float,
     Option("--noise", help="Standard deviation, where 8-bit and 16-bit images run from 0 to 1."),

@@ -8,21 +8,31 @@ from pathlib import Path
 from typing import Any
 
 from wellposed.errors import InputError
+from wellposed.io.files import split_name
+from wellposed.io.images import READERS
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | None]) -> None:
     """Refuse, before any work, outputs that cannot be written or would replace an input."""
-    taken = [Path(path) for path in inputs if path is not None]
+    taken = [split_name(path)[0] for path in inputs if path is not None]
     for output in filter(None, outputs):
         if output.is_dir():
             raise InputError(f"{output} is a folder: name a file to write")
         if not output.parent.is_dir() or not os.access(output.parent, os.W_OK):
             raise InputError(f"cannot write {output}: {output.parent} is not a writable folder")
         for path in taken:
+            is_image = output.exists() and output.suffix.lower() in READERS
+            if is_image and path.resolve() in output.resolve().parents:
+                raise InputError(f"{output} is in the input folder {path}: choose a new name")
             both_exist = output.exists() and os.path.exists(path)  # noqa: PTH110  (never raises)
             if output.samefile(path) if both_exist else output.absolute() == path.absolute():
                 raise InputError(f"{output} is also an input or another output: choose a new name")
         taken.append(output)
+
+
+def check_folder(output: Path, source: Path) -> None:
+    if source.is_dir() and output.resolve().is_relative_to(source.resolve()):
+        raise InputError(f"{output} is also an input, or inside one: choose another folder")
 
 
 def check_report_name(report: Path | None) -> None:

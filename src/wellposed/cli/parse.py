@@ -4,6 +4,8 @@ import importlib
 import importlib.util
 import json
 import math
+import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -11,11 +13,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from wellposed import distributed
+from wellposed.choices.psf import prepared_psf
 from wellposed.errors import InputError
-from wellposed.io.files import reading
-from wellposed.io.images import read_image
-from wellposed.operators import gaussian_psf
-from wellposed.operators.blur import unit_psf
+from wellposed.io.files import split_name
+from wellposed.io.images import READERS, open_image, read_array
+from wellposed.io.tables import TEXT_SUFFIXES, read_angles, read_matrix
+from wellposed.operators.psfs import NAMED_PSFS
 
 MOST_ANGLES = 100_000
 
@@ -35,36 +39,54 @@ def selection(text: str | None, option: str) -> slice:
 
 def angles(text: str, views: int | None) -> np.ndarray:
     """From a file, START:STOP:STEP, or START:STOP spread over `views`."""
-    if ":" not in text or Path(text).is_file():
-        with reading(path := Path(text)):
-            if path.suffix.lower() == ".npy":
-                return np.load(path).squeeze()
-            return np.array(
-                [float(word) for word in path.read_text("utf-8-sig").replace(", ", " ").split()]
-            )
+    if not re.fullmatch(r"[^/\\]*:[^/\\]*", text) or split_name(text)[1] or os.path.isfile(text):  # noqa: PTH113
+        return _angle_file(text)
     try:
-        start, stop, *step = numbers = [float(part) for part in text.split(":")]
+        start, stop, *step = numbers = [float(part) for part in text.replace(",", ".").split(":")]
         count = math.ceil((stop - start) / step[0] - 1e-6) if step else views
     except (ArithmeticError, ValueError):
         numbers, count = [], 0
     if count is None:
         raise InputError(f"--angles {text} needs a step here, as in 0:180:1")
-    if len(numbers) not in (2, 3) or start == stop or not 0 < count <= MOST_ANGLES:
+    if (
+        len(numbers) not in (2, 3)
+        or not math.isfinite(stop - start)
+        or start == stop
+        or not 0 < count <= MOST_ANGLES
+    ):
         raise InputError(f"--angles takes START:STOP[:STEP] in degrees, or a file, not {text!r}")
     return start + np.arange(count) * (step[0] if step else (stop - start) / count)
 
 
+def _angle_file(text: str) -> np.ndarray:
+    path = split_name(text)[0]
+    values = read_array(text).squeeze() if path.suffix.lower() in READERS else read_angles(path)
+    if values.ndim > 1 or values.dtype.kind not in "iuf":
+        raise InputError(f"{text} holds {values.dtype} {values.shape}, not a list of angles")
+    return np.atleast_1d(values)
+
+
 def psf(text: str) -> np.ndarray:
-    if text.startswith("gaussian:"):
+    kind, *numbers = text.split(":")
+    if kind.lower() in NAMED_PSFS:
+        make: Any = NAMED_PSFS[kind.lower()]
         try:
-            sigma, _, size = text.removeprefix("gaussian:").partition(":")
-            arguments = float(sigma), int(size) if size else None
-        except ValueError:
-            raise InputError(f"--psf takes gaussian:SIGMA[:SIZE], not {text!r}") from None
-        return gaussian_psf(*arguments)
-    values = read_image(Path(text)).gray()
+            return make(*(float(number.replace(",", ".")) for number in numbers))
+        except InputError:
+            raise
+        except (TypeError, ValueError):
+            raise InputError(
+                "--psf takes gaussian:SIGMA[:SIZE], disk:RADIUS, motion:LENGTH[:DEGREES] or "
+                f"airy:RADIUS[:SIZE], not {text!r}"
+            ) from None
+    if Path(text).suffix.lower() in TEXT_SUFFIXES:
+        values = read_matrix(Path(text))
+    else:
+        if math.prod((image := open_image(text)).lead) > 1:
+            raise InputError(f"{text} is {image.values.shape}: 3-D deconvolution is not offered")
+        values = image.plane((0,) * len(image.lead)).gray()
     try:
-        return unit_psf(values).numpy()
+        return prepared_psf(values)
     except InputError as error:
         raise InputError(f"{text}: {error}") from None
 
@@ -76,7 +98,11 @@ def json_object(text: str | None, option: str) -> dict[str, Any]:
         raise InputError(f"{option} takes a JSON object, not {text!r}") from None
 
 
-def device(text: str) -> torch.device:
+def device(text: str | None, join: bool = False) -> torch.device:
+    """With `join`, the processes of `torchrun` find each other, and each takes a GPU of its own."""
+    if join and (own := distributed.join(cpu=text == "cpu")) and text in (None, "cpu", "cuda"):
+        return own
+    text = text or ("cuda" if torch.cuda.is_available() else "cpu")
     try:
         return torch.zeros(1, device=text).cpu().to(text).device
     except (AssertionError, ImportError, RuntimeError) as error:

@@ -6,12 +6,17 @@ from typer import Argument, Option
 from wellposed.cli import options as o
 from wellposed.cli.groups import Common
 
-EXPERIMENTS = ("mnist", "ct-table", "rate")
+EXPERIMENTS = {  # each one's module, and the arguments after the run
+    "mnist": ["mnist"],
+    "ct-table": ["ct_table"],
+    "rate": ["rate"],
+    **{f"stability-{letter}": ["stability", letter] for letter in "abc"},
+}
 
 
 def reproduce(
     experiment: Annotated[str, Argument(metavar="EXPERIMENT", help=", ".join(EXPERIMENTS))],
-    data: Annotated[Path, Option(help="A folder with mnist/, or ct/train/ and ct/test/.")],
+    data: Annotated[Path, Option(help="A folder with mnist/, ct/ or photos/.")],
     *,
     preset: o.Preset = "cpu",
     output: Annotated[
@@ -19,7 +24,7 @@ def reproduce(
     ] = None,
     common: Common,
 ) -> None:
-    """Rerun an experiment of the paper.
+    """Rerun an experiment of the papers.
 
     Repeat an interrupted command to resume it.
     """
@@ -36,7 +41,8 @@ def reproduce(
         raise InputError(f"the experiment is one of {', '.join(EXPERIMENTS)}, not {experiment!r}")
     folder = output or Path("reproduced", check_preset(preset))
     run = Run(data, folder, check_preset(preset), parse.device(common.device), common.seed)
-    table = import_module(f"wellposed.experiments.{experiment.replace('-', '_')}").reproduce(run)
+    module, *arguments = EXPERIMENTS[experiment]
+    table = import_module(f"wellposed.experiments.{module}").reproduce(run, *arguments)
     with atomic(folder / f"{experiment}.md") as partial:
         partial.write_text(f"{table}\n![]({experiment}.png)\n", "utf-8")
     if common.json:

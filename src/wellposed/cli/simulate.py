@@ -21,7 +21,8 @@ def simulate(
     from wellposed.cli.instrument import build_operator, check_noise
     from wellposed.cli.output import check_outputs, print_json
     from wellposed.errors import InputError
-    from wellposed.io.images import Image, check_writable, read_image, write_image
+    from wellposed.io.image import Image
+    from wellposed.io.images import check_writable, read_image, write_image
     from wellposed.operators import Blur, Identity, Projection
 
     check_writable(output)
@@ -38,7 +39,7 @@ def simulate(
         values = (y.movedim(-3, -1) if image.color else y).cpu().numpy()
         if output.suffix.lower() == ".png":
             values = values * image.full_scale
-        write_image(output, values, replace(image, alpha=None))
+        write_image(output, values, replace(image, alpha=None, srgb=False, profile=None))
     else:
         if isinstance(A, Projection) and image.color:
             raise InputError(f"{source} is in color, and CT needs a gray image")

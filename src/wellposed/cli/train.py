@@ -14,17 +14,27 @@ RIDGE_CROP = 48
 
 def train(
     method: Annotated[
-        str, Argument(metavar="METHOD", help="ridge, acr-sc, acr, ar, ridge-sc, unet or lpd.")
+        str,
+        Argument(
+            metavar="METHOD",
+            help="A prior: ridge, acr-sc, acr, ar or ridge-sc. "
+            "A network: certified, nn, renn, stnn, strenn, unet or lpd.",
+        ),
     ],
-    images: o.CleanImages,
+    images: Annotated[
+        Path | None, Argument(metavar="IMAGES", help="A folder of clean images, or one file.")
+    ] = None,
+    *,
     output: Annotated[Path, Option("-o", "--output", help="The model file (.safetensors).")],
     noise: o.SimulatedNoise,
-    *,
     measured: Annotated[
-        Path | None, Option(help="Real data, unpaired, for an adversarial method.")
+        Path | None, Option(help="Real data: unpaired for a critic, or alone for a teacher.")
     ] = None,
     preset: o.Preset = "cpu",
     steps: Annotated[int | None, Option(min=1, help="[default: the preset's]")] = None,
+    batch: Annotated[
+        int | None, Option(min=1, help="Patches in a step, over all processes.")
+    ] = None,
     crop: Annotated[
         int | None,
         Option(
@@ -40,6 +50,12 @@ def train(
     null_penalty: Annotated[
         float | None, Option(help="On what no source element explains.")
     ] = None,
+    teacher: Annotated[str | None, Option(help="A method whose images a network learns.")] = None,
+    stabilizer: Annotated[
+        str | None, Option(help="cgls:STEPS, landweber:STEPS, chebyshev:STEPS or capped:GAIN.")
+    ] = None,
+    inject: Annotated[str | None, Option(help="The noise goes before or after it.")] = None,
+    max_gain: o.MaxGain = None,
     instrument: Instrument,
     common: Common,
 ) -> None:
@@ -47,36 +63,46 @@ def train(
 
     Repeat an interrupted command to resume it.
     """
+    import numpy as np
     import torch
 
+    from wellposed import distributed
     from wellposed.cli import parse
     from wellposed.cli.instrument import build_operator, check_noise, operator_for_data
     from wellposed.cli.output import check_outputs, print_json
     from wellposed.errors import InputError
-    from wellposed.io.images import READERS, read_clean_images, read_measured
+    from wellposed.io.folders import read_clean_images, read_measured
+    from wellposed.io.images import READERS
     from wellposed.tasks import train as task
 
     checkpoint = output.with_name(output.name + ".checkpoint")
     if output.suffix.lower() in READERS:
         raise InputError(f"{output} is an image's name: a model file ends in .safetensors")
-    check_outputs([output, checkpoint], [images, measured, instrument.psf, instrument.angles])
-    planes = read_clean_images(images)
-    shape = tuple(min(plane.shape[axis] for plane in planes) for axis in (0, 1))
+    check_outputs(
+        [output, checkpoint], [images, measured, teacher, instrument.psf, instrument.angles]
+    )
+    if images is None and measured is None:
+        raise InputError("give a folder of clean IMAGES, or --measured for renn and strenn")
+    planes = [] if images is None else read_clean_images(images)
+    shape = tuple(np.min([plane.shape for plane in planes], 0).tolist()) if planes else None
     if crop is not None:
         shape = (crop, crop)
-    elif method == "ridge" and instrument.angles is None and instrument.operator is None:
+    elif shape and method == "ridge" and instrument.angles is None and instrument.operator is None:
         blur = 0 if instrument.psf is None else max(parse.psf(instrument.psf).shape)
         shape = tuple(min(n, RIDGE_CROP + 2 * blur) for n in shape)
     data = None if measured is None else read_measured(measured)
-    A = (
-        build_operator(instrument, shape)
-        if data is None
-        else operator_for_data(instrument, data.shape[1:], shape)
-    )
-    if A is None:
-        raise InputError(f"{measured} and {images} differ in shape: give --psf, --angles or --crop")
-    check_noise(noise, A, planes)
-    device = parse.device(common.device)
+    if data is None:
+        assert shape is not None
+        A = build_operator(instrument, shape)
+    else:
+        same = data.shape[1:] if instrument == Instrument() and not planes else None
+        if (found := operator_for_data(instrument, data.shape[1:], shape or same)) is None:
+            raise InputError(
+                f"{measured} and {images} differ in shape: give --psf, --angles or --crop"
+            )
+        A = found
+    check_noise(noise, A, planes if data is None else [data])
+    device = parse.device(common.device, join=True)
 
     model = task.train(
         method,
@@ -84,7 +110,12 @@ def train(
         [torch.from_numpy(plane).to(device) for plane in planes],
         noise=noise,
         steps=steps,
-        measured=data,
+        batch=batch,
+        measured=None if data is None else torch.from_numpy(data).to(device),
+        teacher=teacher,
+        stabilizer=stabilizer,
+        inject=inject,
+        max_gain=max_gain,
         preset=preset,
         sizes=parse.json_object(sizes, "--sizes"),
         source_penalty=source_penalty,
@@ -92,6 +123,8 @@ def train(
         checkpoint=checkpoint,
         seed=common.seed,
     )
+    if distributed.rank() > 0:
+        return
     model.save(output)
     checkpoint.unlink()
     names = ("steps", "validation_psnr", "source_ratio", "defect_ratio")

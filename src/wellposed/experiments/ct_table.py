@@ -11,14 +11,14 @@ from torch import Tensor
 from wellposed.arrays import seeded
 from wellposed.choices.prior import Learned
 from wellposed.experiments.run import Run, Table, comparison, source_effect
-from wellposed.io.images import central, read_clean_images
+from wellposed.io.folders import central, read_clean_images
 from wellposed.methods.base import Reconstructor
 from wellposed.methods.bregman import convex_method
 from wellposed.methods.descent import GradientDescent
 from wellposed.methods.network import Network
 from wellposed.operators import ParallelBeam
 from wellposed.reports.panels import write_panels
-from wellposed.tasks.reconstruct import choose
+from wellposed.tasks.choose import choose
 from wellposed.training.patches import simulate
 
 PAPER = {
@@ -69,7 +69,7 @@ def reproduce(run: Run) -> Table:
         )[:, None]
 
     def untuned(method: str) -> Reconstructor:
-        return choose(A, sample(), {"method": method, "noise": noise}).method
+        return choose(A, sample(), {"method": method, "noise": noise})
 
     def solved(model: Learned | Network) -> Reconstructor:
         return (

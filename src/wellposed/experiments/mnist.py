@@ -14,7 +14,7 @@ from wellposed.methods.descent import GradientDescent
 from wellposed.methods.variational import Variational
 from wellposed.operators import Identity
 from wellposed.reports.panels import write_panels
-from wellposed.tasks.reconstruct import choose
+from wellposed.tasks.choose import choose
 from wellposed.training.patches import simulate
 
 NOISE = 0.2
@@ -66,7 +66,7 @@ def reproduce(run: Run) -> Table:
             lambda: GradientDescent(trained(), steps=run.choose(5, 300, 300)),
         ),
         "ACR-SC, Bregman": ("bregman", with_bregman),
-        "convex": ("convex", lambda: choose(A, sample[:1], {"noise": NOISE}).method),
+        "convex": ("convex", lambda: choose(A, sample[:1], {"noise": NOISE})),
     }
     effort = run.choose(0.05, 0.2, 1)
     rows = [

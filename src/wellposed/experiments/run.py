@@ -21,7 +21,7 @@ from wellposed.methods.pseudo_inverse import PseudoInverse
 from wellposed.methods.variational import Variational
 from wellposed.operators import Operator
 from wellposed.stability.audit import audit
-from wellposed.storage import atomic, read_tensors, write_tensors
+from wellposed.storage import atomic, make_folder, read_tensors, write_tensors
 from wellposed.tasks.quality import quality
 from wellposed.tasks.train import load, train
 
@@ -67,10 +67,7 @@ class Run:
             {"data": str(self.data.resolve()), "preset": self.preset, "seed": self.seed}
         )
         record = self.folder / "settings.json"
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot make the folder {self.folder}: {error.strerror}") from error
+        make_folder(self.folder)
         if record.exists() and record.read_text() != settings:
             raise InputError(
                 f"{self.folder} holds a run with other settings: choose another folder"
@@ -108,10 +105,9 @@ class Run:
         clip: bool = False,
     ) -> Row:
         """Measure a method on the test data, and audit it on the first item."""
-        path = self.folder / f"{key}.row"
-        if not path.exists():
+
+        def measure() -> tuple[dict[str, Any], Tensor]:
             method = build()
-            log.info("measuring %s", name)
             started = time.perf_counter()
             with torch.no_grad():
                 x = torch.cat(
@@ -128,7 +124,19 @@ class Run:
                 "worst_gain": gain.worst,
                 "proved_gain": gain.proven,
             }
-            write_tensors(path, "row", {"examples": x[:6]}, {"figures": figures})
+            return figures, x[:6]
+
+        return self.kept(name, key, measure)
+
+    def kept(
+        self, name: str, key: str, measure: Callable[[], tuple[dict[str, Any], Tensor]]
+    ) -> Row:
+        """A row's figures and example images, measured once."""
+        path = self.folder / f"{key}.row"
+        if not path.exists():
+            log.info("measuring %s", name)
+            figures, examples = measure()
+            write_tensors(path, "row", {"examples": examples}, {"figures": figures})
         tensors, header = read_tensors(path, "row")
         return Row(name, header["figures"], tensors["examples"].numpy())
 

@@ -1,92 +1,167 @@
-"""Scans: from an instrument's file to line integrals and angles."""
+"""Scans: from an instrument's files to line integrals, a few detector rows at a time."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from wellposed.errors import InputError
-from wellposed.io.files import check_size, reading
+from wellposed.io import scan_formats
+from wellposed.io.counts import line_integrals
+from wellposed.io.files import HDF5_SUFFIXES, Lazy, check_size
+from wellposed.io.folders import image_paths
+from wellposed.io.image import Image
+from wellposed.io.images import open_image, write_planes
+from wellposed.io.scan_formats import Frames, stack_of
 
 log = logging.getLogger(__name__)
 
-SCAN_SUFFIXES = (".h5", ".hdf5", ".hdf")
 ALL = slice(None)
+SCAN_READERS = dict.fromkeys(HDF5_SUFFIXES, scan_formats.from_hdf5) | {
+    ".mat": scan_formats.from_mat
+}
 
 
 @dataclass(frozen=True)
 class Scan:
-    """Line integrals (views, rows, bins), and how many values had to be repaired."""
+    """Line integrals (views, rows, bins), and what the file says of them."""
 
     projections: np.ndarray
     degrees: np.ndarray | None
-    repaired: int = 0
+    repaired: int = 0  # values that were interpolated
+    exposure: np.ndarray | None = None  # of raw counts: the open beam (rows, bins), up to 1
+    geometry: dict[str, Any] = field(default_factory=dict)  # arguments of `ct`
+    unit: str | None = None  # of its lengths
 
 
-def read_scan(path: str | Path, *, slices: slice = ALL) -> Scan:
-    """Read the detector rows `slices` of a Data Exchange file, correcting flats and darks.
+@dataclass(frozen=True)
+class ScanFile:
+    """A scan that is read in parts."""
 
-    A file with no flats is taken to hold line integrals already.
-    """
-    import h5py
+    path: Path
+    frames: Frames
 
-    path = Path(path)
-    with reading(path), h5py.File(path, "r") as file:
-        if "exchange/data" not in file or file["exchange/data"].ndim != 3:
-            raise InputError(f"{path} is not a Data Exchange scan: it has no 3-D exchange/data")
-        group = file["exchange"]
-        views, rows, bins = group["data"].shape
-        chosen = range(rows)[slices]
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.frames.data.shape
+
+    def _mean(self, stack: Any, name: str) -> np.ndarray:
+        rows, bins = self.shape[1:]
+        if stack.shape[-2:] == (rows, bins):
+            count = stack.shape[0] if stack.ndim > 2 else 0
+            frames = (stack[k].astype(np.float32) for k in range(count))
+            return sum(frames) / count if count else stack[()].astype(np.float32)  # type: ignore[return-value]
+        if (rows, bins) != (1, stack.shape[-1]):
+            raise InputError(
+                f"{self.path}: the {name} are {stack.shape}, but a projection is {(rows, bins)}"
+            )
+        return stack[:].reshape(-1, 1, bins).mean(0, dtype=np.float32)
+
+    @cached_property
+    def _fields(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """The open beam, the dark level, and the beam's brightest."""
+        flat = self._mean(self.frames.flats, "flats")
+        dark = 0 * flat if self.frames.darks is None else self._mean(self.frames.darks, "darks")
+        if not (flat > dark).mean() > 0.5:
+            raise InputError("most flats are at or below the dark level: are they swapped?")
+        return flat - dark, dark, float(np.nanquantile(flat - dark, 0.95))
+
+    def rows(self, selection: slice) -> range:
+        chosen = range(self.shape[1])[selection]
         if not chosen or chosen.step < 0:
-            raise InputError(f"{path} has {rows} slices, and none is selected")
-        check_size(path, (views, len(chosen), bins))
+            raise InputError(f"{self.path} has {self.shape[1]} slices, and none is selected")
+        return chosen
 
-        def frames(name: str) -> np.ndarray | None:
-            if name not in group or group[name].size == 0:
-                return None
-            if group[name].shape[-2:] != (rows, bins):
-                raise InputError(f"{path}: {name} is {group[name].shape}, not (…, {rows}, {bins})")
-            selected = group[name][..., chosen.start : chosen.stop : chosen.step, :]
-            return np.asarray(selected, np.float32).reshape(-1, len(chosen), bins)
+    def read(self, rows: range) -> Scan:
+        frames, part = self.frames, slice(rows.start, rows.stop, rows.step)
+        check_size(self.path, (self.shape[0], len(rows), self.shape[2]))
+        scan = Scan(
+            frames.data[:, part], frames.degrees, geometry=frames.geometry, unit=frames.unit
+        )
+        if frames.flats is None:
+            return replace(scan, projections=scan.projections.astype(np.float32))
+        beam, dark, brightest = self._fields
+        integrals, repaired = line_integrals(scan.projections, beam[part], dark[part])
+        if repaired > integrals.size / 2 and (beam[part] > 0.1 * brightest).mean() > 0.9:
+            raise InputError("most counts are at or below the dark level: are they line integrals?")
+        return replace(
+            scan, projections=integrals, repaired=repaired, exposure=beam[part] / brightest
+        )
 
-        data, flats, darks = frames("data"), frames("data_white"), frames("data_dark")
-        degrees = _degrees(group["theta"]) if "theta" in group else None
-        if flats is None and group["data"].dtype.kind in "iu":
-            raise InputError(f"{path} holds counts but no flat fields (exchange/data_white)")
-    assert data is not None
-    if flats is None:
-        log.info("%s has no flat fields, so its values are taken as line integrals", path)
-        return Scan(data, degrees)
-    projections, repaired = line_integrals(data, flats, darks)
-    return Scan(projections, degrees, repaired)
+    def spooled(self, rows: range, folder: Path) -> "ScanFile":
+        """The same, with these rows unpacked once into `folder`, if each read would unpack all."""
+        data = self.frames.data
+        if not isinstance(data, Lazy) or data.seekable:
+            return self
+        planes = (Image(data[k, rows.start : rows.stop]) for k in range(data.shape[0]))
+        write_planes(folder / "rows.npy", data.shape[:1], planes)
+        raw = open_image(folder / "rows.npy").values
+
+        def read(index: tuple[Any, ...]) -> np.ndarray:
+            views, part = index
+            return raw[views, part.start - rows.start : part.stop - rows.start : part.step]
+
+        return replace(
+            self, frames=replace(self.frames, data=replace(data, read=read, seekable=True))
+        )
 
 
-def _degrees(theta: Any) -> np.ndarray:
-    units = str(np.asarray(theta.attrs.get("units", "degrees")).astype(str))
-    angles = np.asarray(theta, np.float64).ravel()
-    return np.rad2deg(angles) if "rad" in units.lower() else angles
+def instrument_frames(path: Path) -> Frames | None:
+    """Those of a file in one of the scan formats."""
+    read = SCAN_READERS.get(path.suffix.lower())
+    return read(path) if read else None
 
 
-def line_integrals(
-    counts: np.ndarray, flats: np.ndarray, darks: np.ndarray | None
-) -> tuple[np.ndarray, int]:
-    """−log((counts − dark)/(flat − dark)) from stacks of frames, and the number of repairs.
+def open_scan(path: Path, flats: Path | None = None, darks: Path | None = None) -> ScanFile:
+    """An instrument's file, a folder of projections, a stack of them, or one sinogram."""
+    if path.is_dir():
+        frames = scan_formats.from_folder(path, [given for given in (flats, darks) if given])
+    elif (found := instrument_frames(path)) is not None:
+        if found.flats is not None and (flats or darks):
+            raise InputError(f"{path} has its own flats and darks: leave out --flats and --darks")
+        if found.flats is None and not flats and found.data.dtype.kind in "iu":
+            raise InputError(f"{path} holds counts but no flat fields: give them with --flats")
+        frames = found
+    else:
+        stack = stack_of([path])
+        frames = Frames(stack if open_image(path).lead else stack[0][:, None])
+    for name, given in (("flats", flats), ("darks", darks)):
+        if given:
+            frames = replace(frames, **{name: stack_of(image_paths(given))})
+    if frames.darks is not None and frames.flats is None:
+        raise InputError("dark fields need flat fields: give --flats")
+    return ScanFile(path, frames)
 
-    Values with no logarithm (dead pixels, counts at the dark level) are interpolated along bins.
+
+def check_central(rows: range, total: int) -> None:
+    """Of a cone beam, only the detector's middle row is a fan beam."""
+    if len(rows) > 1 or abs(rows[0] - (total - 1) / 2) > 1:
+        raise InputError(
+            f"{total} rows seen from a point source are a cone beam, which needs a 3-D "
+            f"reconstruction: take the middle row alone (--slices {total // 2}), or say "
+            "--stacked-fans if each row was scanned by itself"
+        )
+
+
+def read_scan(
+    path: str | Path,
+    *,
+    slices: slice = ALL,
+    flats: str | Path | None = None,
+    darks: str | Path | None = None,
+) -> Scan:
+    """Read the detector rows `slices` of a scan into memory, correcting flats and darks.
+
+    The formats are Data Exchange, NXtomo, HTC 2022, and folders or stacks of images. Data with no
+    flats is taken to hold line integrals already.
     """
-    dark = 0 if darks is None else darks.mean(0, dtype=np.float32)
-    signal, beam = counts - dark, flats.mean(0, dtype=np.float32) - dark
-    with np.errstate(all="ignore"):
-        integrals = -np.log(signal / beam, dtype=np.float32)
-    bad = ~(np.isfinite(integrals) & (beam > 0))
-    if bad.mean() > 0.5:
-        raise InputError("most counts or flats are at or below the dark level: are they swapped?")
-    bins = np.arange(counts.shape[-1])
-    for line in zip(*np.nonzero(bad.any(-1)), strict=True):
-        good = ~bad[line]
-        integrals[line] = np.interp(bins, bins[good], integrals[line][good]) if good.any() else 0
-    if repaired := int(bad.sum()):
-        log.info("repaired %d values that were at or below the dark level, or not finite", repaired)
-    return integrals, repaired
+    file = open_scan(Path(path), *(Path(given) if given else None for given in (flats, darks)))
+    if "source_to_axis" in file.frames.geometry:
+        check_central(file.rows(slices), file.shape[1])
+    scan = file.read(file.rows(slices))
+    if scan.repaired:
+        log.info("repaired %d values: dead pixels, or counts at the dark level", scan.repaired)
+    return scan

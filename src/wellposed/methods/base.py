@@ -17,6 +17,8 @@ class Reconstructor(ABC):
     Leading dimensions are a batch. A subclass gives `solve`, and a certificate if it has one.
     """
 
+    together = 1  # the fewest items of a batch that are worth solving at once
+
     def __init__(self, A: Operator) -> None:
         self.operator = A
 
@@ -57,7 +59,9 @@ class Reconstructor(ABC):
         return same_kind(self.from_batch(self.view(solution.x), y), data)
 
 
-def data_batch(A: Operator, y: Tensor, channel_axis: int | None = None) -> Tensor:
+def data_batch(
+    A: Operator, y: Tensor, channel_axis: int | None = None, finite: bool = True
+) -> Tensor:
     """Checked data as (batch, channels, *data_shape), with zeros where A measures nothing."""
     if channel_axis is not None:
         y = y.movedim(channel_axis, -len(A.data_shape) - 1)
@@ -69,7 +73,7 @@ def data_batch(A: Operator, y: Tensor, channel_axis: int | None = None) -> Tenso
     if isinstance(A, Weighted):
         y = torch.where(A.weights.to(y.device) != 0, y, 0)
     channels = 1 if channel_axis is None else batch[-1]
-    return as_tensor(y).reshape(-1, channels, *A.data_shape).contiguous()
+    return as_tensor(y, finite=finite).reshape(-1, channels, *A.data_shape).contiguous()
 
 
 def warn_if_unconverged(solution: Solution) -> None:

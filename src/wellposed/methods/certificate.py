@@ -1,7 +1,8 @@
 """What is proved of a reconstructor. The theorems are in docs/guarantees.md."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, Context
 
 
@@ -14,6 +15,9 @@ class Certificate:
     `gain` is infinite where only `measured_gain` is proved, which bounds ‖A(x − x′)‖/‖y − y′‖
     for exact minimizers. `slack` bounds how far one computed image is from the exact one, in the
     image's units; it is None until the certificate comes with a result.
+
+    If `norm` is "weighted", each change of the data counts times its weight, which is at most 1.
+    The bound on the gain then holds in the plain norm too.
     """
 
     gain: float
@@ -21,6 +25,18 @@ class Certificate:
     assumptions: tuple[str, ...] = ()
     measured_gain: float | None = None
     slack: float | None = None
+    norm: str = "plain"
+
+    @staticmethod
+    def weakest(certificates: Sequence["Certificate | None"]) -> "Certificate | None":
+        proved = [c for c in certificates if c]
+        if len(proved) < len(certificates):
+            return None
+        measured = [c.measured_gain for c in proved if c.measured_gain is not None]
+        weakest = max(proved, key=lambda c: c.gain)
+        return replace(
+            weakest, measured_gain=max(measured) if len(measured) == len(proved) else None
+        )
 
     def __str__(self) -> str:
         lines = []
@@ -36,6 +52,11 @@ class Certificate:
             lines.append(
                 "Proved: the measured part of the image, Ax, moves by at most "
                 f"{round_up(self.measured_gain)} times the change of the data."
+            )
+        if self.norm == "weighted":
+            lines.append(
+                "Norm: data is measured with each value times its weight, which is 1 for the "
+                "least noisy and 0 for the unmeasured. The gain holds in the plain norm too."
             )
         lines.append(f"Why: {self.reason}.")
         lines.append(f"Assumes: {'; '.join((*self.assumptions, 'exact arithmetic'))}.")

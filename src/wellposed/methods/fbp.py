@@ -19,15 +19,20 @@ from wellposed.solvers import Solution
 
 
 class FBP(Reconstructor):
-    """Weight each ray by the angle that it stands for, apply the ramp filter, and backproject."""
+    """Weight each ray by the angle that it stands for, apply the ramp filter, and backproject.
 
-    def __init__(self, A: Operator) -> None:
+    For a sample that is wider than the detector, each view fades out over `overhang` more bins.
+    """
+
+    together = 16  # slices share the work of finding each pixel's bin
+
+    def __init__(self, A: Operator, overhang: int = 0) -> None:
         if not isinstance(A, Projection):
             raise InputError("fbp is for CT with every ray measured: choose another method")
         super().__init__(A)
-        self.interpolation = PixelDriven(A)
-        weights = _fan_weights(A) if isinstance(A, FanBeam) else _arcs(A.degrees, 180)[:, None]
-        self.weights = torch.from_numpy(np.deg2rad(weights))
+        self.interpolation = PixelDriven(A, overhang)
+        self.fade = (torch.arange(1, overhang + 1).double() * torch.pi / 2 / (overhang + 1)).cos()
+        self.weights = torch.from_numpy(np.deg2rad(_ray_weights(A)))
         self.length = next_fast_len(2 * (A.bins + self.interpolation.margin), real=True)
         # Sampling the ramp in space, not in frequency, keeps the mean level right.
         distance = torch.fft.fftfreq(self.length, 1 / self.length, dtype=torch.float64).round()
@@ -37,10 +42,18 @@ class FBP(Reconstructor):
 
     def solve(self, y: Tensor) -> Solution:
         weights, ramp = (in_precision(t, y.dtype).to(y.device) for t in (self.weights, self.ramp))
-        padded = pad(y * weights, (self.interpolation.margin, 0))
-        filtered = torch.fft.irfft(torch.fft.rfft(padded, self.length) * ramp, self.length)
+        fade, start = self.fade.to(weights), self.interpolation.margin - len(self.fade)
+
+        def filtered(views: Tensor) -> Tensor:
+            views = views * weights
+            views = torch.cat([views[..., :1] * fade.flip(0), views, views[..., -1:] * fade], -1)
+            spectrum = torch.fft.rfft(pad(views, (start, 0)), self.length) * ramp
+            return torch.fft.irfft(spectrum, self.length)[
+                ..., : self.interpolation.data_shape[1]
+            ].contiguous()
+
         return Solution.exact(
-            self.interpolation.adjoint(filtered[..., : self.interpolation.data_shape[1]])
+            self.interpolation.adjoint(torch.stack([filtered(item) for item in y]))
         )
 
     @cached_property
@@ -50,8 +63,9 @@ class FBP(Reconstructor):
         B, largest = self.interpolation, self.weights.amax(1, keepdim=True)
         ones = torch.ones(B.image_shape, dtype=torch.float64)
         bound = math.sqrt(float(B.adjoint(largest.square() * B.forward(ones)).max()))
+        lengthening = math.sqrt(1 + 2 * float(self.fade.square().sum()))
         return Certificate(
-            self.operator.norm * bound * float(self.ramp.abs().max()),
+            self.operator.norm * bound * float(self.ramp.abs().max()) * lengthening,
             "FBP is linear, and this is the product of upper bounds on the norms of its steps; "
             "the true gain is lower, and an audit finds it",
             ("the geometry stays fixed",),
@@ -78,12 +92,20 @@ def _arcs(degrees: np.ndarray, period: float) -> np.ndarray:
     return ((gaps + np.roll(gaps, 1)) / 2 / np.bincount(index))[index]
 
 
-def _fan_weights(A: FanBeam) -> np.ndarray:
-    """A ray and its opposite share a weight of 1, smoothly in a short scan (Noo et al. 2002)."""
-    gamma = np.arctan(A.offsets / A.source_to_detector)
+def _ray_weights(A: Projection) -> np.ndarray:
+    """A ray and its opposite share a weight of 1: smoothly in a short scan (Noo et al. 2002), and
+    where the detector reaches further on one side of the axis (Wang 2002)."""
     angles, gaps, missing = _gaps(A.degrees, 360)
+    near, far = sorted([A.center, A.bins - 1 - A.center])
+    lopsided = not missing.any() and 0 < near < 0.9 * far
+    if not isinstance(A, FanBeam) and not lopsided:
+        return _arcs(A.degrees, 180)[:, None]
+    gamma = np.arctan(A.offsets / A.source_to_detector) if isinstance(A, FanBeam) else 0 * A.offsets
     share = np.array(0.5)
-    if missing.any():
+    if lopsided:
+        outward = A.offsets / A.bin_width * (1 if A.center == near else -1)
+        share = (1 + np.sin(np.pi / 2 * np.clip(outward / near, -1, 1))) / 2
+    elif missing.any():
         step, wedge = np.median(gaps), gaps.argmax()
         first, extent = angles[wedge] + gaps[wedge] - step / 2, 360 - gaps[wedge] + step
 

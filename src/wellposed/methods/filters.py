@@ -44,9 +44,7 @@ class LinearFilter(Reconstructor):
 
     def _as_scene(self, solution: Solution) -> Solution:
         A = self.operator
-        if isinstance(A, Blur) and A.boundary == "open":
-            return replace(solution, x=mirror(solution.x, A.margins))
-        return solution
+        return replace(solution, x=A.scene(solution.x)) if isinstance(A, Blur) else solution
 
     def view(self, x: Tensor) -> Tensor:
         return self.operator.frame(x) if isinstance(self.operator, Blur) else x

@@ -9,19 +9,18 @@ from wellposed.arrays import Map, dot
 from wellposed.methods.objective import FAINT, Objective
 from wellposed.operators.fourier import fourier_filter
 from wellposed.regularizers.differences import differences, differences_adjoint
-from wellposed.solvers import Solution, Stop, accelerated_gradient, cg, primal_dual
+from wellposed.solvers import Solution, Stop, accelerated_gradient, cg, primal_dual, quasi_newton
 from wellposed.solvers.primal_dual import majorizing
 
 
 class Smooth:
-    """A differentiable regularizer: a formula, conjugate gradients or accelerated gradient."""
+    """A differentiable regularizer: a formula, conjugate gradients, L-BFGS or Nesterov."""
 
-    def __init__(self, objective: Objective, nonnegative: bool, spectrum: Tensor) -> None:
-        self.objective, self.nonnegative = objective, nonnegative
+    def __init__(
+        self, objective: Objective, nonnegative: bool, spectrum: Tensor, closed_form: bool
+    ) -> None:
+        self.objective, self.nonnegative, self.closed_form = objective, nonnegative, closed_form
         self.linear = objective.regularizer.quadratic and not nonnegative
-        self.closed_form = self.linear and all(
-            part.circulant for part in (objective.A, objective.cap, objective.regularizer)
-        )
         # A ridge prior is flatter on real images than on the flat one that `spectrum` describes.
         self.prior = prior = (
             objective.weight * spectrum * (1 if objective.regularizer.quadratic else 0.7)
@@ -47,7 +46,8 @@ class Smooth:
         if start is None:
             prior = fourier_filter(self.prior, f.A.grid, f.backprojection)
             start = _first_guess(f, lambda v: f.curvature(v) + prior(v), self.precondition)
-        return accelerated_gradient(f.gradient, start, stop, self.precondition, self.penalty)
+        solver = quasi_newton if f.regularizer.smooth else accelerated_gradient
+        return solver(f.gradient, start, stop, self.precondition, self.penalty)
 
     def solve_hessian(self, solution: Solution, v: Tensor, stop: Stop) -> Solution:
         """Pixels held at zero do not move, so the system is that of the free ones."""
@@ -108,8 +108,6 @@ class _LinearizedSplit:
 
 class NonSmooth:
     """Total variation, by the primal-dual method."""
-
-    closed_form = False
 
     def __init__(self, objective: Objective, nonnegative: bool, spectrum: Tensor) -> None:
         self.objective, self.nonnegative = objective, nonnegative

@@ -1,5 +1,6 @@
 """Model files: the table of architectures, and the shipped models (docs/formats.md)."""
 
+import copy
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 
 from wellposed.errors import InputError
+from wellposed.networks.certified import Certified
 from wellposed.networks.primal_dual import LearnedPrimalDual
 from wellposed.networks.unet import UNet
 from wellposed.regularizers import Critic, InputConvex, Ridge
@@ -21,7 +23,9 @@ ARCHITECTURES: dict[str, type[torch.nn.Module]] = {
     "critic": Critic,
     "unet": UNet,
     "lpd": LearnedPrimalDual,
+    "certified": Certified,
 }
+CUSTOM = "custom"  # a user's module: the file holds its weights, and none of its code
 
 
 @cache
@@ -30,20 +34,34 @@ def shipped_models() -> dict[str, Path]:
 
 
 def write_model(path: str | Path, module: torch.nn.Module, header: dict[str, Any]) -> None:
-    name = next(name for name, kind in ARCHITECTURES.items() if type(module) is kind)
-    header = {"architecture": name, "settings": module.settings} | header
+    name = next((name for name, kind in ARCHITECTURES.items() if type(module) is kind), CUSTOM)
+    header = {"architecture": name, "settings": {} if name == CUSTOM else module.settings} | header
     write_tensors(path, "model", module.state_dict(), header)
 
 
-def read_model(source: str | Path) -> tuple[torch.nn.Module, dict[str, Any]]:
-    """A file, or the shipped model of that name, ready to use, and its header."""
+def read_model(
+    source: str | Path, custom: torch.nn.Module | None = None
+) -> tuple[torch.nn.Module, dict[str, Any]]:
+    """A file, or the shipped model of that name, ready to use, and its header.
+
+    The weights of a user's own architecture go into a copy of `custom`.
+    """
     path = shipped_models().get(str(source), Path(source))
     if not path.is_file():
         raise InputError(f"{source} is no model file, nor one of {', '.join(shipped_models())}")
     tensors, header = read_tensors(path, "model")
+    if (header.get("architecture") == CUSTOM) != (custom is not None):
+        raise InputError(
+            f"{path} holds its own architecture: leave out network="
+            if custom is not None
+            else f"{path} holds weights for your own module: wp.load(path, A, network=module)"
+        )
     try:
-        with torch.device("meta"):  # the header cannot ask for more memory than the file holds
-            module = ARCHITECTURES[header["architecture"]](**header["settings"])
+        if custom is not None:
+            module = copy.deepcopy(custom)
+        else:
+            with torch.device("meta"):  # the header cannot ask for more memory than the file holds
+                module = ARCHITECTURES[header["architecture"]](**header["settings"])
         module.load_state_dict(tensors, assign=True)
     except (KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a model that this version reads: {error}") from error

@@ -1,37 +1,125 @@
 """A trained network as a reconstructor, and its file."""
 
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from wellposed.arrays import in_precision
+from wellposed.errors import InputError
 from wellposed.methods.base import Reconstructor
+from wellposed.methods.certificate import Certificate
 from wellposed.methods.models import write_model
 from wellposed.methods.pseudo_inverse import PseudoInverse
+from wellposed.methods.stabilizers import stabilizer
+from wellposed.networks.certified import Certified
 from wellposed.networks.primal_dual import LearnedPrimalDual
-from wellposed.operators import Operator
+from wellposed.operators import Blur, Operator
 from wellposed.solvers import Solution
+
+STARTS = ("pseudo-inverse", "data", "stabilizer")
+
+
+@dataclass(frozen=True)
+class Front:
+    """What a network sees: A†y, the data y itself, or a stabilizer's image φ(y).
+
+    A stabilizer before one of the first two replaces y by Aφ(y), so that a network keeps the kind
+    of input that it was trained on. Under a periodic blur, the input is wrapped by `halo` pixels.
+    """
+
+    start: str = "pseudo-inverse"
+    stabilizer: str | None = None
+    halo: int = 0
+
+    def __post_init__(self) -> None:
+        if self.start not in STARTS or (self.start == "stabilizer" and not self.stabilizer):
+            raise InputError(f"a network starts from one of {', '.join(STARTS)}, not {self.start}")
 
 
 class Network(Reconstructor):
-    """x = scale·network(A†y/scale), channel by channel. It takes data in its training's units."""
+    """x = scale·network(front(y)/scale), channel by channel, in the units of its training.
+
+    Of an open blur's scene, it returns the frame if `frame` is set or that is all it sees.
+    """
 
     def __init__(
-        self, A: Operator, network: torch.nn.Module, scale: float, training: dict[str, Any]
+        self,
+        A: Operator,
+        network: torch.nn.Module,
+        scale: float,
+        training: dict[str, Any],
+        front: Front = Front(),
+        frame: bool = False,
     ) -> None:
         super().__init__(A)
-        self.network, self.scale, self.training = network, scale, training
-        self.inverse = PseudoInverse(A)
+        self.network, self.scale, self.training, self.front = network, scale, training, front
+        self.stabilizer = stabilizer(front.stabilizer, A) if front.stabilizer else None
+        self.frame = frame or front.start != "pseudo-inverse"
+        self.applies_operator = isinstance(network, LearnedPrimalDual) or (
+            isinstance(network, Certified) and Certified.applies(A)
+        )
+
+    @cached_property
+    def _inverse(self) -> PseudoInverse:
+        return PseudoInverse(self.operator)
+
+    def view(self, x: Tensor) -> Tensor:
+        return self.operator.frame(x) if self.frame and isinstance(self.operator, Blur) else x
+
+    def inputs(self, y: Tensor) -> Tensor:
+        """The front's result, for data (batch, 1, ...)."""
+        if self.stabilizer is not None:
+            x = self.stabilizer.solve(y).x
+            if self.front.start == "stabilizer":
+                return self.stabilizer.view(x)
+            y = self.operator.forward(x)
+        return y if self.front.start == "data" else self._inverse.adjoint(y)
+
+    def after_front(self, z: Tensor, y: Tensor) -> Tensor:
+        """The network's image, from its input z and the data, all divided by the scale."""
+        A, halo = self.operator, self.front.halo
+        self.network.to(z.device)
+        precision = next(self.network.parameters(), z).dtype
+        z, y = in_precision(z, precision), in_precision(y, precision)
+        if self.applies_operator:
+            return self.network(z, y, A)
+        if not (halo and isinstance(A, Blur) and A.circulant):
+            return self.network(z)
+        down, across = (torch.arange(-halo, n + halo, device=z.device) % n for n in z.shape[-2:])
+        wrapped = z.index_select(-2, down).index_select(-1, across)
+        return self.network(wrapped)[..., halo:-halo, halo:-halo]
 
     def solve(self, y: Tensor) -> Solution:
-        self.network.to(y.device)
-        data = (y.flatten(0, 1)[:, None] / self.scale).to(
-            torch.complex64 if y.is_complex() else torch.float32
+        A, data = self.operator, y.flatten(0, 1)[:, None] / self.scale
+        x = self.after_front(self.inputs(data), data).to(y.dtype.to_real()) * self.scale
+        if isinstance(A, Blur) and x.shape[-2:] == A.data_shape:
+            x = A.scene(x)
+        if x.shape != (len(data), 1, *A.image_shape):
+            expected = (len(data), 1, *A.image_shape)
+            raise InputError(f"the network returns shape {tuple(x.shape)}, not {expected}")
+        return Solution.exact(x.reshape(*y.shape[:2], *A.image_shape))
+
+    def solve_with_slack(self, y: Tensor) -> tuple[Solution, Tensor]:
+        if self.certificate is None or self.stabilizer is None:
+            return super().solve_with_slack(y)
+        return self.solve(y), self.stabilizer.solve_with_slack(y)[1]
+
+    @cached_property
+    def certificate(self) -> Certificate | None:
+        start = self.stabilizer and self.front.start == "stabilizer" and self.stabilizer.certificate
+        if type(self.network) is not Certified or not isinstance(start, Certificate):
+            return None
+        return replace(
+            start,
+            gain=max(start.gain, self.network.max_gain),
+            reason="the network alternates 1-Lipschitz layers with exact steps that keep this gain",
+            measured_gain=None,
         )
-        extra = (data, self.operator) if isinstance(self.network, LearnedPrimalDual) else ()
-        x = self.network(self.inverse.adjoint(data), *extra).to(y.dtype.to_real()) * self.scale
-        return Solution.exact(x.reshape(*y.shape[:2], *self.operator.image_shape))
 
     def save(self, path: str | Path) -> None:
-        write_model(path, self.network, {"scale": self.scale, "training": self.training})
+        header = {"scale": self.scale, "training": self.training, "front": asdict(self.front)}
+        write_model(path, self.network, header)

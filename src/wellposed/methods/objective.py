@@ -48,9 +48,8 @@ class Objective:
             u, v = cap.terms(flat, A.forward(flat) / A.norm)
             pull = u + A.adjoint(v) / A.norm if isinstance(v, Tensor) else None
         target = y / size / peak.view_as(size)
-        return cls(
-            A, cap, regularizer, weight, unit, scale / unit, target, backprojection / peak, pull
-        )
+        ready = regularizer.prepared(backprojection)
+        return cls(A, cap, ready, weight, unit, scale / unit, target, backprojection / peak, pull)
 
     def curvature(self, v: Tensor, target: Tensor | None = None) -> Tensor:
         """(AᵀA + Q)v − Aᵀ·target. Subtracting before the adjoint keeps float32 accurate."""

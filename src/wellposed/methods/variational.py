@@ -1,6 +1,7 @@
 import math
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from wellposed.methods.caps import Cap, Shrink, TowardData
 from wellposed.methods.certificate import Certificate
 from wellposed.methods.minimize import NonSmooth, Smooth
 from wellposed.methods.objective import Objective
-from wellposed.operators import Blur, Operator, Weighted
+from wellposed.operators import Blur, Identity, Operator, Weighted
 from wellposed.operators.weighted import unweighted
 from wellposed.regularizers import Regularizer, TotalVariation
 from wellposed.solvers import Solution, Stop, implicit
@@ -57,13 +58,18 @@ class Variational(Reconstructor):
             positive(gain, "the maximum gain")
             if not regularizer.convex:
                 raise InputError("a maximum gain can be proved only for a convex regularizer")
-        cap: Cap = Shrink(A, math.inf, self.weight * regularizer.strong_convexity)
+        # In denoising, the data term's curvature of 1 can outweigh a prior's negative curvature.
+        self.convex, floor = regularizer.convex, self.weight * regularizer.strong_convexity
+        if not self.convex and isinstance(A, Identity):
+            lowest = -self.weight * regularizer.weak_convexity(A.image_shape)
+            self.convex, floor = (True, lowest) if lowest > -1 else (False, 0)
+        cap: Cap = Shrink(A, math.inf, floor)
         if gain < cap.gain * (1 - 1e-12):
             all_seen = isinstance(A, Blur) and (frame or A.boundary != "open")
             if isinstance(A, Blur) and all_seen and TowardData.suits(A, gain):
                 cap = TowardData(A, gain)
             else:
-                cap = Shrink(A, gain, self.weight * regularizer.strong_convexity, anchor)
+                cap = Shrink(A, gain, floor, anchor)
         self.cap = cap
         self.is_convolution = (
             A.circulant and cap.circulant and regularizer.circulant and not nonnegative
@@ -90,8 +96,9 @@ class Variational(Reconstructor):
 
     def _minimizer(self, y: Tensor) -> Smooth | NonSmooth:
         objective = Objective.of(self.cap, self.regularizer, self.weight, self.scale, y)
-        kind = NonSmooth if isinstance(self.regularizer, TotalVariation) else Smooth
-        return kind(objective, self.nonnegative, self._spectrum())
+        if isinstance(self.regularizer, TotalVariation):
+            return NonSmooth(objective, self.nonnegative, self._spectrum())
+        return Smooth(objective, self.nonnegative, self._spectrum(), self.is_convolution)
 
     def solve(self, y: Tensor, start: Tensor | None = None) -> Solution:
         """`start` changes the result only within the tolerance."""
@@ -126,11 +133,11 @@ class Variational(Reconstructor):
     @torch.no_grad()
     def slack(self, y: Tensor, solution: Solution) -> Tensor:
         """For each item, a proved bound on the distance of `solution` from the minimizer."""
-        if not self.regularizer.convex:
+        if not self.convex:
             return torch.full((len(y),), math.inf, dtype=torch.float64)
-        minimizer = self._minimizer(in_precision(y, torch.float64))
-        if minimizer.closed_form:
+        if self.is_convolution:
             return torch.zeros(len(y), dtype=torch.float64)
+        minimizer = self._minimizer(in_precision(y, torch.float64))
         unit = minimizer.objective.unit
         dual = None if solution.dual is None else solution.dual.double()
         residual, gap = minimizer.optimality(replace(solution, x=solution.x / unit, dual=dual))
@@ -140,7 +147,7 @@ class Variational(Reconstructor):
 
     @cached_property
     def certificate(self) -> Certificate | None:
-        if not self.regularizer.convex:
+        if not self.convex:
             return None
         gain, reason = self.cap.gain, "the image minimizes a convex objective"
         if math.isfinite(gain):
@@ -153,7 +160,19 @@ class Variational(Reconstructor):
             gain = float(response[curvature > 1e-14].max())
             reason = "the method is a convolution, and this is its largest frequency response"
         assumptions = ("the operator is linear and its adjoint exact", "every setting stays fixed")
-        return Certificate(gain, reason, assumptions, self.cap.measured_gain)
+        measured = self.cap.measured_gain if self.regularizer.convex else gain
+        return Certificate(gain, reason, assumptions, measured)
+
+
+class Sharpened(Variational):
+    """For a prior that is not convex: the local minimizer below the result of a convex method."""
+
+    def __init__(self, first: Reconstructor, *arguments: Any, **settings: Any) -> None:
+        super().__init__(first.operator, *arguments, **settings)
+        self.first = first
+
+    def solve(self, y: Tensor, start: Tensor | None = None) -> Solution:
+        return super().solve(y, self.first.solve(y.detach()).x.detach() if start is None else start)
 
 
 def has_bright_background(A: Operator, y: Tensor) -> bool:

@@ -1,5 +1,6 @@
 """The contract of an operator, and all that follows from a forward map and its adjoint."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -96,6 +97,21 @@ class Operator(ABC):
         if not largest > 0:
             raise InputError(f"{self} measures nothing: it maps every image to zero")
         return float(largest) ** 0.5
+
+    @cached_property
+    def norm_bound(self) -> float:
+        """A true upper bound on ‖A‖, or infinity if none is known.
+
+        For non-negative entries, ‖A‖² ≤ max (AᵀAv)/v for any positive v (Collatz 1942).
+        """
+        if self.circulant or not self.keeps_sign:
+            return self.norm if self.circulant else math.inf
+        v, bound = torch.ones(self.image_shape, dtype=torch.float64), math.inf
+        for _ in range(8):
+            following = self.adjoint(self.forward(v))
+            bound = min(bound, float((following / v).max()))
+            v = following / following.max() + 1e-6
+        return math.sqrt(bound) * (1 + 1e-9)
 
     def ritz_values(self, v: Tensor) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """After each Lanczos step from v: estimates of AᵀA's eigenvalues, and v's share in each."""

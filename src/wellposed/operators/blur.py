@@ -1,19 +1,18 @@
-import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from wellposed.arrays import Array, as_tensor, in_precision
-from wellposed.errors import InputError, positive
+from wellposed.errors import InputError
 from wellposed.operators.base import Operator
 from wellposed.operators.fourier import convolve, fast_shape, transfer
 from wellposed.operators.mirror import fold, mirror
 
+LARGEST_PSF = 8193  # pixels along a side
 BOUNDARIES = ("open", "reflect", "periodic")
 
 
@@ -53,6 +52,10 @@ class Blur(Operator):
         """The transpose of `frame`."""
         return pad(y, self.margins[1] + self.margins[0]) if self.boundary == "open" else y
 
+    def scene(self, frame: Tensor) -> Tensor:
+        """An image with this frame, mirrored into the margins."""
+        return mirror(frame, self.margins) if self.boundary == "open" else frame
+
     def _transfer(self, like: Tensor) -> Tensor:
         if (key := (like.dtype, like.device)) not in self._transfers:
             # With the origin at the PSF's last index, the valid part starts at index 0.
@@ -82,6 +85,12 @@ class Blur(Operator):
         return super().norm
 
     @cached_property
+    def norm_bound(self) -> float:
+        if self.boundary == "open":  # a crop of a periodic convolution
+            return float(transfer(self.psf, self._grid).abs().max())
+        return super().norm_bound
+
+    @cached_property
     def spectrum(self) -> Tensor:
         return (transfer(self.psf, self.grid).abs() / self.norm).square()
 
@@ -93,7 +102,10 @@ def checked_psf(psf: Array) -> Tensor:
     """A float64 copy of a 2-D PSF."""
     psf = as_tensor(psf, "the PSF")
     if psf.ndim != 2 or psf.is_complex():
-        raise InputError(f"the PSF must be one real 2-D image, not of shape {tuple(psf.shape)}")
+        hint = ": 3-D deconvolution is not offered" * (psf.ndim > 2)
+        raise InputError(f"the PSF must be one real 2-D image, not {tuple(psf.shape)}{hint}")
+    if max(psf.shape) > LARGEST_PSF:
+        raise InputError(f"the PSF, {tuple(psf.shape)}, is past the limit of {LARGEST_PSF} a side")
     return psf.detach().to("cpu", torch.float64, copy=True)
 
 
@@ -103,13 +115,3 @@ def unit_psf(psf: Array) -> Tensor:
     if psf.sum() <= 1e-6 * psf.abs().sum():
         raise InputError("the PSF sums to zero or less: a blur must let light through")
     return psf / psf.sum()
-
-
-def gaussian_psf(sigma: float, size: int | None = None) -> np.ndarray:
-    """A Gaussian of standard deviation `sigma` pixels that sums to 1, by default out to 4σ."""
-    sigma = positive(sigma, "the Gaussian's width")
-    size = 2 * math.ceil(4 * sigma) + 1 if size is None else size
-    if not 1 <= size <= 8193:
-        raise InputError(f"a Gaussian PSF spans 1 to 8193 pixels, not {size}")
-    profile = np.exp(-0.5 * ((np.arange(size) - size // 2) / sigma) ** 2)
-    return np.outer(profile, profile) / profile.sum() ** 2

@@ -1,4 +1,3 @@
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,15 +23,22 @@ class FanBeam(Projection):
         bin_width: float = 1,
         pixel_size: float = 1,
         center: float | None = None,
+        axis: tuple[float, float] | None = None,
     ) -> None:
         super().__init__(
-            image_shape, degrees, bins, bin_width=bin_width, pixel_size=pixel_size, center=center
+            image_shape,
+            degrees,
+            bins,
+            bin_width=bin_width,
+            pixel_size=pixel_size,
+            center=center,
+            axis=axis,
         )
         self.source_to_axis = positive(source_to_axis, "the source-to-axis distance")
         self.source_to_detector = positive(source_to_detector, "the source-to-detector distance")
         if source_to_detector < source_to_axis:
             raise InputError("the detector is nearer to the source than the axis is: swap the two")
-        if (radius := math.hypot(*self.image_shape) * pixel_size / 2) >= source_to_axis:
+        if (radius := self.radius) >= source_to_axis:
             raise InputError(
                 f"the source, {source_to_axis:g} from the axis, would pass through the image, of "
                 f"radius {radius:.4g}: give the distances and the bin width in one unit"

@@ -1,8 +1,11 @@
 """Convolution by FFT, for blur and for preconditioners."""
 
+import math
+
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
+from torch.nn.functional import conv2d
 
 from wellposed.arrays import Map, Shape, in_precision
 
@@ -32,3 +35,18 @@ def fourier_filter(response: Tensor, grid: Shape, like: Tensor) -> Map:
     """The map that convolves on `grid` and crops: symmetric if `response` is real."""
     response = in_precision(response, like.dtype).to(like.device)
     return lambda x: convolve(x, response, grid)[..., : x.shape[-2], : x.shape[-1]]
+
+
+def autocorrelation(filters: Tensor) -> Tensor:
+    """The kernel of WᵀW, for a bank of square filters (count, size, size)."""
+    return conv2d(filters[None], filters[None], padding=filters.shape[-1] - 1)[0, 0]
+
+
+def squared_norm_bound(filters: Tensor, samples: int = 128) -> Tensor:
+    """A true upper bound on ‖W‖², on an image of any size that is cropped or wraps around.
+
+    Between N even samples, a trigonometric polynomial of degree n rises by at most a factor of
+    1/cos(πn/N) along each axis (Ehlich and Zeller 1964).
+    """
+    sampled = transfer(autocorrelation(filters), (samples, samples)).real.max()
+    return sampled / math.cos(math.pi * (filters.shape[-1] - 1) / samples) ** 2

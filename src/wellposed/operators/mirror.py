@@ -1,5 +1,7 @@
 """Padding by mirror images (d c b a | a b c d | d c b a), of any width, and its transpose."""
 
+from functools import lru_cache
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,13 +11,15 @@ from wellposed.arrays import Shape
 Widths = tuple[tuple[int, int], ...]  # (before, after), for rows and for columns
 
 
-def _source(length: int, widths: tuple[int, int], like: Tensor) -> Tensor:
-    return torch.from_numpy(np.pad(np.arange(length), widths, "symmetric")).to(like.device)
+@lru_cache(256)
+@torch.inference_mode(False)
+def _source(length: int, widths: tuple[int, int], device: torch.device) -> Tensor:
+    return torch.from_numpy(np.pad(np.arange(length), widths, "symmetric")).to(device)
 
 
 def mirror(x: Tensor, widths: Widths) -> Tensor:
     for axis in (-2, -1):
-        index = _source(x.shape[axis], widths[axis], x)
+        index = _source(x.shape[axis], widths[axis], x.device)
         x = x.index_select(axis, index)
     return x
 
@@ -25,6 +29,6 @@ def fold(padded: Tensor, widths: Widths, shape: Shape) -> Tensor:
     for axis in (-2, -1):
         size = list(padded.shape)
         size[axis] = shape[axis]
-        index = _source(shape[axis], widths[axis], padded)
+        index = _source(shape[axis], widths[axis], padded.device)
         padded = padded.new_zeros(size).index_add(axis, index, padded)
     return padded

@@ -1,12 +1,15 @@
 """What the parallel and the fan beam share."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from wellposed import kernels
 from wellposed.arrays import Array, as_tensor
 from wellposed.errors import InputError, positive
 from wellposed.kernels.plain import PlainProjector
@@ -19,10 +22,12 @@ LARGEST_SINOGRAM = 2**26  # rays
 class Projection(Operator):
     """Line integrals in the unit of `pixel_size`, as (views, bins), in ASTRA's geometry.
 
-    `center` is the bin that the rotation axis projects to: (bins − 1)/2 by default.
+    `center` is the bin that the rotation axis projects to: (bins − 1)/2 by default. `axis` is
+    the (row, column) that it passes through: by default, the middle of the image.
     """
 
     keeps_sign = True
+    source_to_axis = math.inf
 
     def __init__(
         self,
@@ -33,6 +38,7 @@ class Projection(Operator):
         bin_width: float = 1,
         pixel_size: float = 1,
         center: float | None = None,
+        axis: tuple[float, float] | None = None,
     ) -> None:
         super().__init__(image_shape)
         self.degrees = checked_degrees(degrees)
@@ -42,10 +48,11 @@ class Projection(Operator):
         self.center = (self.bins - 1) / 2 if center is None else float(center)
         if not np.isfinite(self.center):
             raise InputError(f"the center must be a number, not {center}")
+        self.axis = (np.array(self.image_shape) - 1) / 2 if axis is None else np.array(axis, float)
         self.data_shape = (len(self.degrees), self.bins)
         if len(self.degrees) * self.bins > LARGEST_SINOGRAM:
             raise InputError(f"a sinogram of {self.data_shape} is past the limit of 8192² rays")
-        self._projectors: dict[bool, Projector] = {}
+        self._projectors: dict[torch.device, Any] = {}
 
     @abstractmethod
     def _lines(self, along: np.ndarray, toward: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -65,18 +72,55 @@ class Projection(Operator):
         """The distance between neighboring rays at the rotation axis."""
         return self.bin_width
 
+    @property
+    def radius(self) -> float:
+        """From the axis to the image's farthest corner."""
+        reach = np.maximum(self.axis + 0.5, np.subtract(self.image_shape, 0.5) - self.axis)
+        return float(np.hypot(*reach)) * self.pixel_size
+
     def rays(self) -> Rays:
         angle = np.deg2rad(self.degrees)[:, None]
         sin, cos = np.sin(angle), np.cos(angle)
         point, direction = self._lines(np.stack([-sin, cos]), np.stack([cos, sin]))
-        middle = (np.reshape(self.image_shape, (2, 1, 1)) - 1) / 2
-        return Rays(self.image_shape, middle + point / self.pixel_size, direction, self.pixel_size)
+        return Rays(
+            self.image_shape,
+            self.axis[:, None, None] + point / self.pixel_size,
+            direction,
+            self.pixel_size,
+        )
 
-    def _projector(self, like: Tensor) -> Projector:
-        if like.is_cpu not in self._projectors:
-            kernel = self._cpu_kernel() if like.is_cpu else PlainProjector
-            self._projectors[like.is_cpu] = Projector(self.rays(), kernel)
-        return self._projectors[like.is_cpu]
+    def pixel_map(self, margin: int = 0) -> np.ndarray:
+        """(a, b, c, d, e, f) for each view: pixel (row, column) is at the depth U = d·row +
+        e·column + f, as a share of the axis's, and over bin (a·row + b·column + c)/U − margin."""
+        sin, cos = np.sin(np.deg2rad(self.degrees)), np.cos(np.deg2rad(self.degrees))
+        r0, c0 = self.axis
+        along = self.pixel_size * np.stack([-sin, cos, r0 * sin - c0 * cos], 1)
+        toward = self.pixel_size * np.stack([cos, sin, -r0 * cos - c0 * sin], 1)
+        depth = [0, 0, 1] - toward / self.source_to_axis
+        return np.hstack([along / self.spacing + (self.center + margin) * depth, depth])
+
+    @property
+    def _footprint(self) -> float:
+        """The most bins between a pixel and a ray that passes within a pixel's width of it."""
+        nearest = 1 - self.radius / self.source_to_axis
+        slant = np.hypot(
+            1, np.abs(self.offsets).max() * self.spacing / self.bin_width / self.source_to_axis
+        )
+        return self.pixel_size / self.spacing * slant / nearest
+
+    def _projector(self, like: Tensor) -> Any:
+        if like.device not in self._projectors:
+            if kernels.on_triton(like):
+                from wellposed.kernels.gpu.project import GpuProjector
+
+                projector: Any = GpuProjector(
+                    self.rays(), self.pixel_map(), self._footprint, like.device
+                )
+            else:
+                kernel = self._cpu_kernel() if like.is_cpu else PlainProjector
+                projector = Projector(self.rays(), kernel, like.device)
+            self._projectors[like.device] = projector
+        return self._projectors[like.device]
 
     def _forward(self, x: Tensor) -> Tensor:
         return self._projector(x).forward(x)

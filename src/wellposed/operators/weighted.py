@@ -16,6 +16,7 @@ class Weighted(Operator):
         self.inner, self.data_shape = inner, inner.data_shape
         self.complex_data = inner.complex_data
         self.weights = as_tensor(weights, "the mask").detach().clone()
+        self._copies: dict[Any, Tensor] = {}
         if self.weights.shape != self.data_shape:
             raise InputError(
                 f"the mask has shape {tuple(self.weights.shape)}, the data {self.data_shape}"
@@ -25,7 +26,9 @@ class Weighted(Operator):
         self.keeps_sign = inner.keeps_sign and bool((self.weights >= 0).all())
 
     def weigh(self, y: Tensor) -> Tensor:
-        return y * self.weights.to(y.device, y.dtype.to_real())
+        if (key := (y.device, y.dtype.to_real())) not in self._copies:
+            self._copies[key] = self.weights.to(*key)
+        return y * self._copies[key]
 
     def _forward(self, x: Tensor) -> Tensor:
         return self.weigh(self.inner._forward(x))
@@ -44,6 +47,18 @@ class Weighted(Operator):
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"inner": self.inner.describe()}
+
+
+class Whitened(Weighted):
+    """`A` with weights up to 1 that even out its noise.
+
+    It goes on being measured by A's own norm, which is an upper bound. So a weight and a gain
+    mean the same in every slice of a volume and every tile of a photo.
+    """
+
+    def __init__(self, A: Operator, weights: Tensor) -> None:
+        super().__init__(unweighted(A), A.weigh(weights) if isinstance(A, Weighted) else weights)
+        self.norm = A.norm
 
 
 def unweighted(A: Operator) -> Operator:

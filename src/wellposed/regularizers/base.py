@@ -1,3 +1,4 @@
+import math
 from typing import Any
 
 import torch
@@ -17,9 +18,18 @@ class Regularizer(torch.nn.Module):
     convex = False
     tolerance, iterations = 3e-4, 3000  # where a solver stops, unless it is told
     settings: dict[str, Any]  # the constructor's arguments, if it can be saved
+    smooth = False  # whether the gradient has no jumps, so that L-BFGS can follow it
     quadratic = False  # whether the gradient is linear
     circulant = False  # whether the gradient is exactly the convolution that `spectrum` gives
     strong_convexity = 0.0  # an m for which R(x) − ½m‖x‖² is convex
+
+    def weak_convexity(self, shape: Shape) -> float:
+        """A proved ρ for which R(x) + ½ρ‖x‖² is convex on images of this shape."""
+        return 0 if self.convex else math.inf
+
+    def prepared(self, like: Tensor) -> "Regularizer":
+        """The same penalty, made ready for many calls on such images with fixed parameters."""
+        return self
 
     def gradient(self, x: Tensor) -> Tensor:
         return torch.func.grad(lambda x: self(x).sum())(x)

@@ -24,8 +24,8 @@ def differences_adjoint(d: Tensor) -> Tensor:
     return x
 
 
-def differences_spectrum(grid: Shape) -> Tensor:
+def differences_spectrum(grid: Shape, part: tuple[slice, ...] = (slice(None),) * 2) -> Tensor:
     """The `rfft2` of the periodic DᵀD, which bounds ours from above."""
-    down = torch.fft.fftfreq(grid[0], dtype=torch.float64)[:, None]
-    across = torch.fft.rfftfreq(grid[1], dtype=torch.float64)
+    down = torch.fft.fftfreq(grid[0], dtype=torch.float64)[part[0], None]
+    across = torch.fft.rfftfreq(grid[1], dtype=torch.float64)[part[1]]
     return 4 * (torch.pi * down).sin().square() + 4 * (torch.pi * across).sin().square()

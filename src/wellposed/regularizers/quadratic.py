@@ -15,7 +15,7 @@ from wellposed.regularizers.differences import (
 class SquaredNorm(Regularizer):
     """R(x) = ½‖x‖²."""
 
-    convex = quadratic = circulant = True
+    convex = smooth = quadratic = circulant = True
     strong_convexity = 1.0
 
     def forward(self, x: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ class SquaredNorm(Regularizer):
 class SquaredDifferences(Regularizer):
     """R(x) = ½‖Dx‖², with the differences across the edges too if `periodic`."""
 
-    convex = quadratic = True
+    convex = smooth = quadratic = True
 
     def __init__(self, periodic: bool = False) -> None:
         super().__init__()

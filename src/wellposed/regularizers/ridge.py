@@ -1,88 +1,235 @@
-"""The default prior: a convex ridge regularizer (Goujon et al. 2023), with grouped filters."""
+"""The default prior: a ridge regularizer (Goujon et al. 2023), with grouped filters at several
+scales. docs/priors.md gives the reasons for its shape."""
 
+import copy
 import math
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
 from scipy.fft import dct
 from torch import Tensor, nn
-from torch.nn.functional import conv2d
+from torch.nn.functional import conv2d, conv_transpose2d, pad
 
+from wellposed import kernels
 from wellposed.arrays import Map, Shape
 from wellposed.errors import InputError
-from wellposed.operators.fourier import transfer
-from wellposed.operators.mirror import mirror
+from wellposed.operators import pyramid
+from wellposed.operators.fourier import autocorrelation, squared_norm_bound, transfer
+from wellposed.operators.mirror import fold, mirror
 from wellposed.regularizers.base import Regularizer
 
 GROUP = 4
 # Training sharpens the potentials for ever smaller gains, and solves slow down with it.
 LOWEST_HEIGHT = 0.005
 
+Derivative = Callable[..., Tensor]  # x -> ∇R(x), and (x, v) -> ∇²R(x)·v
+
 
 class Ridge(Regularizer):
-    """R(x) = Σ a_g·(√(1 + ‖(W_g x)ₚ‖²) − 1) over pixels p and groups g of four zero-mean filters.
+    """R(x) = Σ a·(√(1 + ‖z‖²) − 1) + ½b·log(1 + ‖z‖²), over pixels and groups z of four responses.
 
-    Convex for any parameters, because a_g = exp(log_heights) > 0. Edges are mirrored. Color is
-    first turned into brightness and color differences by an orthogonal matrix.
+    Each of `levels` has `count` zero-mean filters, and sees the image at half the size of the
+    level before. If `convex`, b = 0, and R is convex for any parameters, because a > 0. With
+    `features`, a small network sets each group's heights and sharpness from that many numbers: see
+    `at`. The norm of a group's filters then stays below `sharpest`, as solves slow down with it.
+    Edges are mirrored. Color is first turned into brightness and color differences.
     """
 
-    convex = True
+    smooth, tolerance = True, 6e-4
 
-    def __init__(self, count: int = 32, size: int = 5) -> None:
+    def __init__(
+        self,
+        count: int = 32,
+        size: int = 5,
+        levels: int = 1,
+        convex: bool = True,
+        features: int = 0,
+        sharpest: float = 20,
+    ) -> None:
         super().__init__()
         if count < 1 or count % GROUP or size not in range(3, 16, 2):
             raise InputError("a ridge prior has a multiple of 4 filters, of odd size from 3 to 15")
+        if levels not in range(1, 7):
+            raise InputError(f"a ridge prior has 1 to 6 levels, not {levels}")
+        extras = [
+            ("levels", levels, 1),
+            ("convex", convex, True),
+            ("features", features, 0),
+            ("sharpest", sharpest, 20),
+        ]
         self.settings = {"count": count, "size": size}
-        start = torch.randn(count, size, size, dtype=torch.float32)
+        self.settings |= {name: value for name, value, usual in extras if value != usual}
+        self.levels, self.convex, self.features = levels, convex, [0.0] * features
+        self.sharpest = sharpest
+        groups = levels * count // GROUP
+        start = torch.randn(levels * count, size, size, dtype=torch.float32)
         self.taps = nn.Parameter(start * 2 / size)
-        self.log_heights = nn.Parameter(torch.full((count // GROUP,), -4.0, dtype=torch.float32))
+        self.log_heights = nn.Parameter(torch.full((groups,), -4.0, dtype=torch.float32))
+        if not convex:
+            self.log_bends = nn.Parameter(torch.full((groups,), -4.0, dtype=torch.float32))
+        if features:  # for each group, and for all together: sharpness, and the logs of a and b
+            self.adapt = nn.Sequential(
+                nn.Linear(features, 16), nn.Tanh(), nn.Linear(16, 3 * (groups + 1), bias=False)
+            )
+            nn.init.zeros_(self.adapt[2].weight)  # type: ignore[arg-type]
+        self._fused: Derivative | None = None
 
-    def _weights(self, like: Tensor) -> tuple[Tensor, Tensor]:
-        taps = self.taps.to(like)
-        return taps - taps.mean((1, 2), keepdim=True), self.log_heights.to(like).exp()
+    def at(self, features: Sequence[float]) -> "Ridge":
+        """This prior for one kind of problem. It shares the parameters."""
+        adapted = copy.copy(self)
+        adapted.features = list(features)
+        return adapted
+
+    def weights(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """The filters (levels, count, size, size), and (a, b) as (levels, groups, 2)."""
+        filters = (self.taps - self.taps.mean((1, 2), keepdim=True)).unflatten(0, (-1, GROUP))
+        a = self.log_heights.exp()
+        b = torch.zeros_like(a) if self.convex else self.log_bends.exp()
+        if self.features:
+            logs = self.adapt(a.new_tensor(self.features)).view(3, -1)
+            sharpness, slope, bend = logs[:, 1:] + logs[:, :1]
+            sharpness = self.sharpest * sharpness.sigmoid()
+            filters = filters * (sharpness / filters.flatten(1).norm(dim=1)).view(-1, 1, 1, 1)
+            a, b = a * slope.exp() / sharpness, b * bend.exp() / sharpness
+        heights = torch.stack([a, b], 1).view(self.levels, -1, 2)
+        return filters.reshape(self.levels, -1, *filters.shape[2:]).to(like), heights.to(like)
 
     def forward(self, x: Tensor) -> Tensor:
-        filters, heights = self._weights(x)
-        halo = filters.shape[-1] // 2
-        padded = mirror(mix_channels(x), ((halo, halo),) * 2).flatten(0, 1)[:, None]
-        squares = conv2d(padded, filters[:, None]).unflatten(1, (-1, GROUP)).square().sum(2)
-        return (((1 + squares).sqrt() - 1).sum((2, 3)) @ heights).view(len(x), -1).sum(1)
+        total, x = x.new_zeros(len(x)), mix_channels(x)
+        for filters, heights in zip(*self.weights(x), strict=True):
+            squares = _responses(filters, x).square().sum(2)
+            sums = [((1 + squares).sqrt() - 1).sum((2, 3)), squares.log1p().sum((2, 3)) / 2]
+            total = total + (torch.stack(sums, 2) * heights).view(len(x), -1).sum(1)
+            if min(x.shape[-2:]) < 2:
+                break
+            x = pyramid.halve(x)
+        return total
 
     @torch.no_grad()
     def constrain(self) -> None:
         self.log_heights.clamp_(min=math.log(LOWEST_HEIGHT))
 
+    def prepared(self, like: Tensor) -> "Ridge":
+        ready = copy.copy(self)
+        ready._fused = self._derivative(like, fused=True)
+        return ready
+
     def gradient(self, x: Tensor) -> Tensor:
-        return self._fused(x) if self._can_fuse(x) else super().gradient(x)
+        return self._best_derivative(x)(x)
 
     def hessian(self, x: Tensor) -> Map:
-        return (lambda v: self._fused(x, v)) if self._can_fuse(x) else super().hessian(x)
+        return partial(self._best_derivative(x), x)
 
-    def _can_fuse(self, x: Tensor) -> bool:
-        traced = torch.is_grad_enabled() and (x.requires_grad or self.taps.requires_grad)
-        return x.is_cpu and not traced
+    def _best_derivative(self, x: Tensor) -> Derivative:
+        if torch.is_grad_enabled() and (x.requires_grad or self.taps.requires_grad):
+            return self._derivative(x, fused=False)
+        return self._fused or self._derivative(x, fused=True)
 
-    @torch.no_grad()
-    def _fused(self, *images: Tensor) -> Tensor:
-        from wellposed.kernels.cpu import ridge
+    def _derivative(self, like: Tensor, fused: bool) -> Derivative:
+        levels = list(zip(*self.weights(like), strict=True))
+        steps: Any = pyramid
+        terms: list[Derivative] = [partial(_plain_derivative, *level) for level in levels]
+        if fused and kernels.on_triton(like):
+            if like.dtype == torch.float32:
+                terms = [_gpu_derivative(f.detach(), h.detach()) for f, h in levels]
+        elif fused and like.is_cpu:
+            from wellposed.kernels.cpu import pyramid as steps  # type: ignore[no-redef]
+            from wellposed.kernels.cpu import ridge
 
-        bank = ridge.pack(*self._weights(images[0]))
-        return mix_channels(
-            ridge.derivative(bank, *(mix_channels(x.detach()) for x in images)), back=True
-        )
+            terms = [
+                partial(ridge.derivative, ridge.pack(f.detach(), h.detach())) for f, h in levels
+            ]
+
+        def from_level(level: int, *images: Tensor) -> Tensor:
+            result = terms[level](*images)
+            if level + 1 == len(terms) or min(result.shape[-2:]) < 2:
+                return result
+            return steps.add_transposed(from_level(level + 1, *map(steps.halve, images)), result)
+
+        def derivative(*images: Tensor) -> Tensor:
+            mixed = (mix_channels(x.detach() if fused else x) for x in images)
+            return mix_channels(from_level(0, *mixed), back=True)
+
+        return derivative
+
+    def _banks(self, curvature: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """Each filter times the square root of curvature(a, b), in float64."""
+        filters, heights = self.weights(torch.zeros(1, dtype=torch.float64))
+        factors = curvature(*heights.unbind(2)).sqrt().repeat_interleave(GROUP, 1)
+        return filters * factors[..., None, None]
 
     @torch.no_grad()
     def spectrum(self, grid: Shape) -> Tensor:
-        """Σ a_g·W_gᵀW_g, the largest that the Hessian gets."""
-        filters, heights = self._weights(torch.zeros(1, dtype=torch.float64))
-        bank = (filters * heights.sqrt().repeat_interleave(GROUP)[:, None, None])[None]
-        autocorrelation = conv2d(bank, bank, padding=filters.shape[-1] - 1)[0, 0]
-        return transfer(autocorrelation, grid).real.clamp_min(0)
+        """Σ (a + b)·WᵀW, the largest that the Hessian gets."""
+        *finer, kernel = map(autocorrelation, self._banks(lambda a, b: a + b))
+        for own in reversed(finer):
+            kernel = pyramid.at_full_size(kernel)
+            kernel = kernel + pad(own, [(len(kernel) - len(own)) // 2] * 4)
+        return transfer(kernel, grid).real.clamp_min(0)
+
+    @torch.no_grad()
+    def weak_convexity(self, shape: Shape) -> float:
+        """A potential's curvature is at least −b/8. Mirroring repeats pixels, and ‖D‖² = ¼."""
+        bound = 0.0
+        for level, bank in enumerate(self._banks(lambda _, b: b / 8)):
+            repeats = math.prod(
+                1 + math.ceil((len(bank[0]) - 1) / max(1, n >> level)) for n in shape
+            )
+            bound += repeats * float(squared_norm_bound(bank)) / 4**level
+        return bound
+
+
+def _margins(filters: Tensor) -> tuple[tuple[int, int], ...]:
+    return ((filters.shape[-1] // 2,) * 2,) * 2
+
+
+def _responses(filters: Tensor, x: Tensor) -> Tensor:
+    """(planes, groups, 4, rows, columns)."""
+    padded = mirror(x, _margins(filters)).flatten(0, 1)[:, None]
+    return conv2d(padded, filters[:, None]).unflatten(1, (-1, GROUP))
+
+
+def _plain_derivative(
+    filters: Tensor, heights: Tensor, x: Tensor, v: Tensor | None = None
+) -> Tensor:
+    """One level's gradient, or Hessian product: the formulas that the kernels fuse."""
+    a, b = heights.T[..., None, None, None]
+    z = _responses(filters, x)
+    r = (1 + (z * z).sum(2, keepdim=True)).rsqrt()
+    s = (a + b * r) * r
+    if v is None:
+        z = s * z
+    else:
+        d = _responses(filters, v)
+        z = s * d - (a + 2 * b * r) * r**3 * (z * d).sum(2, keepdim=True) * z
+    spread = conv_transpose2d(z.flatten(1, 2), filters[:, None])
+    return fold(spread, _margins(filters), x.shape[-2:]).view(x.shape)
+
+
+def _gpu_derivative(filters: Tensor, heights: Tensor) -> Derivative:
+    from wellposed.kernels.gpu import ridge
+
+    bank, margins = ridge.pack(filters, heights), _margins(filters)
+
+    def derivative(*images: Tensor) -> Tensor:
+        padded = ridge.derivative(bank, *(mirror(x, margins) for x in images))
+        return fold(padded, margins, images[0].shape[-2:])
+
+    return derivative
+
+
+@cache
+@torch.inference_mode(False)
+def _cosines(count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor(dct(np.eye(count), axis=0, norm="ortho"), dtype=dtype, device=device)
 
 
 def mix_channels(x: Tensor, back: bool = False) -> Tensor:
     """The orthogonal cosine transform across channels."""
     if x.shape[1] == 1:
         return x
-    matrix = torch.from_numpy(dct(np.eye(x.shape[1]), axis=0, norm="ortho")).to(x)
+    matrix = _cosines(x.shape[1], x.dtype, x.device)
     return ((matrix.T if back else matrix) @ x.flatten(2)).view(x.shape)

@@ -5,6 +5,16 @@ from wellposed.solvers.cg import cg
 from wellposed.solvers.cgls import cgls
 from wellposed.solvers.implicit import implicit
 from wellposed.solvers.primal_dual import primal_dual
+from wellposed.solvers.quasi_newton import quasi_newton
 from wellposed.solvers.solution import Solution, Stop
 
-__all__ = ["Solution", "Stop", "accelerated_gradient", "cg", "cgls", "implicit", "primal_dual"]
+__all__ = [
+    "Solution",
+    "Stop",
+    "accelerated_gradient",
+    "cg",
+    "cgls",
+    "implicit",
+    "primal_dual",
+    "quasi_newton",
+]

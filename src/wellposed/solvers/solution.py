@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch import Tensor
 from wellposed import progress
 from wellposed.arrays import norm, per_item
 
+DEVICE_INTERVAL = 8  # iterations
 # An image, its residual, and the dual variable of a solver that has one.
 Iterate = tuple[Tensor, Tensor, Tensor | None]
 
@@ -32,6 +33,8 @@ class Solution:
     @classmethod
     def joined(cls, parts: Sequence["Solution"]) -> "Solution":
         """One batch from several, without their dual variables."""
+        if len(parts) == 1:
+            return replace(parts[0], dual=None)
         names = ("x", "iterations", "residual", "converged")
         return cls(*(torch.cat([getattr(part, name) for part in parts]) for name in names))
 
@@ -52,23 +55,35 @@ class Stop:
         x, residual, dual = next(iterates)
         residual = residual.flatten()
         counts = torch.zeros_like(residual, dtype=torch.long)
+        # Asking a GPU whether to go on makes it wait, so it is asked only now and then.
+        interval = 1 if _is_free_to_ask(x) else DEVICE_INTERVAL
         with progress.bar("solving") as show:
-            for _ in range(self.iterations):
+            for k in range(self.iterations):
                 running = residual > self.tolerance  # NaN ends an item too, as not converged
-                if not running.any():
-                    break
+                if k % interval == 0:
+                    if not running.any():
+                        break
+                    show(math.log(float(residual.max()) + 1e-30) / math.log(self.tolerance + 1e-30))
                 new_x, new_residual, new_dual = next(iterates)
-                x = _update(running, new_x, x)
-                residual = _update(running, new_residual.flatten(), residual)
+                x = select(running, new_x, x)
+                residual = select(running, new_residual.flatten(), residual)
                 if dual is not None and new_dual is not None:
-                    dual = _update(running, new_dual, dual)
+                    dual = select(running, new_dual, dual)
                 counts += running
-                show(math.log(float(residual.max()) + 1e-30) / math.log(self.tolerance + 1e-30))
         return Solution(x, counts, residual, residual <= self.tolerance, dual)
 
 
-def _update(running: Tensor, new: Tensor, old: Tensor) -> Tensor:
-    return new if running.all() else torch.where(per_item(running, new), new, old)
+def _is_free_to_ask(x: Tensor) -> bool:
+    return x.is_cpu
+
+
+def select(running: Tensor, new: Tensor, old: Tensor) -> Tensor:
+    """`new` for the items that are `running`."""
+    return (
+        new
+        if _is_free_to_ask(new) and running.all()
+        else torch.where(per_item(running, new), new, old)
+    )
 
 
 def relative(length: Tensor, x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from wellposed.arrays import seeded, white_noise
-from wellposed.io.images import read_clean_images
+from wellposed.io.folders import read_clean_images
 from wellposed.operators import Blur, ParallelBeam, gaussian_psf
 from wellposed.tasks.ct import ct
 from wellposed.tasks.photos import deblur

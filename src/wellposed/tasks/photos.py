@@ -1,20 +1,35 @@
 """Denoising and deblurring."""
 
+import logging
 import math
-from typing import Unpack
+from dataclasses import dataclass, replace
+from typing import ClassVar, Unpack
+
+import numpy as np
+import torch
+from scipy.ndimage import minimum_filter
+from torch import Tensor
 
 from wellposed.arrays import Array, as_tensor
+from wellposed.choices import camera
+from wellposed.choices.noise import estimate_noise
+from wellposed.choices.psf import prepared_psf
+from wellposed.choices.psf_error import noise_with_psf_error
 from wellposed.errors import InputError
-from wellposed.operators import Blur, Identity
-from wellposed.operators.blur import unit_psf
-from wellposed.tasks.reconstruct import Options, plane_shape, run
+from wellposed.methods.sensor import Sensor
+from wellposed.operators import Blur, Identity, Weighted
+from wellposed.operators.weighted import unweighted
+from wellposed.tasks.choose import Options
+from wellposed.tasks.reconstruct import Task, plane_shape
 from wellposed.tasks.result import Result
+
+log = logging.getLogger(__name__)
 
 
 def denoise(image: Array, **options: Unpack[Options]) -> Result:
     """Remove noise from an image (..., rows, columns). See `Options`."""
     shape = plane_shape(as_tensor(image, finite=False), options.get("channel_axis"))
-    return run(image, Identity(shape[-2:]), options)
+    return Photo(Identity(shape[-2:]), options, background=0, saturation=math.inf)(image)
 
 
 def deblur(
@@ -23,17 +38,80 @@ def deblur(
     *,
     boundary: str = "open",
     background: float | None = None,
+    saturation: float | None = None,
     **options: Unpack[Options],
 ) -> Result:
     """Undo convolution with `psf`, which is scaled to sum to 1. See `Options`.
 
     With an open boundary, the larger scene is solved for and the image's frame returned. A
     constant `background` stays in the result, which is then kept above it instead of above zero.
+    Pixels from `saturation` up count as unmeasured. Both are found, unless they are given.
     """
-    psf = unit_psf(psf)
+    psf = prepared_psf(psf)
     shape = plane_shape(as_tensor(image, finite=False), options.get("channel_axis"))[-2:]
     if background is not None and not math.isfinite(background):
         raise InputError(f"the background must be a number, not {background}")
     if boundary == "open":
         shape = tuple(n + k - 1 for n, k in zip(shape, psf.shape, strict=True))
-    return run(image, Blur(psf, shape, boundary), options, frame=True, background=background or 0)
+    A = Blur(psf, shape, boundary)
+    return Photo(A, options, frame=True, background=background, saturation=saturation)(image)
+
+
+@dataclass
+class Photo(Task):
+    # Where photon noise is stronger, so is the detail. Full weights would smooth that away.
+    WEIGHTING: ClassVar[float] = 0.5
+
+    background: float | None = None
+    saturation: float | None = None
+
+    def sense(self, index: int, y: Tensor, sensor: Sensor) -> Sensor:
+        if not self.adapts:
+            return replace(sensor, background=self.background or 0)
+        values, B = y[0].cpu().numpy(), sensor.operator(self.A)
+        if isinstance(B, Weighted):
+            values = np.where(B.weights.cpu().numpy() > 0, values, np.nan)
+        # Under weights, only a loose cap leaves the image alone. A tight one comes first.
+        if self.options.get("max_gain") in (None, math.inf):
+            if sensor.noise is None:
+                sensor = self._with_noise(y, values, sensor)
+            if sensor.noise or self.saturation is not None:
+                sensor = self._unsaturated(values, sensor)
+        if sensor.noise is None:
+            sensor = replace(sensor, noise=estimate_noise(B, sensor(y, self.A)))
+        background = self.background
+        if background is None and self.options.get("nonnegative") is not False:
+            typical = 1 if sensor.spread is None else float(sensor.spread[::4, ::4].median())
+            levels = [camera.sky_level(plane, (sensor.noise or 0) * typical) for plane in values]
+            background = min(levels) if all(levels) else 0
+        return replace(sensor, background=background or 0)
+
+    def _with_noise(self, y: Tensor, values: np.ndarray, sensor: Sensor) -> Sensor:
+        """Noise of one level, or weights where it grows with the signal."""
+        size = float(np.nanmax(np.abs(values))) or 1
+        brightness = values.sum(0) / (size * math.sqrt(len(values)))
+        if line := camera.variance_line(brightness):
+            blur, variance = unweighted(self.A), camera.variances(brightness, line)
+            if isinstance(blur, Blur) and np.isfinite(brightness).all():
+                white = math.sqrt(line[0] + line[1] * max(brightness.mean() - line[2], 0))
+                harm = noise_with_psf_error(brightness, blur.psf.numpy(), white) ** 2 - white**2
+                variance += np.float32(max(harm, 0))
+            if variance.max() > camera.LEAST_RANGE * variance.min():
+                deviations = size * torch.from_numpy(variance).to(y.device).sqrt()
+                return sensor.with_noise(deviations, self.WEIGHTING)
+        return replace(sensor, noise=estimate_noise(sensor.operator(self.A), sensor(y, self.A)))
+
+    def _unsaturated(self, values: np.ndarray, sensor: Sensor) -> Sensor:
+        """Deep inside a burnt-out area, white is a better guess than the prior would make."""
+        blur = unweighted(self.A)
+        if (
+            not isinstance(blur, Blur)
+            or not (clipped := camera.saturated(values, self.saturation)).any()
+        ):
+            return sensor
+        known = ~clipped | minimum_filter(clipped, [n + 4 for n in blur.psf.shape])
+        log.info("%d saturated pixels count as unmeasured", (~known).sum())
+        weights = torch.from_numpy(known).float()
+        return sensor.times(
+            weights if sensor.weights is None else weights.to(sensor.weights.device)
+        )

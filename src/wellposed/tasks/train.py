@@ -1,3 +1,6 @@
+"""Training and loading: from a method's name and the user's settings to an objective."""
+
+import copy
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,13 +13,15 @@ from torch import Tensor
 from wellposed import progress
 from wellposed.arrays import Array, as_tensor, in_precision
 from wellposed.choices.conditions import Conditions
+from wellposed.choices.networks import for_operator
 from wellposed.choices.prior import Learned, Prior, load_model
 from wellposed.errors import ConvergenceWarning, InputError, positive
-from wellposed.methods.base import data_batch
+from wellposed.methods.base import Reconstructor, data_batch
 from wellposed.methods.models import ARCHITECTURES
 from wellposed.methods.network import Network
 from wellposed.operators import Operator
-from wellposed.training.adversarial import Adversarial
+from wellposed.tasks.networks import certified_gain, supervised
+from wellposed.training.adversarial import Adversarial, rough_start
 from wellposed.training.bilevel import Bilevel
 from wellposed.training.examples import Examples
 from wellposed.training.loop import fit
@@ -24,11 +29,19 @@ from wellposed.training.patches import Patches
 from wellposed.training.recipe import Recipe, recipe
 from wellposed.training.supervised import Supervised
 
+_SIZES = {"steps", "batch", "patch", "rate"}
+_PENALTIES = {"gradient_penalty", "source_penalty", "null_penalty"}
+_ACCEPTED = {  # by architecture; the rest are adversarial
+    "unet": _SIZES | {"measured", "teacher", "stabilizer", "inject", "network"},
+    "certified": _SIZES | {"max_gain"},
+    "lpd": _SIZES,
+}
+
 
 def train(
     method: str,
     A: Operator,
-    images: Iterable[Array],
+    images: Iterable[Array] | None = None,
     *,
     noise: float,
     measured: Array | None = None,
@@ -41,51 +54,95 @@ def train(
     gradient_penalty: float | None = None,
     source_penalty: float | None = None,
     null_penalty: float | None = None,
+    teacher: str | Path | Reconstructor | None = None,
+    stabilizer: str | None = None,
+    inject: str | None = None,
+    network: torch.nn.Module | None = None,
+    max_gain: float | None = None,
     checkpoint: str | Path | None = None,
     seed: int = 0,
 ) -> Learned | Network:
     """Train a method on clean images, simulating y = Ax + noise on crops of A's image shape.
 
     `images` is an array (..., rows, columns) or a list of them. Adversarial methods can take
-    unpaired `measured` data instead of simulating. The `preset` supplies whatever is left None
-    (docs/training.md). An existing `checkpoint` is resumed, to the same result.
+    unpaired `measured` data instead of simulating, and a network with a `teacher` needs nothing
+    else. `network` is a module of your own, of which a copy is trained in place of the U-Net. The
+    `preset` supplies whatever is left None (docs/training.md). An existing `checkpoint` is
+    resumed, to the same result.
     """
-    positive(noise, "the training noise")
     plan = recipe(method, preset)
-    penalties = {
-        "gradient_penalty": gradient_penalty,
-        "source_penalty": source_penalty,
-        "null_penalty": null_penalty,
-    }
-    given = {"steps": steps, "batch": batch, "patch": patch, "rate": rate} | penalties
-    changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    positive(noise, "the training noise", or_zero=plan.objective == "supervised")
+    numbers = {"steps": steps, "batch": batch, "patch": patch, "rate": rate}
+    numbers |= {"gradient_penalty": gradient_penalty, "source_penalty": source_penalty}
+    changes = _given(null_penalty=null_penalty, **numbers)
     for name, value in changes.items():
-        positive(value, f"the {name.replace('_', ' ')}", or_zero=name in penalties)
-    if plan.objective != "adversarial" and (measured is not None or changes.keys() & penalties):
-        raise InputError(
-            f"{method} trains on simulated pairs: it takes no measured data or penalties"
-        )
-    if plan.objective == "bilevel" and changes.keys() - {"steps"}:
-        raise InputError("ridge takes its patch from the operator, and has no batch or rate to set")
+        positive(value, f"the {name.replace('_', ' ')}", or_zero=name in _PENALTIES)
+    changes |= _given(teacher=teacher, stabilizer=stabilizer, inject=inject)
+    accepted = _ACCEPTED.get(plan.architecture, _SIZES | _PENALTIES | {"measured"})
+    given = changes | _given(measured=measured, network=network, max_gain=max_gain)
+    if refused := given.keys() - ({"steps", "batch"} if plan.objective == "bilevel" else accepted):
+        raise InputError(f"{method} takes no {' or '.join(sorted(refused)).replace('_', ' ')}")
+    if isinstance(teacher, Path | Reconstructor):
+        changes["teacher"] = str(teacher) if isinstance(teacher, Path) else type(teacher).__name__
     plan = replace(plan, sizes=plan.sizes | (sizes or {}), **changes)
+    if network is not None and patch is None:  # it may take only the operator's size
+        plan = replace(plan, patch=None, rim=0)
 
-    planes = _planes(images)
-    objective = _objective(
-        plan, _model(plan, A, seed).to(planes[0].device), A, planes, noise, measured
-    )
-    with progress.shown(), warnings.catch_warnings(), torch.enable_grad():
+    planes: list[Tensor] = []
+    if measured is not None:
+        measured = data_batch(A, in_precision(as_tensor(measured), torch.float32))
+        if plan.objective == "supervised" and not plan.teacher:
+            raise InputError(f"{method} needs a teacher to learn from measured data")
+    if not (measured is not None and plan.teacher):
+        planes = as_planes(images)
+        measured = None if measured is None else measured.to(planes[0].device)
+    if plan.architecture == "certified":
+        gain = max_gain or plan.sizes.get("max_gain") or certified_gain(A, planes, noise)
+        plan = replace(plan, sizes=plan.sizes | {"max_gain": gain}, stabilizer=f"capped:{gain}")
+    model = _model(plan, A, seed) if network is None else trainable_copy(network)
+    model.to(planes[0].device if measured is None else measured.device)
+
+    objective: Bilevel | Adversarial | Supervised
+    with progress.shown():
+        if plan.objective == "bilevel":
+            objective = Bilevel(model, A, Patches(planes, A.image_shape), noise, batch)
+        elif plan.objective == "supervised":
+            objective = supervised(plan, model, A, planes, noise, measured, teacher or plan.teacher)
+        else:
+            cut, draws = plan.patch_shape(A), plan.steps * plan.batch
+            examples = Examples(
+                A, planes, noise, rough_start(A, planes), cut, draws, measured=measured
+            )
+            objective = Adversarial(model, examples, plan)
+        trained = run(objective, plan.steps, seed, checkpoint)
+    if isinstance(trained, Prior):
+        return Learned(A, trained, trained.conditions)
+    return for_operator(trained, A)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def run(objective: Any, steps: int, seed: int, checkpoint: str | Path | None) -> Any:
+    with warnings.catch_warnings(), torch.enable_grad():
         warnings.simplefilter("ignore", ConvergenceWarning)  # loose solves are the recipe
-        psnr = fit(objective, plan.steps, seed, Path(checkpoint) if checkpoint else None)
-        trained = objective.finish({"steps": plan.steps, "seed": seed, "validation_psnr": psnr})
-    return Learned(A, trained, trained.conditions) if isinstance(trained, Prior) else trained
+        psnr = fit(objective, steps, seed, Path(checkpoint) if checkpoint else None)
+        return objective.finish({"steps": steps, "seed": seed, "validation_psnr": psnr})
 
 
-def _planes(images: Iterable[Array]) -> list[Tensor]:
-    arrays = [images] if hasattr(images, "shape") else list(images)
+def as_planes(images: Iterable[Array] | None) -> list[Tensor]:
+    arrays = [images] if hasattr(images, "shape") else list(images or [])
     tensors = [as_tensor(array, "a training image").detach().float() for array in arrays]
     if not tensors or any(tensor.ndim < 2 for tensor in tensors):
         raise InputError("training needs images: an array (..., rows, columns) or a list of them")
     return [plane for tensor in tensors for plane in tensor.reshape(-1, *tensor.shape[-2:])]
+
+
+def trainable_copy(network: torch.nn.Module) -> Any:
+    if not isinstance(network, torch.nn.Module) or not list(network.parameters()):
+        raise InputError("the network must be a torch.nn.Module with parameters")
+    return copy.deepcopy(network).requires_grad_()
 
 
 def _model(plan: Recipe, A: Operator, seed: int) -> Any:
@@ -100,40 +157,26 @@ def _model(plan: Recipe, A: Operator, seed: int) -> Any:
             raise InputError(f"{sizes} are not sizes of {plan.architecture}: {error}") from error
 
 
-def _objective(
-    plan: Recipe,
-    model: Any,
-    A: Operator,
-    planes: list[Tensor],
-    noise: float,
-    measured: Array | None,
-) -> Bilevel | Adversarial | Supervised:
-    if plan.objective == "bilevel":
-        return Bilevel(model, A, Patches(planes, A.image_shape), noise)
-    if measured is not None:
-        measured = data_batch(A, in_precision(as_tensor(measured), torch.float32)).to(
-            planes[0].device
-        )
-    patch = tuple(min(n, plan.patch or n) for n in A.image_shape)
-    draws = 1 if plan.architecture == "lpd" else plan.steps * plan.batch
-    examples = Examples(A, planes, noise, patch, draws, measured, plan.objective == "adversarial")
-    return (Adversarial if plan.objective == "adversarial" else Supervised)(model, examples, plan)
-
-
 def load(
-    model: str | Path, A: Operator, *, noise: float | None = None, max_gain: float | None = None
+    model: str | Path,
+    A: Operator,
+    *,
+    noise: float | None = None,
+    max_gain: float | None = None,
+    network: torch.nn.Module | None = None,
 ) -> Learned | Network:
     """A model file, or a shipped model by name, as a method for A.
 
     Its settings suit images in the units of its training (0 to 1 for the shipped ones), and
     `noise` in the data: by default, the training noise relative to ‖A‖. To choose the settings
-    from the data instead, pass the model as `method=` to a one-call function.
+    from the data instead, pass the model as `method=` to a one-call function. A file made from
+    a module of your own needs such a `network` to load into.
     """
-    loaded = load_model(model, A)
+    loaded = load_model(model, A, network)
     if isinstance(loaded, Network):
         if max_gain is not None:
-            raise InputError("a maximum gain can be proved only for a convex regularizer")
+            raise InputError("a network's gain is set by its training: leave out the maximum gain")
         return loaded
-    noise = loaded.conditions.noise * A.norm if noise is None else noise
-    positive(noise, "the noise", or_zero=True)
-    return Learned(A, loaded, Conditions.of(A, noise, loaded.conditions.contrast), max_gain)
+    typical = loaded.conditions
+    noise = positive(typical.noise * A.norm if noise is None else noise, "the noise", or_zero=True)
+    return Learned(A, loaded, Conditions.of(A, noise, typical.contrast, typical.density), max_gain)

@@ -10,7 +10,7 @@ from wellposed import progress
 from wellposed.arrays import Array, as_tensor, seeded, white_noise
 from wellposed.choices.conditions import measure, measurements
 from wellposed.methods.certificate import Certificate
-from wellposed.methods.frozen import less
+from wellposed.methods.tiled import Tiled
 from wellposed.methods.variational import Variational
 from wellposed.regularizers import SquaredDifferences
 from wellposed.tasks.reconstruct import busiest
@@ -34,6 +34,18 @@ class Trust:
     certificate: Certificate | None
 
 
+def _noise(result: Result, index: int) -> float:
+    """Of the weighted data."""
+    frozen, noise = result.method, np.asarray(result.noise)
+    if all(sensor.spread is None for sensor in frozen.sensors):
+        return float(noise.flat[index % noise.size])
+    own = (
+        noise[:, index] if frozen.volume else noise.reshape(-1, *result.operator.data_shape)[index]
+    )
+    spread = frozen.item(index)[1].spread
+    return float(own.min() / (1 if spread is None else float(spread.min())))
+
+
 @torch.no_grad()
 def trust(
     result: Result, data: Array, *, index: int | None = None, draws: int = 8, seed: int = 0
@@ -41,15 +53,23 @@ def trust(
     """Examine the result of a one-call function on `data`, at the cost of `draws` + 1 more solves.
 
     Of a batch or a volume, item `index` is examined: by default, the one that shows the most.
+    Of a tiled photo, that goes for the tiles too. Weighted data has a weighted residual.
     """
-    frozen, A = result.method, result.operator
+    frozen = result.method
     batch = frozen.to_batch(as_tensor(data, finite=False))
     index = busiest(batch) if index is None else index
-    method, y = (
-        frozen.parts[index % len(frozen.parts)],
-        less(batch[index][None], frozen.background, A),
-    )
-    noise = float(np.ravel(result.noise)[index % np.size(result.noise)])
+    method, sensor = frozen.item(index)
+    seen, y = batch[index][None], sensor(batch[index][None], frozen.operator)
+    noise = _noise(result, index)
+    if isinstance(method, Tiled):
+        tile = busiest([y[..., *window] for window in method.windows])
+        seen, y = (part[..., *method.windows[tile]] for part in (seen, y))
+        method = method.parts[tile]
+    A, inside = method.operator, slice(frozen.border, -frozen.border or None)
+
+    def view(x: Tensor) -> Tensor:
+        return method.view(x)[..., inside, inside]
+
     solution, slack = method.solve_with_slack(y)
     x, generator = solution.x, seeded(seed)
 
@@ -71,11 +91,11 @@ def trust(
     return Trust(
         index=index,
         count=len(batch),
-        data=array(batch[index][None]),
-        image=array(method.view(x) + frozen.background),
+        data=array(seen.nan_to_num(0, 0, 0)),
+        image=array(view(x) + sensor.background),
         residual=array(residual),
-        noise_map=array(method.view((squares / draws).sqrt())),
-        from_prior=array(method.view(from_prior)),
+        noise_map=array(view((squares / draws).sqrt())),
+        from_prior=array(view(from_prior)),
         noise=noise,
         misfit=float(
             residual.abs().double().square().sum()
@@ -84,5 +104,5 @@ def trust(
         )
         ** 0.5,
         draws=draws,
-        certificate=method.certificate and replace(method.certificate, slack=float(slack.norm())),
+        certificate=result.certificate and replace(result.certificate, slack=float(slack.norm())),
     )

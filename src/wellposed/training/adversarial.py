@@ -1,23 +1,35 @@
 """The adversarial loss with the source-condition penalty (Mukherjee et al. 2021, equation 3)."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from wellposed.arrays import norm, seeded, white_noise
+from wellposed.arrays import Map, norm, seeded, white_noise
 from wellposed.choices.conditions import measure
 from wellposed.choices.prior import Prior
+from wellposed.distributed import gathered, mean, share
 from wellposed.methods.descent import stopped_early
+from wellposed.methods.pseudo_inverse import PseudoInverse
 from wellposed.methods.variational import Variational
+from wellposed.operators import Operator, Projection
 from wellposed.regularizers import Regularizer, Ridge
 from wellposed.training.examples import Examples
 from wellposed.training.patches import psnr
 from wellposed.training.recipe import Recipe
 
 TUNING_PIXELS = 25_000
+
+
+def rough_start(A: Operator, images: Sequence[Tensor]) -> Map:
+    """A†. As in the paper, FBP is clipped: otherwise a critic learns only to spot negative air."""
+    inverse = PseudoInverse(A).adjoint
+    if isinstance(A, Projection) and all(image.min() >= 0 for image in images):
+        return lambda y: inverse(y).clamp_min(0)
+    return inverse
 
 
 class Adversarial:
@@ -36,12 +48,13 @@ class Adversarial:
             "recipe": recipe.describe(),
             "model": regularizer.settings,
         }
+        self.inverse = PseudoInverse(examples.A)
         clean, rough = examples.validation
         self.distance = float((rough - clean).square().mean().sqrt())
         # A ridge prior has no biases: its knee must lie among the errors, not at the peak.
         self.stretch = self.distance if isinstance(regularizer, Ridge) else 1
         probe = white_noise(examples.whole.validation[:1], seeded(0))
-        self.amplification = float(norm(examples.inverse.source(probe)[0]).sum() / probe.norm())
+        self.amplification = float(norm(self.inverse.source(probe)[0]).sum() / probe.norm())
 
     def optimizer(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.model.parameter_groups(self.recipe.rate), betas=(0.9, 0.99))
@@ -60,23 +73,24 @@ class Adversarial:
         canvas = tiles.reshape(-1, 1, down * rows, across * columns)
         canvas = pad(canvas, (0, width - across * columns, 0, height - down * rows))
         root = math.sqrt(g.numel() / len(canvas))
-        w, r = self.examples.inverse.source(canvas)
+        w, r = self.inverse.source(canvas)
         return _length(w).mean() / root, _length(r).mean() / root
 
     def loss(self, generator: torch.Generator) -> Tensor:
         recipe, (clean, rough) = self.recipe, self.examples.batch(self.recipe.batch, generator)
         pixels = clean[0].numel()
-        share = torch.rand(len(clean), 1, 1, 1, generator=generator).to(clean)
-        slopes = _length(self._value_and_gradient(clean.lerp(rough, share))[1]) / math.sqrt(pixels)
-        loss = recipe.gradient_penalty * (slopes - 1).square().mean()
+        mix = torch.rand(len(clean), 1, 1, 1, generator=generator).to(clean)
+        count, (clean, rough, mix) = len(clean), map(share, (clean, rough, mix))
+        slopes = _length(self._value_and_gradient(clean.lerp(rough, mix))[1]) / math.sqrt(pixels)
+        loss = recipe.gradient_penalty * mean((slopes - 1).square())
         if recipe.source_penalty or recipe.null_penalty:
             value, gradient = self._value_and_gradient(clean)
-            w, r = self._source(gradient)
+            w, r = self._source(gathered(gradient, count))
             loss = loss + recipe.source_penalty * w / self.amplification + recipe.null_penalty * r
         else:
             value = self.model(clean / self.stretch) * self.stretch
         gap = value - self.model(rough / self.stretch) * self.stretch
-        return loss + gap.mean() / (pixels * self.distance)
+        return loss + mean(gap) / (pixels * self.distance)
 
     def constrain(self) -> None:
         self.model.constrain()
@@ -114,7 +128,7 @@ class Adversarial:
                 best = k
         below, peak, above = map(score, (best - 0.5, best, best + 0.5))
         weight = start * 2 ** (best + (above - below) / (4 * (2 * peak - below - above) + 1e-9))
-        w, r = examples.inverse.source_ratios(R.gradient(clean / scale))
+        w, r = self.inverse.source_ratios(R.gradient(clean / scale))
         record = record | {"validation_psnr": score(best), "source_ratio": w, "defect_ratio": r}
         return Prior(R, weight, scale, conditions, self.settings | record, nonnegative)
 

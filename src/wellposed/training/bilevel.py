@@ -8,6 +8,7 @@ from torch import Tensor
 from wellposed.arrays import seeded
 from wellposed.choices.conditions import measure
 from wellposed.choices.prior import Prior
+from wellposed.distributed import mean, share
 from wellposed.methods.variational import Variational
 from wellposed.operators import Operator
 from wellposed.regularizers import Ridge
@@ -23,8 +24,11 @@ class Bilevel:
     Gradients come from implicit differentiation, so both solves may be loose.
     """
 
-    def __init__(self, ridge: Ridge, A: Operator, patches: Patches, noise: float) -> None:
+    def __init__(
+        self, ridge: Ridge, A: Operator, patches: Patches, noise: float, batch: int | None = None
+    ) -> None:
         self.model, self.A, self.patches, self.noise = ridge, A, patches, noise
+        self.pixels = batch * math.prod(A.image_shape) if batch else BATCH_PIXELS
         self.validation_data = simulate(A, patches.validation, noise, seeded(0))
         self.conditions = measure(A, self.validation_data, noise)
         # In these units every operator's problem is about as hard as denoising unit noise.
@@ -44,7 +48,7 @@ class Bilevel:
             "noise": noise,
             "images": patches.fingerprint,
             "model": ridge.settings,
-        }
+        } | ({"batch": batch} if batch else {})
 
     def optimizer(self) -> torch.optim.Optimizer:
         groups = [
@@ -54,9 +58,9 @@ class Bilevel:
         return torch.optim.Adam(groups, betas=(0.9, 0.99))
 
     def loss(self, generator: torch.Generator) -> Tensor:
-        clean = self.patches.batch(BATCH_PIXELS, generator)
-        x = self.method.solve(simulate(self.A, clean, self.noise, generator)).x
-        return ((x - clean) / self.method.scale).square().mean()
+        clean = self.patches.batch(self.pixels, generator)
+        x = self.method.solve(share(simulate(self.A, clean, self.noise, generator))).x
+        return mean(((x - share(clean)) / self.method.scale).square())
 
     def constrain(self) -> None:
         self.model.constrain()

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wellposed import progress
+from wellposed import distributed, progress
 from wellposed.arrays import seeded
 from wellposed.errors import InputError
 from wellposed.storage import read_tensors, write_tensors
@@ -32,7 +32,10 @@ class TrainingObjective(Protocol):
     def optimizer(self) -> torch.optim.Optimizer: ...
 
     def loss(self, generator: torch.Generator) -> Tensor:
-        """The loss of one batch, drawn with `generator` alone so that resuming is exact."""
+        """The loss of one batch, drawn with `generator` alone so that resuming is exact.
+
+        Under `torchrun`, every process draws the whole batch and computes its share of it.
+        """
 
     def constrain(self) -> None:
         """Restore the model's constraints after a step."""
@@ -53,6 +56,7 @@ def fit(objective: TrainingObjective, steps: int, seed: int, checkpoint: Path | 
         done = _restore(checkpoint, objective.model, optimizer, settings)
         log.info("resuming from step %d of %s", done, checkpoint)
 
+    distributed.wait()  # until all have read it
     with progress.bar("training") as show:
         for step in range(done + 1, steps + 1):
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
@@ -62,7 +66,8 @@ def fit(objective: TrainingObjective, steps: int, seed: int, checkpoint: Path | 
             loss = objective.loss(seeded(int(entropy[0])))
             loss.backward()
             gradients = [p.grad for p in objective.model.parameters() if p.grad is not None]
-            if not all(tensor.isfinite().all() for tensor in (loss, *gradients)):
+            distributed.average(gradients)
+            if not (loss + torch.nn.utils.get_total_norm(gradients)).isfinite():
                 raise InputError(f"training diverged at step {step}; the last checkpoint is kept")
             optimizer.step()
             with torch.no_grad():
@@ -73,7 +78,7 @@ def fit(objective: TrainingObjective, steps: int, seed: int, checkpoint: Path | 
             if validating:
                 log.info("step %d of %d: validation %.2f dB", step, steps, objective.validate())
             overdue = time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS
-            if checkpoint and (validating or overdue or step == steps):
+            if checkpoint and distributed.rank() == 0 and (validating or overdue or step == steps):
                 _save(checkpoint, objective.model, optimizer, {"step": step, "settings": settings})
                 saved_at = time.monotonic()
     return objective.validate()
@@ -88,16 +93,27 @@ def _save(
     write_tensors(path, "checkpoint", tensors, header)
 
 
+def _differs(saved: Any, now: Any) -> bool:
+    """A checkpoint says nothing of the options that came after its release."""
+    if isinstance(saved, dict) and isinstance(now, dict):
+        return any(_differs(value, now.get(name)) for name, value in saved.items())
+    return bool(saved != now)
+
+
 def _restore(
     path: Path, model: torch.nn.Module, optimizer: torch.optim.Optimizer, settings: dict[str, Any]
 ) -> int:
     tensors, header = read_tensors(path, "checkpoint")
-    if changed := [name for name in settings if header["settings"].get(name) != settings[name]]:
+    saved = header["settings"]
+    if changed := [name for name in settings if _differs(saved.get(name), settings[name])]:
         raise InputError(
             f"{path} is from a run with different {', '.join(changed)}: repeat that run's "
             "settings to resume it, or delete the file to start over"
         )
-    model.load_state_dict({name: tensors[f"model.{name}"] for name in model.state_dict()})
+    try:
+        model.load_state_dict({name: tensors[f"model.{name}"] for name in model.state_dict()})
+    except (KeyError, RuntimeError) as error:
+        raise InputError(f"{path} is from another model: delete it to start over") from error
     state: dict[int, dict[str, Tensor]] = {}
     for key, tensor in tensors.items():
         if key.startswith("optimizer."):

@@ -18,19 +18,20 @@ class Patches:
     """Every 16th image, from the first, is held out. A lone image gives up its top quarter.
 
     An image is (rows, columns), or a stack (layers, rows, columns) whose layers are cut alike.
+    Patches are flipped and turned at random, unless they must stay `upright`.
     """
 
-    def __init__(self, images: Sequence[Tensor], shape: Shape, hold_out: bool = True) -> None:
-        self.shape = shape
-        digest = hashlib.sha256()
+    def __init__(
+        self, images: Sequence[Tensor], shape: Shape, hold_out: bool = True, upright: bool = False
+    ) -> None:
+        self.shape, self.upright = shape, upright
         for image in images:
             if image.shape[-2] < shape[0] or image.shape[-1] < shape[1]:
                 raise InputError(
                     f"a training image has shape {tuple(image.shape)}: each must be at least as "
                     f"large as the operator's image, {shape}"
                 )
-            digest.update(image.cpu().contiguous().numpy().data)
-        self.fingerprint = digest.hexdigest()[:16]
+        self.images = images
         self.training = images = [image.reshape(-1, *image.shape[-2:]) for image in images]
         if not hold_out:
             return
@@ -43,6 +44,10 @@ class Patches:
         held_out = images[::16]
         pixels = min(VALIDATION_PIXELS, sum(image.numel() for image in held_out))
         self.validation = self._draw(held_out, pixels, seeded(0))
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.images)
 
     def batch(self, pixels: int, generator: torch.Generator) -> Tensor:
         """About that many pixels of training patches, (batch, layers, rows, columns)."""
@@ -61,11 +66,18 @@ class Patches:
                 patch = image[:, top : top + rows, left : left + columns]
                 if patch[0].std() > 0.1 * image[0, ::4, ::4].std():
                     break
-            if patch.shape != image.shape:  # a whole image keeps its way up, as a digit must
+            if patch.shape != image.shape and not self.upright:  # a digit keeps its way up
                 patch = patch.flip([axis for axis in (1, 2) if below(2)])
                 patch = patch.mT if rows == columns and below(2) else patch
             patches.append(patch)
         return torch.stack(patches)
+
+
+def fingerprint(tensors: Sequence[Tensor]) -> str:
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        digest.update(tensor.cpu().contiguous().numpy().data)
+    return digest.hexdigest()[:16]
 
 
 def simulate(A: Operator, x: Tensor, noise: float, generator: torch.Generator) -> Tensor:

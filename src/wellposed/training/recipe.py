@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from wellposed.errors import InputError
+from wellposed.operators import Operator
 
 PRESETS = ("quick", "cpu", "paper")
 
@@ -20,6 +21,15 @@ class Recipe:
     gradient_penalty: float = 0
     source_penalty: float = 0
     null_penalty: float = 0
+    # Of a supervised network. The first three are the choices of Evangelista et al. 2023.
+    teacher: str | None = None  # whose images are the targets; None: the clean images
+    stabilizer: str | None = None
+    inject: str = "before"  # where the noise goes: before the stabilizer, or after it
+    start: str = "pseudo-inverse"  # what the network sees without a stabilizer
+    rim: int = 0  # pixels at a patch's edge that the loss leaves out
+
+    def patch_shape(self, A: Operator) -> tuple[int, ...]:
+        return tuple(min(n, self.patch or n) for n in A.image_shape)
 
     def describe(self) -> dict[str, Any]:
         return asdict(self)
@@ -29,7 +39,25 @@ _CONVEX = {"channels": 16, "layers": 1, "smoothing": 0.02}
 _ACR = Recipe(
     "adversarial", "input-convex", _CONVEX, steps=300, batch=6, rate=0.01, gradient_penalty=5
 )
-_CPU = {
+_NN = Recipe(
+    "supervised",
+    "unet",
+    {"widths": [16, 32], "residual": False},
+    4000,
+    6,
+    40,
+    2e-3,
+    start="data",
+    rim=4,
+)
+_NETWORKS = {
+    "nn": _NN,
+    "renn": replace(_NN, teacher="tikhonov"),
+    "stnn": replace(_NN, stabilizer="cgls:2"),
+    "strenn": replace(_NN, teacher="tikhonov", stabilizer="cgls:2"),
+}
+_CPU = _NETWORKS | {
+    "certified": Recipe("supervised", "certified", {}, 1200, 3, 64, 0.01, rim=5),
     "ridge": Recipe("bilevel", "ridge", {"count": 32, "size": 5}, steps=2000),
     "acr-sc": replace(_ACR, source_penalty=0.3),
     "acr": replace(_ACR, sizes=_CONVEX | {"filters": 8}),
@@ -62,6 +90,15 @@ _PAPER = {
     name: replace(_CPU[name], sizes=sizes, steps=5625, batch=4, patch=None, rate=1e-4)
     for name, sizes in _PAPER_SIZES.items()
 }
+
+
+# Fifty epochs of 2,503 patches in batches of eight.
+_PAPER_UNET = {"widths": [64, 128, 256, 512, 1024], "residual": False}
+_PAPER |= {
+    name: replace(plan, sizes=_PAPER_UNET, steps=15_644, batch=8, patch=256, rate=1e-4, rim=0)
+    for name, plan in _NETWORKS.items()
+}
+_PAPER["certified"] = replace(_CPU["certified"], sizes={"iterations": 16}, steps=15_644, batch=16)
 
 
 def check_preset(preset: str) -> str:

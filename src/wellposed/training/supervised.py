@@ -1,36 +1,63 @@
-"""Train a network on pairs of data and clean images, by the mean squared error."""
+"""Train a network by the mean squared error: against clean images, or against a teacher."""
 
 import torch
 from torch import Tensor
 
+from wellposed.arrays import white_noise
+from wellposed.distributed import mean, share
+from wellposed.errors import InputError
 from wellposed.methods.network import Network
-from wellposed.networks.primal_dual import LearnedPrimalDual
+from wellposed.networks.unet import UNet
 from wellposed.training.examples import Examples
 from wellposed.training.patches import psnr, simulate
 from wellposed.training.recipe import Recipe
 
 
 class Supervised:
-    """A U-Net learns from patches of A†y. Learned primal-dual applies A, so needs whole images."""
+    """A network learns from patches of its input, unless it applies A and needs whole images.
 
-    def __init__(self, network: torch.nn.Module, examples: Examples, recipe: Recipe) -> None:
-        self.model, self.examples, self.recipe = network, examples, recipe
-        self.settings = examples.settings | {"recipe": recipe.describe(), "model": network.settings}
-        self.method = Network(examples.A, network, examples.scale, self.settings)
+    `injected` noise is added to that input, after any stabilizer.
+    """
+
+    def __init__(
+        self, method: Network, examples: Examples, recipe: Recipe, injected: float
+    ) -> None:
+        self.model, self.examples, self.recipe = method.network, examples, recipe
+        self.injected = injected / examples.scale
+        self.settings = examples.settings | {
+            "noise": examples.noise or injected,
+            "recipe": recipe.describe(),
+            "model": getattr(self.model, "settings", type(self.model).__name__),
+        }
+        self.method = Network(examples.A, self.model, examples.scale, self.settings, method.front)
+        self.device = examples.targets.device
+        self.mixed = isinstance(self.model, UNet) and has_bfloat16(self.device)
+        if isinstance(self.model, UNet):
+            self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def optimizer(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.model.parameters(), self.recipe.rate, betas=(0.9, 0.99))
+        return torch.optim.Adam(self.model.parameters(), self.recipe.rate, (0.9, 0.99), fused=True)
 
     def loss(self, generator: torch.Generator) -> Tensor:
         self.model.train()
-        examples, count = self.examples, self.recipe.batch
-        if not isinstance(self.model, LearnedPrimalDual):
-            clean, rough = examples.batch(count, generator)
-            return (self.model(rough) - clean).square().mean()
-        rows, columns = examples.A.image_shape
-        clean = examples.whole.batch(count * rows * columns, generator)
-        x = self.method.solve(simulate(examples.A, clean, examples.noise, generator)).x
-        return ((x - clean) / examples.scale).square().mean()
+        examples, count, rim = self.examples, self.recipe.batch, self.recipe.rim
+        if self.method.applies_operator:
+            rows, columns = examples.A.image_shape
+            target = examples.whole.batch(count * rows * columns, generator)
+            x = self.method.solve(share(simulate(examples.A, target, examples.noise, generator))).x
+            error = (x - share(target)) / examples.scale
+        else:
+            target, z = examples.batch(count, generator)
+            z = z + self.injected * white_noise(z, generator) if self.injected else z
+            target, z = share(target), share(z)
+            with torch.autocast(self.device.type, torch.bfloat16, self.mixed):
+                x = self.model(z if z.is_complex() else z.to(next(self.model.parameters()).dtype))
+            if x.shape != target.shape:
+                raise InputError(f"the network gives {tuple(x.shape)}, not {tuple(target.shape)}")
+            error = x - target
+        if rim and min(error.shape[-2:]) > 4 * rim:  # a patch's edge depends on what was cut off
+            error = error[..., rim:-rim, rim:-rim]
+        return mean(error.square())
 
     def constrain(self) -> None:
         pass
@@ -38,10 +65,21 @@ class Supervised:
     @torch.no_grad()
     def validate(self) -> float:
         self.model.eval()
-        return psnr(
-            self.method.solve(self.examples.validation_data).x, self.examples.whole.validation
+        x, truth = (
+            self.method.solve(self.examples.validation_data).x,
+            self.examples.validation_images,
         )
+        x = x if x.shape == truth.shape else self.method.view(x)
+        return psnr(x, truth)
 
     def finish(self, record: dict[str, float]) -> Network:
-        network = self.model.eval().requires_grad_(False)
-        return Network(self.examples.A, network, self.examples.scale, self.settings | record)
+        network, front = self.model.eval().requires_grad_(False), self.method.front
+        return Network(self.examples.A, network, self.examples.scale, self.settings | record, front)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the processor multiplies bfloat16 itself. Emulating it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = torch.cpu.get_capabilities() if device.type == "cpu" else {}
+    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))

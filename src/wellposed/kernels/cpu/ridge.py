@@ -1,8 +1,8 @@
 """The ridge prior's gradient and Hessian product, fused so that no response leaves the cache.
 
-For R(x) = Σ a·√(1 + ‖z‖²) over groups of four filter responses z = Wx, with mirrored edges:
+For groups of four filter responses z = Wx, with mirrored edges and r = 1/√(1 + ‖z‖²):
 
-    ∇R = Wᵀ(s·z)  and  ∇²R·v = Wᵀ(s·(d − z·⟨z, d⟩/(1 + ‖z‖²))),  s = a/√(1 + ‖z‖²),  d = Wv.
+    ∇R = Wᵀ(s·z)  and  ∇²R·v = Wᵀ(s·d − (a·r³ + 2b·r⁴)·⟨z, d⟩·z),  s = a·r + b·r²,  d = Wv.
 
 Both W and Wᵀ run on one register-blocked product, `_four_sums`.
 """
@@ -25,20 +25,20 @@ LARGEST_FILTER = STRIP - 1  # so that strips two apart never write to the same r
 class Bank(NamedTuple):
     size: int
     analysis: np.ndarray  # (groups, taps, 4 filters), flat
-    synthesis: np.ndarray  # (blocks of taps, filters, 4 taps), flat, times a
-    groups: int
+    synthesis: np.ndarray  # (blocks of taps, filters, 4 taps), flat
+    heights: np.ndarray  # (groups, a and b), flat
 
 
 def pack(filters: Tensor, heights: Tensor) -> Bank:
-    """Lay out filters (count, size, size) and each group's a in the order of use."""
+    """Lay out filters (count, size, size) and each group's (a, b) in the order of use."""
     count, size = filters.shape[:2]
     taps = filters.flatten(1)
-    synthesis = pad(taps * heights.repeat_interleave(GROUP)[:, None], (0, -size * size % 4))
+    synthesis = pad(taps, (0, -size * size % 4))
     return Bank(
         size,
         taps.view(-1, GROUP, size * size).mT.flatten().numpy(),
         synthesis.view(count, -1, 4).transpose(0, 1).flatten().numpy(),
-        count // GROUP,
+        heights.flatten().numpy(),
     )
 
 
@@ -111,7 +111,8 @@ def _add_back(strip: np.ndarray, image: np.ndarray, top: int, halo: int) -> None
 
 @serial
 def _strip(bank: Bank, x: np.ndarray, v: np.ndarray, out: np.ndarray, item: int, top: int) -> None:
-    size, analysis, synthesis, groups = bank
+    size, analysis, synthesis, heights = bank
+    groups = len(heights) // 2
     halo, rows, width = size // 2, min(STRIP, x.shape[1] - top), x.shape[2]
     stride = (-(-width // LANES) + 1) * LANES
     image = _read(x[item], top, rows, halo, stride)
@@ -131,16 +132,20 @@ def _strip(bank: Bank, x: np.ndarray, v: np.ndarray, out: np.ndarray, item: int,
             at = r * stride + c
             for g in range(groups if c < width else 0):
                 z0, z1, z2, z3 = _four_sums(analysis, g, image, at, window)
-                square = one + z0 * z0 + z1 * z1 + z2 * z2 + z3 * z3
+                root = load(inside, c) / sqrt(one + z0 * z0 + z1 * z1 + z2 * z2 + z3 * z3)
+                bend = splat(image, element(heights, 2 * g + 1)) * root * root
+                s = splat(image, element(heights, 2 * g)) * root + bend
                 if len(v):
                     d0, d1, d2, d3 = _four_sums(analysis, g, direction, at, window)
-                    k = (z0 * d0 + z1 * d1 + z2 * d2 + z3 * d3) / square
-                    z0, z1, z2, z3 = d0 - k * z0, d1 - k * z1, d2 - k * z2, d3 - k * z3
-                s = load(inside, c) / sqrt(square)
-                store(responses, (4 * g) * LANES, s * z0)
-                store(responses, (4 * g + 1) * LANES, s * z1)
-                store(responses, (4 * g + 2) * LANES, s * z2)
-                store(responses, (4 * g + 3) * LANES, s * z3)
+                    k = (z0 * d0 + z1 * d1 + z2 * d2 + z3 * d3) * (s + bend) * root * root
+                    z0, z1 = s * d0 - k * z0, s * d1 - k * z1
+                    z2, z3 = s * d2 - k * z2, s * d3 - k * z3
+                else:
+                    z0, z1, z2, z3 = s * z0, s * z1, s * z2, s * z3
+                store(responses, (4 * g) * LANES, z0)
+                store(responses, (4 * g + 1) * LANES, z1)
+                store(responses, (4 * g + 2) * LANES, z2)
+                store(responses, (4 * g + 3) * LANES, z3)
             for b in range(blocks):
                 t0 = t1 = t2 = t3 = splat(image, 0)
                 if c < width:

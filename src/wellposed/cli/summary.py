@@ -1,0 +1,133 @@
+"""What was chosen and measured: a record of each item, and what is said of them all."""
+
+import logging
+import math
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wellposed.cli.output import print_json
+from wellposed.errors import InputError
+from wellposed.io.image import Image
+from wellposed.jobs.work import Solved, Work
+from wellposed.methods.certificate import Certificate
+from wellposed.operators import Projection
+from wellposed.operators.weighted import unweighted
+from wellposed.tasks.quality import quality
+
+log = logging.getLogger(__name__)
+
+CHOSEN = ("noise", "weight", "scale", "nonnegative", "background", "center")
+
+
+def record(item: Solved, truth: Image | None, count: int) -> dict[str, Any]:
+    """A map of the noise is recorded as its median."""
+    result, sensors = item.result, item.result.method.sensors
+    values = {name: getattr(result, name) for name in CHOSEN}
+    if graded := any(sensor.spread is not None for sensor in sensors):
+        values["noise"] = np.median(values["noise"].ravel()[::7])
+    values = {name: np.asarray(value).tolist() for name, value in values.items()}
+    beam, proof = unweighted(result.operator), result.certificate
+    return (
+        values
+        | {
+            "noise_varies": graded,
+            "rings": any(sensor.stripes is not None for sensor in sensors),
+            "pixel_size": beam.pixel_size if isinstance(beam, Projection) else None,
+            "converged": result.converged,
+            "iterations": result.iterations,
+            "certificate": proof
+            and asdict(replace(proof, slack=(proof.slack or 0) * item.share**0.5)),
+            "shape": list(item.values.shape),
+        }
+        | ({} if truth is None else _score(item, truth, count))
+    )
+
+
+def _score(item: Solved, truth: Image, count: int) -> dict[str, float]:
+    values, color = item.values, item.like.color
+    if math.prod(truth.lead) == count:
+        truth = truth.plane(truth.place(item.index))
+    elif truth.lead or count > 1:
+        raise InputError(f"the reference has shape {truth.values.shape}, not {count} images")
+    reference = (truth.values if color else truth.gray()).astype(np.float64)
+    if reference.shape != values.shape:
+        raise InputError(f"the reference has shape {reference.shape}, not {values.shape}")
+    if truth.full_scale == 1:
+        span = 1 if 0.5 < reference.max() <= 1 and reference.min() >= 0 else np.ptp(reference)
+        return quality(values, reference, float(span) or 1, color)
+    # The result runs to 1 if it came from `simulate`, and otherwise to its file's white.
+    ratio = (np.abs(values).mean() + 1e-30) / (reference.mean() + 1e-30) * truth.full_scale
+    white = min((1, 255, 65535), key=lambda white: abs(math.log(ratio / white)))
+    return quality(values / white, reference / truth.full_scale, 1, color)
+
+
+def choices(records: list[dict[str, Any]], method: str) -> dict[str, str]:
+    lines = {"method": method}
+    for name in (*CHOSEN, "pixel_size", "iterations"):
+        values = np.concatenate([np.ravel(entry[name]) for entry in records])
+        if values[0] is not None and (values.any() or name not in ("background", "iterations")):
+            lines[name.replace("_", " ")] = _span(values)
+    if any(entry["noise_varies"] for entry in records):
+        lines["noise"] += " (the median; it varies over the data, which is weighted for that)"
+    if any(entry["rings"] for entry in records):
+        lines["rings"] = "found and suppressed"
+    return lines
+
+
+def _span(values: np.ndarray) -> str:
+    """A setting as text. One that varies over a stack is shown as its range."""
+    low, high = values.min(), values.max()
+    if isinstance(low, np.bool_):
+        return "in some slices" if low != high else "yes" if low else "no"
+    return f"{low:.5g}" if low == high else f"{low:.5g} to {high:.5g}"
+
+
+def tell(
+    records: list[dict[str, Any]],
+    work: Work,
+    output: Path,
+    method: str,
+    seconds: float,
+    as_json: bool,
+) -> None:
+    def column(name: str) -> list[Any]:
+        return [entry[name] for entry in records]
+
+    for name, value in choices(records, method).items():
+        log.info("%-12s %s", name, value)
+    if len(records) > 1:
+        how = "with one set of choices" if work.shares_choices else "each with its own settings"
+        log.info("%d images were reconstructed slice by slice in 2-D, %s", len(records), how)
+    scores = {name: float(np.mean(column(name))) for name in ("psnr", "ssim") if name in records[0]}
+    if scores:
+        log.info("%-12s PSNR %.2f dB, SSIM %.4f", "reference", *scores.values())
+    proofs = [c and Certificate(**c) for c in column("certificate")]
+    if proof := Certificate.weakest(proofs):
+        proof = replace(proof, slack=math.hypot(*(c["slack"] for c in column("certificate"))))
+    log.info(
+        "%s",
+        proof or "No certificate: nothing is proved of this result. An audit measures its gain.",
+    )
+    shape = [*work.lead, *records[0]["shape"]]
+    sizes = (
+        "×".join(map(str, shape))
+        if len({str(s) for s in column("shape")}) == 1
+        else "various sizes"
+    )
+    log.info("wrote %s (%s) in %.1f s", output, sizes, seconds)
+    if as_json:
+        single = work.shares_choices or len(records) == 1
+        print_json(
+            {"output": output, "method": method}
+            | {
+                n: records[work.typical][n] if single or records[0][n] is None else column(n)
+                for n in CHOSEN
+            }
+            | {"pixel_size": records[0]["pixel_size"], "converged": all(column("converged"))}
+            | {"iterations": max(column("iterations")), "certificate": proof and asdict(proof)}
+            | {"shape": shape, "seconds": seconds}
+            | scores
+        )

@@ -1,0 +1,67 @@
+"""Folders of images, and their planes in the units of training and audits."""
+
+from pathlib import Path
+
+import numpy as np
+from natsort import natsorted, ns
+
+from wellposed.errors import InputError
+from wellposed.io import dicom
+from wellposed.io.files import CONTAINER_SUFFIXES
+from wellposed.io.images import READERS, read_image, reader
+
+
+def image_paths(source: Path, natural: bool = False) -> list[Path]:
+    """The images under a folder, without hidden ones, or the one file.
+
+    In `natural` order, 2 comes before 10. Files of named arrays count only if there is no other.
+    """
+    if not source.is_dir():
+        return [source]
+    paths = sorted(
+        path
+        for path in source.rglob("*")
+        if not any(part.startswith(".") for part in path.relative_to(source).parts)
+        and path.is_file()
+        and reader(path)
+    )
+    if not paths:
+        raise InputError(f"{source} holds no images ({', '.join(READERS)})")
+    paths = [path for path in paths if path.suffix.lower() not in CONTAINER_SUFFIXES] or paths
+    return natsorted(paths, alg=ns.PATH | ns.IGNORECASE) if natural else paths
+
+
+def read_clean_images(source: Path) -> list[np.ndarray]:
+    """Every image under a folder, or in one file, in gray and in the papers' units.
+
+    8-bit and 16-bit images run from 0 to 1, and each DICOM slice from its minimum to its maximum.
+    """
+    planes = []
+    for path in image_paths(source):
+        stretch = reader(path) is dicom.read
+        planes += [(x - x.min()) / (np.ptp(x) or 1) if stretch else x for x in read_data(path)]
+    return planes
+
+
+def read_data(path: Path) -> np.ndarray:
+    """A file as gray planes (count, rows, columns), where 8 and 16 bits run from 0 to 1."""
+    image = read_image(path)
+    gray = (image.gray() / image.full_scale).astype(np.float32)
+    if not np.isfinite(gray).all():
+        raise InputError(f"{path} has NaN or infinite values")
+    return gray.reshape(-1, *gray.shape[-2:])
+
+
+def read_measured(source: Path) -> np.ndarray:
+    """All the data under a folder, or in one file, as one array of planes."""
+    planes = [plane for path in image_paths(source) for plane in read_data(path)]
+    if len({plane.shape for plane in planes}) > 1:
+        raise InputError(f"the files in {source} differ in shape")
+    return np.stack(planes)
+
+
+def central(plane: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    top, left = ((n - m) // 2 for n, m in zip(plane.shape, shape, strict=True))
+    if min(top, left) < 0:
+        raise InputError(f"the operator takes images of {shape}, larger than {plane.shape}")
+    return plane[top : top + shape[0], left : left + shape[1]]

@@ -1,0 +1,110 @@
+"""Numbers in text files, as people and spreadsheets save them."""
+
+import csv
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+
+from wellposed.errors import InputError
+from wellposed.io.files import reading
+
+TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".dat", ".asc")
+LARGEST_TEXT = 2**26  # bytes
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
+
+
+def _lines(path: Path) -> tuple[str, list[tuple[int, str]]]:
+    """The header, and the numbered lines after it, without blanks and comments."""
+    from charset_normalizer import from_path
+
+    with reading(path):
+        if path.stat().st_size > LARGEST_TEXT:
+            raise InputError(f"{path} is past the limit of 64 MB for text")
+        text = str(from_path(path).best() or "")
+    header = ""
+    lines: list[tuple[int, str]] = []
+    for number, line in enumerate(text.replace("−", "-").replace("°", "").splitlines(), 1):
+        content = re.split("#|%|//", line)[0].strip().strip("[]")
+        words = re.findall(r"[^\s,;\"'\[\]]+", content)
+        if words and (lines or all(map(_is_number, words))):
+            lines.append((number, content.replace("[", "").replace("]", "")))
+        elif not lines:
+            header += line + "\n"
+    if not lines:
+        raise InputError(f"{path} holds no line of numbers")
+    return header, lines
+
+
+def _is_number(word: str) -> bool:
+    return bool(_NUMBER.fullmatch(word)) or word.lower().lstrip("+-") in ("nan", "inf")
+
+
+def _rows(path: Path, lines: list[tuple[int, str]], decimal_comma: bool) -> list[list[float]]:
+    rows = []
+    for number, line in lines:
+        if '"' in line and not re.search(r"[;\t]", line):
+            cells = next(csv.reader([line], skipinitialspace=True))
+        else:
+            cells = re.split(r"[;\s]+" if decimal_comma else r"[,;\s]+", line.replace('"', ""))
+        if re.search(r"\d\s*([,;])\s*\1[\s,;]*[-+.\d]|\d\t\t+[-+.\d]", line):
+            raise InputError(f"{path}, line {number}: a value is missing")
+        cells = [cell.strip() for cell in cells if cell.strip()]
+        if wrong := [cell for cell in cells if not _NUMBER.fullmatch(cell)]:
+            raise InputError(f"{path}, line {number}: {wrong[0][:20]!r} is not a finite number")
+        rows.append([float(cell.replace(",", ".")) for cell in cells])
+        if not all(map(math.isfinite, rows[-1])):
+            raise InputError(f"{path}, line {number}: a number is too large")
+    return rows
+
+
+def _has_decimal_commas(lines: list[tuple[int, str]]) -> bool:
+    """Commas can be decimal points only if each sits inside a number of its own."""
+    words = [word for _, line in lines for word in re.split(r"[;\s\"]+", line) if word]
+    return all(_NUMBER.fullmatch(word) and "." not in word and word[-1] != "," for word in words)
+
+
+def _counts(values: np.ndarray) -> bool:
+    return len(values) > 2 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+
+
+def read_matrix(path: Path) -> np.ndarray:
+    """A table, less the numbers of its rows and columns that a data frame adds."""
+    _, lines = _lines(path)
+    separated = any(re.search(r"[;\s]", line) for _, line in lines)
+    rows = _rows(path, lines, separated and _has_decimal_commas(lines))
+    if len(rows) > 1 and rows[0][:1] == [0] and _counts(np.array(rows[0])):
+        width, rows, lines = len(rows[0]), rows[1:], lines[1:]
+        rows = [
+            row[1:] if len(row) == width + 1 and row[0] == k else row for k, row in enumerate(rows)
+        ]
+    for (number, _), row in zip(lines, rows, strict=True):
+        if len(row) != len(rows[0]):
+            raise InputError(
+                f"{path}, line {number}: {len(row)} values, where the first has {len(rows[0])}"
+            )
+    return np.array(rows)
+
+
+def read_angles(path: Path) -> np.ndarray:
+    """A list in degrees: in a row, or in a column with or without a running number before it."""
+    header, lines = _lines(path)
+    decimal_comma = _has_decimal_commas(lines)
+    if decimal_comma and all(re.fullmatch(r"-?\d+,\d+", line) for _, line in lines):
+        whole, rest = np.array([line.split(",") for _, line in lines], float).T
+        if "," in header.rstrip().rpartition("\n")[2] and _counts(whole):
+            decimal_comma = False
+        elif _counts(whole) and np.ptp(rest) > 0:
+            raise InputError(
+                f"{path}: {lines[-1][1]} could be a decimal, or a view's number and its angle: "
+                "use decimal points, or add a header"
+            )
+    rows = _rows(path, lines, decimal_comma)
+    angles = np.array([value for row in rows for value in row])
+    if len(rows) > 1 and max(map(len, rows)) > 1:
+        if {len(row) for row in rows} == {2} and _counts(angles[::2]):
+            angles = angles[1::2]
+        elif not ((np.diff(angles) > 0).all() or (np.diff(angles) < 0).all()):
+            raise InputError(f"{path} has several columns: keep only the angles")
+    return np.rad2deg(angles) if re.search(r"(?<![a-z])rad(ians?)?\b", header.lower()) else angles

@@ -1,0 +1,51 @@
+"""About how long a reconstruction will take here, and how much memory."""
+
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from wellposed.arrays import seeded
+from wellposed.choices.methods import default_prior
+from wellposed.methods.tiled import LARGEST_WHOLE, TILE
+from wellposed.operators import Identity, Projection
+
+# Typical of `convex` with its defaults, choosing included.
+PRIOR_CALLS = {"denoise": 45, "deblur": 150, "ct": 130}  # the time, in gradients of the prior
+PROJECTIONS = 75  # forward and back
+LIBRARY_BYTES, SOLVER_BYTES, FILE_BYTES = 0.45e9, 230, 28  # the last two for each value
+
+
+def _seconds(function: Callable[[], object]) -> float:
+    function()  # compiles
+    started = time.perf_counter()
+    function()
+    return time.perf_counter() - started
+
+
+@torch.no_grad()
+def _prior_seconds(values: int) -> float:
+    x = torch.rand(1, 1, 256, 256, generator=seeded(0))
+    prior = default_prior(Identity((256, 256))).regularizer.prepared(x)
+    return _seconds(partial(prior.gradient, x)) * values / x.numel()
+
+
+def for_photo(values: int, count: int) -> dict[str, float]:
+    held = values if values <= LARGEST_WHOLE else 3 * TILE**2
+    gradient = _prior_seconds(values * count)
+    times = {f"{name}_seconds": PRIOR_CALLS[name] * gradient for name in ("denoise", "deblur")}
+    return times | {"gigabytes": (LIBRARY_BYTES + SOLVER_BYTES * held + FILE_BYTES * values) / 1e9}
+
+
+def for_scan(few_views: Projection, views: int, count: int) -> dict[str, float]:
+    """From the operator of a few of the scan's views."""
+    x = torch.ones(few_views.image_shape)
+    both_ways = (
+        _seconds(lambda: few_views.adjoint(few_views.forward(x))) * views / len(few_views.degrees)
+    )
+    seconds = PROJECTIONS * both_ways + PRIOR_CALLS["ct"] * _prior_seconds(x.numel())
+    rays = views * few_views.bins
+    held = SOLVER_BYTES * (math.prod(x.shape) + rays / 2) + 8 * rays * min(count, 16)
+    return {"ct_seconds": count * seconds, "gigabytes": (LIBRARY_BYTES + held) / 1e9}

@@ -1,0 +1,66 @@
+"""What a job is made of."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from wellposed.io.files import split_name
+from wellposed.io.image import Image
+from wellposed.tasks.result import Result
+
+
+@dataclass(frozen=True)
+class Solved:
+    index: int
+    values: np.ndarray
+    like: Image  # whose units, channels and pixel size they have
+    result: Result  # perhaps of several items
+    data: Tensor  # that it came from
+    share: float = 1  # of that result
+
+
+class Work(Protocol):
+    names: list[str]  # of the items' files
+    lead: tuple[int, ...]  # their shape as one stack
+    shares_choices: bool
+    typical: int  # the item to report on
+
+    def stamp(self, index: int | None) -> Any:
+        """What changes when the input of that item does; for None, the input of all."""
+
+    def choose(self) -> dict[str, Any]:
+        """What all items share, as JSON values."""
+
+    def like(self, choices: dict[str, Any]) -> Image:
+        """An image with the metadata of the whole stack."""
+
+    def solved(
+        self, choices: dict[str, Any], share: range, wanted: set[int], scratch: Path | None
+    ) -> Iterator[Solved]:
+        """The `wanted` items within this process's `share`."""
+
+
+def stamp(source: str | Path | None) -> Any:
+    """The sizes and times of a file, or of the files under a folder. Other text is itself."""
+    path = split_name(source or "")[0]
+    try:
+        files = (
+            [path]
+            if path.is_file()
+            else sorted(path.rglob("[!.]*"))
+            if source and path.is_dir()
+            else []
+        )
+    except OSError:
+        files = []
+    return [[f.name, f.stat().st_size, f.stat().st_mtime_ns] for f in files if f.is_file()] or str(
+        source
+    )
+
+
+def numbered(indices: Sequence[int]) -> list[str]:
+    return [f"slice_{index:05d}.tif" for index in indices]

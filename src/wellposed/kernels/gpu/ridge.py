@@ -1,0 +1,117 @@
+"""One level of the ridge prior's gradient or Hessian product: see `kernels/cpu/ridge.py`.
+
+One kernel takes patches to responses and back, as two matrix products in full float32. A second
+adds up the patches that overlap each pixel.
+"""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+from torch import Tensor
+from torch.nn.functional import pad
+
+SMALLEST_PRODUCT = 16  # along each side, for `tl.dot`
+
+
+class Bank(NamedTuple):
+    size: int
+    filters: Tensor  # (taps, filters), both padded with zeros to powers of two
+    heights: Tensor  # (groups, a and b), padded alike
+
+
+def pack(filters: Tensor, heights: Tensor) -> Bank:
+    matrix = filters.flatten(1).T
+    taps, count = (max(SMALLEST_PRODUCT, triton.next_power_of_2(n)) for n in matrix.shape)
+    matrix = pad(matrix, (0, count - len(filters), 0, taps - len(matrix))).contiguous()
+    return Bank(
+        filters.shape[-1], matrix, pad(heights, (0, 0, 0, count // 4 - len(heights))).contiguous()
+    )
+
+
+def derivative(bank: Bank, x: Tensor, direction: Tensor | None = None) -> Tensor:
+    """Of images that are padded by half a filter all round, and with respect to those."""
+    x, size = x.contiguous(), bank.size
+    planes, (rows, columns) = x[..., 0, 0].numel(), (n - size + 1 for n in x.shape[-2:])
+    patches, out = x.new_empty(planes, size * size, rows * columns), x.new_empty(x.shape)
+    v, block = (
+        x if direction is None else direction.contiguous(),
+        max(16, 4096 // len(bank.filters)),
+    )
+    respond[triton.cdiv(rows * columns, block), planes](
+        x,
+        v,
+        bank.filters,
+        bank.heights,
+        patches,
+        rows,
+        columns,
+        size,
+        *bank.filters.shape,
+        direction is not None,
+        block,
+    )
+    overlap[triton.cdiv(x.shape[-2] * x.shape[-1], 256), planes](
+        patches, out, rows, columns, size, 256
+    )
+    return out
+
+
+@triton.jit
+def respond(
+    x,
+    v,
+    filters,
+    heights,
+    patches,
+    rows,
+    columns,
+    SIZE: tl.constexpr,
+    TAPS: tl.constexpr,
+    COUNT: tl.constexpr,
+    HESSIAN: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    pixel = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None]
+    plane, tap, width = (
+        tl.program_id(1).to(tl.int64),
+        tl.arange(0, TAPS)[None, :],
+        columns + SIZE - 1,
+    )
+    live = (pixel < rows * columns) & (tap < SIZE * SIZE)
+    at = (
+        (plane * (rows + SIZE - 1) + pixel // columns + tap // SIZE) * width
+        + pixel % columns
+        + tap % SIZE
+    )
+    W = tl.load(filters + tl.arange(0, TAPS)[:, None] * COUNT + tl.arange(0, COUNT)[None, :])
+    group = tl.arange(0, COUNT // 4)[None, :, None]
+    a, b = tl.load(heights + 2 * group), tl.load(heights + 2 * group + 1)
+
+    z = tl.reshape(
+        tl.dot(tl.load(x + at, live, 0), W, input_precision="ieee"), (BLOCK, COUNT // 4, 4)
+    )
+    r = 1 / tl.sqrt(1 + tl.sum(z * z, 2, keep_dims=True))
+    if HESSIAN:
+        d = tl.reshape(
+            tl.dot(tl.load(v + at, live, 0), W, input_precision="ieee"), (BLOCK, COUNT // 4, 4)
+        )
+        z = (a + b * r) * r * d - (a + 2 * b * r) * r * r * r * tl.sum(z * d, 2, keep_dims=True) * z
+    else:
+        z = (a + b * r) * r * z
+    sent = tl.dot(tl.reshape(z, (BLOCK, COUNT)), tl.trans(W), input_precision="ieee")
+    tl.store(patches + (plane * SIZE * SIZE + tap) * rows * columns + pixel, sent, live)
+
+
+@triton.jit
+def overlap(patches, out, rows, columns, SIZE: tl.constexpr, BLOCK: tl.constexpr):
+    pixel, plane = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.program_id(1).to(tl.int64)
+    height, width = rows + SIZE - 1, columns + SIZE - 1
+    total = tl.zeros((BLOCK,), tl.float32)
+    for tap in range(SIZE * SIZE):
+        row, column = pixel // width - tap // SIZE, pixel % width - tap % SIZE
+        inside = (row >= 0) & (row < rows) & (column >= 0) & (column < columns)
+        total += tl.load(
+            patches + ((plane * SIZE * SIZE + tap) * rows + row) * columns + column, inside, 0
+        )
+    tl.store(out + plane * height * width + pixel, total, pixel < height * width)

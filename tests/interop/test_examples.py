@@ -1,0 +1,49 @@
+"""The examples assert their own results, against the real libraries."""
+
+import runpy
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+from skimage import transform
+from support import allow_torchvision, blobs, error, matrix, random
+
+import wellposed as wp
+
+EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
+
+
+@pytest.mark.parametrize("script", EXAMPLES, ids=lambda path: path.stem)
+def test_example(script, capsys):
+    peer = script.stem.removeprefix("with_")
+    if peer in ("astra", "deepinv") and not find_spec(peer):
+        pytest.skip(f"{peer} is not installed")
+    if peer == "deepinv":
+        allow_torchvision()
+    runpy.run_path(str(script))
+    assert capsys.readouterr().out
+
+
+def test_scipy_gets_the_same_matrix(A):
+    M, dense = wp.interop.to_scipy(A), matrix(A, A.image_shape)
+    ours = M @ np.eye(M.shape[1])
+    assert np.allclose(ours.T @ ours, dense.T @ dense)
+    assert np.allclose(M.T @ (y := random(M.shape[0])), ours.T @ y)
+
+
+@pytest.mark.parametrize(("size", "circle"), [(32, True), (33, True), (32, False), (35, False)])
+def test_radon_is_matched_to_the_pixel(size, circle):
+    x, theta = np.pad(blobs((size - 16, size - 16)), 8), [0, 30, 90, 140]
+    sinogram = transform.radon(x, theta, circle)
+    assert error(wp.interop.from_radon(x.shape, theta, len(sinogram))(x), sinogram.T) < 0.02
+
+
+def test_an_astra_window_off_the_axis():
+    astra = pytest.importorskip("astra")
+    volume, x = astra.create_vol_geom(20, 30, -5, 10, -3, 7), blobs((20, 30)).astype("f4")
+    rays = astra.geom_postalignment(astra.create_proj_geom("parallel", 0.7, 40, np.arange(7.0)), 2)
+    theirs = astra.OpTomo(astra.create_projector("linear", rays, volume)).FP(x)
+    assert error(wp.interop.from_astra(rays, volume)(x), theirs) < 1e-3
+    with pytest.raises(wp.InputError, match="cone"):
+        wp.interop.from_astra({"type": "cone"}, volume)
