@@ -1,10 +1,10 @@
 PYTHON ?= python3
 DATA ?= ../shared/data
 BIN := .venv/bin
-# ASTRA has wheels for Linux on x86-64 only. Elsewhere, the tests against it are skipped.
+# ASTRA and Triton have wheels for Linux on x86-64 only. Elsewhere, their tests are skipped.
 EXTRAS := dev$(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(shell echo ,peers))
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench gpu-check
 
 demo: .venv/installed
 	$(BIN)/wellposed demo -o demo
@@ -18,8 +18,17 @@ lint: .venv/developing
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/developing
+	$(BIN)/mkdocs build --strict
+
 bench: .venv/developing
 	$(BIN)/python benchmarks/run.py $(DATA) $(ONLY)
+
+# Installs nothing: PYTHON must have the dependencies, pytest, Hypothesis and a CUDA build of PyTorch.
+gpu-check:
+	$(PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('there is no CUDA GPU')"
+	PYTHONPATH=src $(PYTHON) -m pytest -q tests/kernels/test_gpu.py
+	PYTHONPATH=src $(PYTHON) benchmarks/gpu.py gpu-figures.json
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

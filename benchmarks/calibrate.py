@@ -1,7 +1,8 @@
 """Fit the exponents in `wellposed/choices/rules.py`, on the images that training holds out.
 
-    python benchmarks/calibrate.py DATA CACHE.jsonl
+    python benchmarks/calibrate.py DATA PRIOR CACHE.jsonl
 
+PRIOR is a file from `wellposed train ridge`: the shipped priors adapt by themselves.
 Each simulated problem is solved on a grid of settings. The exponents then minimize the mean
 PSNR lost against each problem's best. Measurements are kept in the cache, so a run resumes, and
 several runs can share the work with `--part K/N`.
@@ -17,34 +18,18 @@ from pathlib import Path
 import numpy as np
 import torch
 from problems import noisy, protocol, psnr, validation_images
-from scipy import interpolate, ndimage, optimize
+from scipy import interpolate, optimize
 from skimage.transform import downscale_local_mean
+from synthetic import part, shake
 
 import wellposed as wp
 from wellposed.choices import rules
 from wellposed.choices.conditions import Conditions, measure
-from wellposed.choices.methods import default_prior
 from wellposed.choices.noise import estimate_noise
+from wellposed.choices.prior import load_model
 
 STEP = 0.35  # between the weights tried, in natural logarithms
 SCALES = (-0.3, 0.5, 1.3)
-
-
-def shake(seed, size=19):
-    """A PSF like camera shake: a smooth random walk."""
-    path = ndimage.gaussian_filter1d(np.random.default_rng(seed).normal(size=(2, 400)).cumsum(1), 8)
-    psf = np.histogram2d(*(path - path.mean(1, keepdims=True)), size - 2)[0]
-    psf = ndimage.gaussian_filter(np.pad(psf, 1), 0.5)
-    return psf / psf.sum()
-
-
-def part(seed, size):
-    """A machined part: flat materials with sharp edges, unlike the medical slices."""
-    rng, (rows, columns) = np.random.default_rng(seed), np.mgrid[:size, :size] / size - 0.5
-    texture = ndimage.gaussian_filter(rng.normal(size=(size, size)), size / 30)
-    inside = np.hypot(rows, columns) < 0.42
-    levels = np.digitize(texture / texture.std(), [-0.9, 1.1])
-    return ndimage.gaussian_filter(np.array([0, 0.6, 1], "f4")[levels] * inside, 0.6)
 
 
 def problems(data):
@@ -65,30 +50,30 @@ def problems(data):
     for x in slices[2:5]:
         yield "ct", protocol(), x, 2
     small = iter([downscale_local_mean(x, 2) for x in slices] * 9)
-    for views in (20, 45, 120, 400):
+    for views in (20, 45, 120, 400, 1000):
         A = wp.ParallelBeam((256, 256), np.arange(views) * 180 / views, 364)
         for seed, noise in enumerate((0.1, 0.5, 2.5)):
             yield "ct", A, next(small), noise
             yield "ct", A, part(views + seed, 256), noise
 
 
-def sweep(score, center=0):
-    """Scores at multiples of STEP, out to two past the best on each side."""
+def sweep(score, center=0, reach=2):
+    """Scores at multiples of STEP, out to `reach` past the best on each side."""
     scores = {center: score(center * STEP)}
     while missing := [
         k
-        for k in max(scores, key=scores.get) + np.array([1, -1, 2, -2])
+        for k in max(scores, key=scores.get) + np.array([1, -1, 2, -2][: 2 * reach])
         if k not in scores and abs(k) < 20
     ]:
         scores[int(missing[0])] = score(missing[0] * STEP)
     return sorted(scores.items())
 
 
-def measure_problem(name, A, truth, noise):
+def measure_problem(plain, name, A, truth, noise):
     y = torch.from_numpy(noisy(A(truth), noise))[None, None]
     y = A.weigh(y) if name == "mask" else y
     c = measure(A, y, estimate_noise(A, y))
-    prior = default_prior(A, c)
+    prior = load_model(plain, A)
     record = {"name": name, "conditions": asdict(c), "prior": asdict(prior.conditions)}
 
     def solve(regularizer, weight, y=y, **settings):
@@ -230,6 +215,7 @@ def fit_rules(records):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("prior", type=Path)
     parser.add_argument("cache", type=Path)
     parser.add_argument("--part", default="0/1")
     parser.add_argument(
@@ -247,9 +233,12 @@ def main():
     for index, problem in enumerate(problems(arguments.data)):
         wanted = not arguments.gain or problem[0] != "denoise"  # denoising needs no cap
         if wanted and index % shares == share and index not in done:
-            record = {"index": index} | (needed_gain if arguments.gain else measure_problem)(
-                *problem
+            found = (
+                needed_gain(*problem)
+                if arguments.gain
+                else measure_problem(arguments.prior, *problem)
             )
+            record = {"index": index} | found
             with arguments.cache.open("a") as file:
                 file.write(json.dumps(record) + "\n")
     (fit_gain if arguments.gain else fit_rules)(cached())

@@ -1,5 +1,8 @@
 """The data, operators and scores that the benchmarks share."""
 
+import os
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -54,6 +57,24 @@ def seconds(function, repeats=5):
         function()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+MEASURED = """
+import atexit, pathlib, wellposed.cli
+atexit.register(lambda: print(pathlib.Path('/proc/self/status').read_text()))
+wellposed.cli.main()
+"""
+
+
+def cost(*arguments, **environment):
+    """The wall time and the peak memory in GB of one command line."""
+    start, line = time.perf_counter(), [sys.executable, "-c", MEASURED, *map(str, arguments)]
+    status = subprocess.check_output(line, env=os.environ | environment, stderr=subprocess.DEVNULL)
+    return time.perf_counter() - start, int(status.split(b"VmHWM:")[1].split()[0]) / 2**20
+
+
+def command(*arguments):
+    return "{:.2f} s, {:.2f} GB".format(*cost(*arguments))
 
 
 def levin(data: Path):

@@ -1,11 +1,21 @@
 """Our untuned results beside peers that are tuned, image by image, on the truth."""
 
+from itertools import product
+
+import calibrate
 import numpy as np
+import skimage.data
+import torch
+from audits import BLUR, PSF, crops
 from problems import HTC, aligned_psnr, htc, levin, noisy, protocol, psnr, read_clean_images, tuned
+from pymatreader import read_mat
 from scipy import ndimage
 from skimage import filters, restoration
 
 import wellposed as wp
+from wellposed.tasks.choose import choose
+
+LEARNED = ("convex", "sharp")
 
 
 def bsd68(data):
@@ -13,8 +23,10 @@ def bsd68(data):
     for seed, x in enumerate(read_clean_images(data / "photos/bsd68")):
         y = noisy(x, 25 / 255, seed)
         peer = tuned(lambda w, x=x, y=y: psnr(restoration.denoise_tv_chambolle(y, w), x), 0.07, 1)
-        scores.append((psnr(wp.denoise(y).image, x), peer))
-    yield "σ = 25/255: convex {:.2f} dB, scikit-image TV {:.2f} dB".format(*np.mean(scores, 0))
+        scores.append([*(psnr(wp.denoise(y, method=m).image, x) for m in LEARNED), peer])
+    yield "σ = 25/255: convex {:.2f} dB, sharp {:.2f}, scikit-image TV {:.2f}".format(
+        *np.mean(scores, 0)
+    )
 
 
 def ct_test(data):
@@ -27,15 +39,83 @@ def ct_test(data):
         def tv(weight, x=x, y=y):
             return psnr(wp.Variational(A, wp.TotalVariation(), weight, nonnegative=True)(y), x)
 
-        ours = psnr(wp.ct(y, A.degrees, **geometry).image, x)
-        scores.append(
-            (
-                ours,
-                peak([tv(0.0011 * factor) for factor in (1 / 1.25, 1, 1.25)]),
-                psnr(wp.FBP(A)(y).clip(0, 1), x),
-            )
+        ours = [psnr(wp.ct(y, A.degrees, method=m, **geometry).image, x) for m in LEARNED]
+        best_tv = peak([tv(0.0011 * factor) for factor in (1 / 1.25, 1, 1.25)])
+        scores.append([*ours, best_tv, psnr(wp.FBP(A)(y).clip(0, 1), x)])
+    yield "convex {:.2f} dB, sharp {:.2f}, non-negative TV {:.2f}, FBP {:.2f}".format(
+        *np.mean(scores, 0)
+    )
+
+
+def paper_blur(data):
+    for folder, noise in product(("gopro/test", "bsd68"), (0.01, 0.05)):
+        scores = []
+        for seed, x in enumerate(crops(data / "photos" / folder, 16)):
+            y = noisy(BLUR(x), noise, seed)
+            peer = tuned(lambda w, x=x, y=y: psnr(wp.Tikhonov(BLUR, w)(y), x), noise, 3)
+            ours = [wp.deblur(y, PSF, boundary="periodic", method=m).image for m in LEARNED]
+            scores.append([peer, *(psnr(image, x) - peer for image in ours)])
+        line = "Tikhonov {:.2f} dB, convex {:+.2f}, sharp {:+.2f}".format(*np.mean(scores, 0))
+        yield f"{folder}, noise {noise}: {line}"
+
+
+def chosen_weight(data):
+    """What `convex` loses against the best weight, on the problems of `calibrate.py`."""
+    losses = {}
+    for name, A, truth, noise in calibrate.problems(data):
+        y = noisy(A(truth), noise)
+        y = y * A.weights.numpy() if name == "mask" else y
+        chosen = choose(A, torch.from_numpy(y)[None, None], {}, frame=True)
+        settings = {"scale": chosen.scale, "nonnegative": chosen.nonnegative, "frame": True}
+        settings |= {"max_gain": chosen.certificate.gain, "anchor": chosen.cap.anchor}
+
+        def score(t, c=chosen, settings=settings, y=y, truth=truth):
+            method = wp.Variational(c.operator, c.regularizer, c.weight * np.exp(t), **settings)
+            return psnr(method(y), method.view(truth))
+
+        scores = dict(calibrate.sweep(score, reach=1))
+        k = max(scores, key=scores.get)
+        losses.setdefault(name, []).append(
+            peak([scores.get(k + d, scores[k] - 1) for d in (-1, 0, 1)]) - scores[0]
         )
-    yield "convex {:.2f} dB, non-negative TV {:.2f} dB, FBP {:.2f} dB".format(*np.mean(scores, 0))
+    losses["all"] = np.concatenate(list(losses.values()))
+    for name, lost in losses.items():
+        yield (
+            f"{name}, {len(lost)} problems: {np.mean(lost):.2f} dB on average, "
+            f"{max(lost):.2f} at worst"
+        )
+
+
+def photons(data):
+    """Photon noise under a Gaussian blur of 1.5 pixels."""
+    rng, psf = np.random.default_rng(1), wp.gaussian_psf(1.5, 13)
+    sky, places = np.full((268, 268), 1000.0), rng.integers(6, 262, (2, 70))
+    sky[tuple(places)] += 10 ** rng.uniform(2.5, 5.5, 70)
+    scenes = {
+        "stars": sky,
+        "cell": 10 + 2.0 * skimage.data.cell()[200:468, 270:538],
+        "stained cells": 10 + 2.0 * (255 - skimage.data.immunohistochemistry()[:268, :268, 2]),
+    }
+    for name, scene in scenes.items():
+        A = wp.Blur(psf, scene.shape, "open")
+        y, truth = rng.poisson(A(scene)).astype("f4"), A.frame(scene)
+        result, padded = wp.deblur(y, psf), np.pad(y, 20, "edge")
+        steps = (1, 2, 3, 5, 8, 12, 20, 35, 60, *(300, 2000) * (name == "stars"))
+        peers = [
+            restoration.richardson_lucy(padded, psf, n, clip=False)[20:-20, 20:-20] for n in steps
+        ]
+        ours, peer = np.std(result.image - truth), min(np.std(x - truth) for x in peers)
+        yield f"{name}: rms error {ours:.4g}, Richardson-Lucy {peer:.4g}"
+        if name == "stars":
+            found, true = (
+                ndimage.uniform_filter(x - 1000, 7)[8:-8, 8:-8] for x in (result.image, truth)
+            )
+            bright = truth[8:-8, 8:-8] > 30_000
+            worst = np.abs(found[bright] / true[bright] - 1).max()
+            yield (
+                f"  flux of {bright.sum()} bright stars within {worst:.2%}; darkest pixel "
+                f"{result.image.min():.1f}, on a sky of 1000"
+            )
 
 
 def peak(scores):
@@ -48,7 +128,7 @@ def camera_shake(data):
     scores = []
     for y, psf, x in levin(data):
         row = [
-            aligned_psnr(wp.deblur(y, psf, method=m).image, x) for m in ("convex", "tv", "tikhonov")
+            aligned_psnr(wp.deblur(y, psf, method=m).image, x) for m in (*LEARNED, "tv", "tikhonov")
         ]
         seam = np.pad(np.ones_like(y), 60, "linear_ramp")
         faded = seam * np.pad(y, 60, "edge") + (1 - seam) * y.mean()
@@ -56,9 +136,9 @@ def camera_shake(data):
             row += classical(padded, psf, x)
         scores.append(row)
     means = np.mean(scores, 0)
-    yield "convex {:.2f} dB, tv {:.2f} dB, tikhonov {:.2f} dB".format(*means)
-    yield "edges repeated: Wiener {:.2f} dB, Richardson-Lucy {:.2f} dB".format(*means[3:])
-    yield "edges faded to wrap: Wiener {:.2f} dB, Richardson-Lucy {:.2f} dB".format(*means[5:])
+    yield "convex {:.2f} dB, sharp {:.2f} dB, tv {:.2f} dB, tikhonov {:.2f} dB".format(*means)
+    yield "edges repeated: Wiener {:.2f} dB, Richardson-Lucy {:.2f} dB".format(*means[4:])
+    yield "edges faded to wrap: Wiener {:.2f} dB, Richardson-Lucy {:.2f} dB".format(*means[6:])
 
 
 def classical(padded, psf, sharp):
@@ -73,7 +153,7 @@ def classical(padded, psf, sharp):
 
 
 def real_scans(data):
-    methods = ("convex", "tv", "tikhonov", "fbp")
+    methods = (*LEARNED, "tv", "tikhonov", "fbp")
     for name, sinogram, degrees, reference in htc(data):
         scores = []
         for method in methods:
@@ -82,6 +162,17 @@ def real_scans(data):
             scores.append(f"{method} {np.corrcoef(found.ravel(), reference.ravel())[0, 1]:.4f}")
         yield f"HTC {name}, 30 views, Matthews correlation: {', '.join(scores)}"
 
+    folder = data / "scans/htc2022"
+    x = wp.ct(wp.read_scan(folder / "htc2022_ta_full.mat")).image[0]
+    reference = (
+        read_mat(folder / "htc2022_ta_full_recon_fbp.mat")["reconFullFbp"] / HTC["pixel_size"]
+    )
+    disc = ndimage.binary_erosion(reference > filters.threshold_otsu(reference), iterations=3)
+    ratio, match = (
+        x[disc].mean() / reference[disc].mean(),
+        np.corrcoef(x.ravel(), reference.ravel())[0, 1],
+    )
+    yield f"HTC ta, no options: {ratio:.4f} of the reference's attenuation, correlation {match:.4f}"
     scan = wp.read_scan(data / "scans/tooth.h5")
     sinogram = scan.projections[:, 0]
     full = ndimage.gaussian_filter(wp.ct(sinogram, scan.degrees, method="fbp").image, 0.7)

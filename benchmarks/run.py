@@ -7,17 +7,32 @@ import sys
 from pathlib import Path
 
 import audits
+import networks
 import quality
+import scale
 import speed
+import wide
 
 SECTIONS = {
     section.__name__: section
     for section in (
         speed.projection,
         speed.reconstruction,
+        speed.limits,
         speed.commands,
+        wide.sizes,
+        wide.parts,
+        wide.against_time,
+        scale.volumes,
+        scale.processes,
+        scale.large_photo,
+        networks.throughput,
+        networks.repair,
         quality.bsd68,
         quality.ct_test,
+        quality.paper_blur,
+        quality.chosen_weight,
+        quality.photons,
         quality.camera_shake,
         quality.real_scans,
         speed.paper_network,

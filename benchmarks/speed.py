@@ -1,7 +1,5 @@
 """Speed beside ASTRA's CPU code, SciPy and scikit-image."""
 
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -9,8 +7,7 @@ from pathlib import Path
 import astra
 import numpy as np
 import torch
-from problems import HTC, noisy, protocol, psnr, read_clean_images, seconds
-from skimage import restoration
+from problems import HTC, command, cost, noisy, protocol, read_clean_images, seconds
 
 import wellposed as wp
 from wellposed.experiments.ct_table import protocol as small_protocol
@@ -55,9 +52,12 @@ def reconstruction(data):
     y, peer = noisy(A(np.load(data / "ct/test/0001.npy")), 2), astra_pass(A)
     geometry = {"size": 512, "bin_width": A.bin_width, "pixel_size": A.pixel_size}
     method = wp.ct(y, A.degrees, **geometry).method
+    sharp = wp.ct(y, A.degrees, method="sharp", **geometry).method
     for name, call in {
         "convex, with choosing": lambda: wp.ct(y, A.degrees, **geometry),
         "convex, choices frozen": lambda: method(y),
+        "sharp, with choosing": lambda: wp.ct(y, A.degrees, method="sharp", **geometry),
+        "sharp, choices frozen": lambda: sharp(y),
         "tv, with choosing": lambda: wp.ct(y, A.degrees, method="tv", **geometry),
     }.items():
         ours = seconds(call, 2)
@@ -69,22 +69,32 @@ def reconstruction(data):
     ours, peer = seconds(lambda: fbp(y)), seconds(lambda: twin.reconstruct("FBP", y))
     yield f"protocol slice, fbp: {1e3 * ours:.0f} ms, ASTRA {1e3 * peer:.0f} ms, {peer / ours:.1f}×"
 
-    frame, psf = (
-        read_clean_images(data / "photos/gopro/test/dh_04.png")[0],
-        wp.gaussian_psf(1.3, 11),
+
+def limits(data):
+    """The two kernels against what the machine can do."""
+    square, source = torch.rand(1536, 1536), torch.rand(2**25)
+    target = torch.empty_like(source)
+    peak = 2 * 1536**3 / seconds(lambda: square @ square)
+    yield (
+        f"matrix product {peak / 1e9:.0f} GFLOP/s, memory "
+        f"{2**28 / seconds(lambda: target.copy_(source)) / 1e9:.0f} GB/s"
     )
-    for truth in (frame[200:328, 500:628], frame):
-        blurred = noisy(wp.Blur(psf, truth.shape, "reflect")(truth), 0.01)
-        grainy = noisy(truth, 0.1)
-        for name, call in {
-            "denoise": lambda y=grainy: wp.denoise(y).image,
-            "denoise, scikit-image TV": lambda y=grainy: restoration.denoise_tv_chambolle(y, 0.1),
-            "deblur": lambda y=blurred: wp.deblur(y, psf).image,
-            "deblur, scikit-image Richardson-Lucy": lambda y=blurred: restoration.richardson_lucy(
-                np.pad(y, 20, "edge"), psf, 10
-            )[20:-20, 20:-20],
-        }.items():
-            yield f"{truth.shape} {name}: {seconds(call, 2):.3f} s, {psnr(call(), truth):.2f} dB"
+    x = torch.rand(1, 1, 512, 512)
+    for name in ("ridge-photo", "ridge-ct"):
+        R = wp.load(name, wp.Identity((512, 512))).regularizer.prepared(x)
+        work = 4 * x.numel() * sum(R.taps.numel() / R.levels / 4**k for k in range(R.levels))
+        took = seconds(lambda R=R: R.gradient(x), 20)
+        yield (
+            f"{name} at 512²: {1e3 * took:.1f} ms, {work / took / peak:.0%} of the matrix "
+            "product's rate"
+        )
+    A = protocol()
+    took, samples = seconds(lambda: A.T(A(x)), 20), 2 * 512**2 * len(A.degrees)
+    # For each pixel and view, 3 operations; and 5 accesses of 4 bytes forward, and 4 back.
+    yield (
+        f"projection: {1e3 * took:.1f} ms, {3 * samples / took / peak:.0%} of that rate, "
+        f"{18 * samples / took / 1e9:.0f} GB/s from the caches"
+    )
 
 
 def paper_network(data):
@@ -124,28 +134,16 @@ def paper_network(data):
     yield "the paper's objective value was not reached"
 
 
-def command(*arguments):
-    """The wall time and peak memory of a command line, run a second time."""
-    code = (
-        "import atexit, pathlib, wellposed.cli as cli\n"
-        "atexit.register(lambda: print(pathlib.Path('/proc/self/status').read_text()))\n"
-        "cli.main()"
-    )
-    for _ in range(2):
-        start = time.perf_counter()
-        line = [sys.executable, "-c", code, *map(str, arguments)]
-        status = subprocess.run(line, check=True, capture_output=True, text=True).stdout
-    peak = int(status.split("VmHWM:")[1].split()[0]) / 2**20
-    return f"{time.perf_counter() - start:.2f} s, {peak:.2f} GB"
-
-
 def commands(data):
     with tempfile.TemporaryDirectory() as name:
         folder, levin = Path(name), data / "photos/levin"
         out, sinogram = ("-o", folder / "out.tif"), folder / "sinogram.npy"
         np.save(sinogram, noisy(protocol()(np.load(data / "ct/test/0001.npy")), 2))
         geometry = "--angles 0.45:180.45 --size 512 --bin-width 0.9051 --pixel-size 0.5"
+        yield f"info: {command('info', data / 'scans/tooth.h5')}"
         yield f"--help: {command('--help')}"
+        cold = cost("demo", "-o", folder, NUMBA_CACHE_DIR=name)[0]
+        yield f"demo, compiling the kernels: {cold:.0f} s"
         yield f"demo: {command('demo', '-o', folder)}"
         yield f"ct, protocol slice: {command('ct', sinogram, *out, *geometry.split())}"
         yield f"ct, tooth: {command('ct', data / 'scans/tooth.h5', *out, '--views', '::4')}"

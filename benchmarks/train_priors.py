@@ -2,8 +2,8 @@
 
     python benchmarks/train_priors.py DATA ridge-photo|ridge-ct|sharp-photo|sharp-ct FOLDER
 
-A sharp prior starts from the convex one in FOLDER, and that from plain-photo.safetensors or
-plain-ct.safetensors, which the cards say how to make. Repeat the command to resume it.
+It starts from plain-photo.safetensors or plain-ct.safetensors in FOLDER, which the cards say how
+to make. Repeat the command to resume it.
 """
 
 import argparse
@@ -33,11 +33,11 @@ from wellposed.training.patches import Patches, simulate
 
 SIZES = {
     "ridge-photo": {"count": 32, "size": 5, "levels": 2, "sharpest": 60},
-    "ridge-ct": {"count": 24, "size": 9, "sharpest": 36},
+    "ridge-ct": {"count": 28, "size": 9, "sharpest": 36},
     "sharp-photo": {"count": 48, "size": 5, "levels": 3, "sharpest": 12},
     "sharp-ct": {"count": 32, "size": 9, "sharpest": 12},
 }
-STEPS = {"ridge-photo": 2500, "ridge-ct": 1500, "sharp-photo": 4000, "sharp-ct": 2000}
+STEPS = {"ridge-photo": 1800, "ridge-ct": 1000, "sharp-photo": 3500, "sharp-ct": 1800}
 RESTRAINT = 3e-4  # on how far the conditions move the potentials, so that no group is lost
 
 
@@ -120,7 +120,7 @@ class Scans:
             x = made_up(part, rng, 2, 88, between(rng, 3, 14))
         elif rng.random() < 0.5:  # a whole slice has air around it
             x = x * (torch.arange(88) > rng.integers(10, 50))
-        if task < 0.45 and kind < 0.68:
+        if task < 0.6 and kind < 0.68:
             return self.beam(34, 1.81), x, between(rng, 1.1, 2.4), True
         A = self.beam(round(between(rng, 4, 170)), rng.choice([1, 1, 1.81]))
         return A, x, between(rng, 0.03, 3), True
@@ -191,10 +191,8 @@ class Objective:
 def first_guess(name, folder):
     """Each prior takes the filters of a simpler one. Further groups start weak, and at random."""
     family, subject = name.split("-")
-    ridge = wp.Ridge(**SIZES[name], convex=family == "ridge", features=5)
-    simpler = read_model(folder / f"{'plain' if ridge.convex else 'ridge'}-{subject}.safetensors")[
-        0
-    ]
+    ridge = wp.Ridge(**SIZES[name], convex=family == "ridge", features=6)
+    simpler = read_model(folder / f"plain-{subject}.safetensors")[0]
     groups = simpler.settings["count"] // 4
     filters = simpler.taps[: 4 * groups].view(groups, -1)
     norms, depth = filters.norm(dim=1), torch.arange(ridge.levels)[:, None]
@@ -205,8 +203,11 @@ def first_guess(name, folder):
     else:
         ridge.log_bends.view_as(heights).copy_(-1.2 - 1.3 * depth)
         heights.fill_(-4.5)
-    if subject == "ct" and ridge.convex:  # differences, for the edges of machined parts
-        ridge.taps[16:20] *= 0.05
+    if name == "ridge-ct":  # differences, for the edges of machined parts
+        # The plain filters stay as they are: a mix of problems would blunt them for noisy scans.
+        ridge.taps.register_hook(lambda gradient: gradient * (torch.arange(28) >= 16).view(-1, 1, 1))
+        ridge.taps[16:] *= 0.05
+        ridge.taps[20:, 3:6, 3:6] *= 50
         for k, (r, c) in enumerate([(4, 5), (5, 4), (5, 5), (5, 3)]):
             ridge.taps[16 + k, 4, 4], ridge.taps[16 + k, r, c] = 3, -3
     return ridge

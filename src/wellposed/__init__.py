@@ -6,7 +6,7 @@ Names load on first use, so that `import wellposed` does not wait for PyTorch.
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULES = {
     "errors": "ConvergenceWarning InputError",

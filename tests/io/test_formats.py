@@ -143,7 +143,8 @@ def test_srgb_is_deblurred_in_linear_light(run):
     errors = []
     for name in ("tagged.png", "untagged.png", "tagged.png --linear"):
         run(f"deblur {name} -o out.png --psf gaussian:1.5")
-        assert (out := wp.read_image("out.png")).srgb == name.startswith("tagged")
+        out = wp.read_image("out.png")
+        assert out.srgb == name.startswith("tagged")
         errors.append(np.std(to_linear(out.values, 255) - A.frame(light)))
     assert errors[0] < 0.6 * errors[1] and errors[1] == errors[2]
 

@@ -168,7 +168,11 @@ from wellposed.jobs import workspace
 distributed.leave = lambda: None  # the commands share one group
 if sys.argv[1] == "killed" and os.environ["RANK"] == "1":
     write, written = workspace.write_image, []
-    workspace.write_image = lambda *a, **k: os.kill(os.getpid(), 9) if written else written.append(write(*a, **k))
+
+    def once(*arguments, **options):
+        os.kill(os.getpid(), 9) if written else written.append(write(*arguments, **options))
+
+    workspace.write_image = once
 for command in sys.argv[2:]:
     try:
         main(command.split())

@@ -81,7 +81,8 @@ sizes = dict(ROWS=512, COLUMNS=512, LONGER=512, VIEWS=200, BINS=400, REACH=1, BL
 sizes |= dict(TRANSPOSE=True, SIZE=5, TAPS=32, COUNT=32, HESSIAN=True)
 types = dict(verticals="*i8", starts="*i64", steps="*i64", batch="i32", rays="i32")
 types |= dict(rows="i32", columns="i32")
-for kernel in (project.project, project.smear, backproject.interpolate, ridge.respond, ridge.overlap):
+kernels = project.project, project.smear, backproject.interpolate, ridge.respond, ridge.overlap
+for kernel in kernels:
     types["pixel_map"] = "*fp64" if kernel is backproject.interpolate else "*fp32"
     signature = {n: "constexpr" if n in sizes else types.get(n, "*fp32") for n in kernel.arg_names}
     constants = {n: sizes[n] for n in kernel.arg_names if n in sizes}

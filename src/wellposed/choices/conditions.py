@@ -1,7 +1,7 @@
 """A few numbers that say how hard a problem is. Every weight rule is a function of them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 
@@ -15,7 +15,7 @@ from wellposed.operators import Blur, Operator, Weighted
 from wellposed.operators.weighted import unweighted
 from wellposed.operators.windows import is_photo, windows_of
 from wellposed.regularizers import SquaredDifferences
-from wellposed.regularizers.differences import differences, differences_spectrum
+from wellposed.regularizers.differences import differences, differences_adjoint, differences_spectrum
 
 # Bounds on noise/contrast. What is left unmeasured harms an image as noise does.
 CLEANEST, CLEANEST_IF_UNDERSAMPLED = 0.002, 0.03
@@ -35,19 +35,16 @@ class Conditions:
     sampling: float  # measurements for each pixel, up to 1
     tilt: float = 1  # AᵀA at coarse detail, over `response`
     density: float = USUAL_DENSITY  # mean over root mean square of edge strength: low if sparse
+    texture: float = 1  # fine detail against coarse, over what the model expects: low if smooth
 
     @classmethod
-    def of(
-        cls, A: Operator, noise: float, contrast: float, density: float = USUAL_DENSITY
-    ) -> "Conditions":
+    def of(cls, A: Operator, noise: float, contrast: float) -> "Conditions":
         sampling = min(1.0, measurements(A) / (A.image_shape[0] * A.image_shape[1]))
         noise = max(
             noise / A.norm, (CLEANEST + CLEANEST_IF_UNDERSAMPLED * (1 - sampling)) * contrast
         )
         contrast = max(contrast, noise / NOISIEST)
-        steps = (max(1, n // MOST_FREQUENCIES) for n in A.grid)
-        sample = tuple(slice(step // 2, None, step) for step in steps)
-        h, roughness = A.spectrum[sample], differences_spectrum(A.grid, sample)
+        h, roughness = _spectra(A)
         prior = (noise / contrast) ** 2 * roughness
         passed = h / (h + prior + 1e-30)
         noisy = passed / (h + prior + 1e-30)
@@ -55,12 +52,19 @@ class Conditions:
         resolved = min(float(passed.mean()), sampling)
         coarse = roughness / (1 + 10 * roughness) ** 4 + 1e-30
         tilt = float((coarse * h).sum() / coarse.sum()) / response + 1e-6
-        return cls(noise, contrast, response, resolved, sampling, tilt, density)
+        return cls(noise, contrast, response, resolved, sampling, tilt)
 
     @property
     def wiener_weight(self) -> float:
         """The weight of ½‖Dx‖² that this model makes optimal."""
         return (self.noise / self.contrast) ** 2
+
+
+def _spectra(A: Operator) -> tuple[Tensor, Tensor]:
+    """Of AᵀA and DᵀD, at a sample of the frequencies."""
+    steps = (max(1, n // MOST_FREQUENCIES) for n in A.grid)
+    sample = tuple(slice(step // 2, None, step) for step in steps)
+    return A.spectrum[sample], differences_spectrum(A.grid, sample)
 
 
 def measurements(A: Operator) -> int:
@@ -94,11 +98,16 @@ def measure(A: Operator, y: Tensor, noise: float) -> Conditions:
             iterations=4,
         )
         solved = [wiener(B).solve(part, x).x for (B, part), x in zip(pieces, images, strict=True)]
-        images, edges = list(solved), differences(torch.cat(solved)).square().sum(1)
+        images, steps = list(solved), differences(torch.cat(solved))
+        edges = steps.square().sum(1)
         contrast = (float(edges.mean()) / y.shape[1] / conditions.resolved) ** 0.5
         conditions = Conditions.of(A, noise / size, contrast + 1e-12 / A.norm)
     density = float((edges.sqrt().mean() + 1e-20) / (edges.mean().sqrt() + 1e-20))
-    return Conditions.of(A, noise, conditions.contrast * size, density)
+    h, roughness = _spectra(A)
+    passed = h / (h + conditions.wiener_weight * roughness + 1e-30)
+    bends = float(differences_adjoint(steps).square().sum() / (edges.sum() + 1e-30))
+    texture = bends / (float((passed * roughness).sum() / passed.sum()) + 1e-12) + 1e-6
+    return replace(Conditions.of(A, noise, conditions.contrast * size), density=density, texture=texture)
 
 
 def _pieces(A: Operator, y: Tensor) -> list[tuple[Operator, Tensor]]:

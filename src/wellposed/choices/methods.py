@@ -171,11 +171,10 @@ METHODS: dict[str, Builder] = {
 def _model(model: str | Path | Learned | Network, r: Request) -> Reconstructor:
     loaded = load_model(model, r.A) if isinstance(model, str | Path) else model
     if isinstance(loaded, Network):
-        proved = loaded.certificate.gain if loaded.certificate else math.inf
-        _refuse_settings(
-            replace(r, max_gain=None) if proved <= (r.max_gain or 0) else r, "a network"
-        )
-        return for_operator(loaded, r.A, r.frame)
+        network = for_operator(loaded, r.A, r.frame)
+        proved = network.certificate.gain if network.certificate else math.inf
+        _refuse_settings(replace(r, max_gain=None) if proved <= (r.max_gain or 0) else r, "a network")
+        return network
     return _learned(loaded.prior if isinstance(loaded, Learned) else loaded, r)
 
 

@@ -39,7 +39,7 @@ def record(item: Solved, truth: Image | None, count: int) -> dict[str, Any]:
             "converged": result.converged,
             "iterations": result.iterations,
             "certificate": proof
-            and asdict(replace(proof, slack=(proof.slack or 0) * item.share**0.5)),
+            and asdict(proof),
             "shape": list(item.values.shape),
         }
         | ({} if truth is None else _score(item, truth, count))

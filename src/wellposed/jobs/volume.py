@@ -166,4 +166,4 @@ class Volume:
         result = replace(result, center=self.window.to_detector(result.center or 0))
         for index, image in zip(indices, result.image.cpu().numpy(), strict=True):
             if index in wanted:
-                yield Solved(index, image, like, result, y, 1 / len(indices))
+                yield Solved(index, image, like, result, y)

@@ -20,7 +20,6 @@ class Solved:
     like: Image  # whose units, channels and pixel size they have
     result: Result  # perhaps of several items
     data: Tensor  # that it came from
-    share: float = 1  # of that result
 
 
 class Work(Protocol):

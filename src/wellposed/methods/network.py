@@ -106,7 +106,8 @@ class Network(Reconstructor):
     def solve_with_slack(self, y: Tensor) -> tuple[Solution, Tensor]:
         if self.certificate is None or self.stabilizer is None:
             return super().solve_with_slack(y)
-        return self.solve(y), self.stabilizer.solve_with_slack(y)[1]
+        slacks = self.stabilizer.solve_with_slack(y.flatten(0, 1)[:, None] / self.scale)[1]
+        return self.solve(y), self.scale * slacks.view(len(y), -1).norm(dim=1)
 
     @cached_property
     def certificate(self) -> Certificate | None:

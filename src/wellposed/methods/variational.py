@@ -59,10 +59,11 @@ class Variational(Reconstructor):
             if not regularizer.convex:
                 raise InputError("a maximum gain can be proved only for a convex regularizer")
         # In denoising, the data term's curvature of 1 can outweigh a prior's negative curvature.
-        self.convex, floor = regularizer.convex, self.weight * regularizer.strong_convexity
-        if not self.convex and isinstance(A, Identity):
+        convex, floor = regularizer.convex, self.weight * regularizer.strong_convexity
+        if not convex and isinstance(A, Identity):
             lowest = -self.weight * regularizer.weak_convexity(A.image_shape)
-            self.convex, floor = (True, lowest) if lowest > -1 else (False, 0)
+            convex, floor = (True, lowest) if lowest > -1 else (False, 0)
+        self.convex = convex
         cap: Cap = Shrink(A, math.inf, floor)
         if gain < cap.gain * (1 - 1e-12):
             all_seen = isinstance(A, Blur) and (frame or A.boundary != "open")

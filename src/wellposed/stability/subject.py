@@ -62,7 +62,13 @@ class Subject:
 
     @torch.no_grad()
     def __call__(self, y: Tensor) -> Tensor:
-        return torch.cat([self._call(chunk).detach() for chunk in y.split(self.batch_size)])
+        while True:
+            try:
+                return torch.cat([self._call(chunk).detach() for chunk in y.split(self.batch_size)])
+            except torch.OutOfMemoryError:
+                if min(self.batch_size, len(y)) == 1:
+                    raise
+                self.batch_size = min(self.batch_size, len(y)) // 2
 
     def linearize(self, y: Tensor) -> tuple[Tensor, Map]:
         """The image of y, and the transposed Jacobian there."""

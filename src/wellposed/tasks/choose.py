@@ -16,7 +16,8 @@ from wellposed.methods.base import Reconstructor
 from wellposed.methods.descent import GradientDescent
 from wellposed.methods.network import Network
 from wellposed.methods.tiled import Tiled
-from wellposed.operators import Operator, Weighted
+from wellposed.operators import Blur, Operator, Weighted
+from wellposed.operators.weighted import unweighted
 from wellposed.operators.windows import is_photo
 
 
@@ -105,6 +106,9 @@ class Study:
         wants_scene = A.data_shape != A.image_shape and not frame
         if wants_scene or self.conditions is None or not Tiled.needed(A, channels):
             return self._built(request, options)
+
+        if request.max_gain is not None and request.max_gain < 2 + 0.1 * isinstance(unweighted(A), Blur):
+            return self._built(request, options)  # half of that gain would dim the image
 
         def tile(B: Operator) -> Reconstructor:
             each = request.max_gain and request.max_gain / 2 * B.norm / A.norm

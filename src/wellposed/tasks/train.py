@@ -179,4 +179,5 @@ def load(
         return loaded
     typical = loaded.conditions
     noise = positive(typical.noise * A.norm if noise is None else noise, "the noise", or_zero=True)
-    return Learned(A, loaded, Conditions.of(A, noise, typical.contrast, typical.density), max_gain)
+    conditions = Conditions.of(A, noise, typical.contrast)
+    return Learned(A, loaded, replace(conditions, density=typical.density, texture=typical.texture), max_gain)

@@ -70,8 +70,7 @@ def trust(
     def view(x: Tensor) -> Tensor:
         return method.view(x)[..., inside, inside]
 
-    solution, slack = method.solve_with_slack(y)
-    x, generator = solution.x, seeded(seed)
+    x, generator = method.solve(y).x, seeded(seed)
 
     squares = torch.zeros_like(x, dtype=torch.float64)
     with progress.bar("mapping the noise") as show:
@@ -104,5 +103,5 @@ def trust(
         )
         ** 0.5,
         draws=draws,
-        certificate=result.certificate and replace(result.certificate, slack=float(slack.norm())),
+        certificate=result.certificate,
     )

@@ -1,0 +1,50 @@
+site_name: wellposed
+theme: readthedocs
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            heading_level: 3
+markdown_extensions:
+  - pymdownx.superfences
+  - pymdownx.snippets:
+      check_paths: true
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - index.md
+  - Tutorials:
+      - tutorials/scientist.md
+      - tutorials/validator.md
+      - tutorials/researcher.md
+  - Use:
+      - usage.md
+      - conventions.md
+      - formats.md
+      - volumes.md
+      - clusters.md
+      - audit.md
+      - interop.md
+  - Train:
+      - training.md
+      - networks.md
+      - adversarial.md
+      - models.md
+  - Background:
+      - choices.md
+      - priors.md
+      - guarantees.md
+      - architecture.md
+  - Figures:
+      - benchmarks.md
+      - reproduced.md
+      - reproduced-stability.md
+  - api.md
+  - Changelog: changelog.md
