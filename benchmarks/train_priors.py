@@ -205,7 +205,9 @@ def first_guess(name, folder):
         heights.fill_(-4.5)
     if name == "ridge-ct":  # differences, for the edges of machined parts
         # The plain filters stay as they are: a mix of problems would blunt them for noisy scans.
-        ridge.taps.register_hook(lambda gradient: gradient * (torch.arange(28) >= 16).view(-1, 1, 1))
+        ridge.taps.register_hook(
+            lambda gradient: gradient * (torch.arange(28) >= 16).view(-1, 1, 1)
+        )
         ridge.taps[16:] *= 0.05
         ridge.taps[20:, 3:6, 3:6] *= 50
         for k, (r, c) in enumerate([(4, 5), (5, 4), (5, 5), (5, 3)]):

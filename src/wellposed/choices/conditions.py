@@ -15,7 +15,11 @@ from wellposed.operators import Blur, Operator, Weighted
 from wellposed.operators.weighted import unweighted
 from wellposed.operators.windows import is_photo, windows_of
 from wellposed.regularizers import SquaredDifferences
-from wellposed.regularizers.differences import differences, differences_adjoint, differences_spectrum
+from wellposed.regularizers.differences import (
+    differences,
+    differences_adjoint,
+    differences_spectrum,
+)
 
 # Bounds on noise/contrast. What is left unmeasured harms an image as noise does.
 CLEANEST, CLEANEST_IF_UNDERSAMPLED = 0.002, 0.03
@@ -107,7 +111,9 @@ def measure(A: Operator, y: Tensor, noise: float) -> Conditions:
     passed = h / (h + conditions.wiener_weight * roughness + 1e-30)
     bends = float(differences_adjoint(steps).square().sum() / (edges.sum() + 1e-30))
     texture = bends / (float((passed * roughness).sum() / passed.sum()) + 1e-12) + 1e-6
-    return replace(Conditions.of(A, noise, conditions.contrast * size), density=density, texture=texture)
+    return replace(
+        Conditions.of(A, noise, conditions.contrast * size), density=density, texture=texture
+    )
 
 
 def _pieces(A: Operator, y: Tensor) -> list[tuple[Operator, Tensor]]:

@@ -173,7 +173,9 @@ def _model(model: str | Path | Learned | Network, r: Request) -> Reconstructor:
     if isinstance(loaded, Network):
         network = for_operator(loaded, r.A, r.frame)
         proved = network.certificate.gain if network.certificate else math.inf
-        _refuse_settings(replace(r, max_gain=None) if proved <= (r.max_gain or 0) else r, "a network")
+        _refuse_settings(
+            replace(r, max_gain=None) if proved <= (r.max_gain or 0) else r, "a network"
+        )
         return network
     return _learned(loaded.prior if isinstance(loaded, Learned) else loaded, r)
 

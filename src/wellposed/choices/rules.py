@@ -52,7 +52,9 @@ def _noisiness(c: Conditions) -> float:
 
 def adaptive_features(c: Conditions) -> list[float]:
     """What an adaptive prior is told: six numbers of order 1 that do not depend on the size."""
-    logs = np.log([_noisiness(c), c.resolved, c.sampling, c.tilt, max(c.density, 0.1), max(c.texture, 0.05)])
+    logs = np.log(
+        [_noisiness(c), c.resolved, c.sampling, c.tilt, max(c.density, 0.1), max(c.texture, 0.05)]
+    )
     return ((logs - [-0.3, -1.5, -0.4, 1.5, -0.4, -0.2]) / [1.2, 1, 0.8, 1.5, 0.3, 0.3]).tolist()
 
 

@@ -38,8 +38,7 @@ def record(item: Solved, truth: Image | None, count: int) -> dict[str, Any]:
             "pixel_size": beam.pixel_size if isinstance(beam, Projection) else None,
             "converged": result.converged,
             "iterations": result.iterations,
-            "certificate": proof
-            and asdict(proof),
+            "certificate": proof and asdict(proof),
             "shape": list(item.values.shape),
         }
         | ({} if truth is None else _score(item, truth, count))

@@ -58,7 +58,9 @@ class Polynomial(Reconstructor):
         rises between the samples by less than the last factor (Ehlich and Zeller 1964)."""
         if not math.isfinite(self.operator.norm_bound):
             return None
-        sigma = torch.linspace(0, torch.pi / 2, 64 * len(self.schedule) + 1, dtype=torch.float64).cos()
+        sigma = torch.linspace(
+            0, torch.pi / 2, 64 * len(self.schedule) + 1, dtype=torch.float64
+        ).cos()
         response = self._iterate(sigma.mul, sigma.mul, torch.ones_like(sigma))
         return Certificate(
             float(response.abs().max()) * self.operator.norm / self.bound / math.cos(math.pi / 127),

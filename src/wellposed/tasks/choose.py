@@ -107,7 +107,9 @@ class Study:
         if wants_scene or self.conditions is None or not Tiled.needed(A, channels):
             return self._built(request, options)
 
-        if request.max_gain is not None and request.max_gain < 2 + 0.1 * isinstance(unweighted(A), Blur):
+        if request.max_gain is not None and request.max_gain < 2 + 0.1 * isinstance(
+            unweighted(A), Blur
+        ):
             return self._built(request, options)  # half of that gain would dim the image
 
         def tile(B: Operator) -> Reconstructor:

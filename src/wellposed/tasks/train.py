@@ -180,4 +180,6 @@ def load(
     typical = loaded.conditions
     noise = positive(typical.noise * A.norm if noise is None else noise, "the noise", or_zero=True)
     conditions = Conditions.of(A, noise, typical.contrast)
-    return Learned(A, loaded, replace(conditions, density=typical.density, texture=typical.texture), max_gain)
+    return Learned(
+        A, loaded, replace(conditions, density=typical.density, texture=typical.texture), max_gain
+    )

@@ -1,6 +1,6 @@
 """Where a result can be trusted, with no ground truth."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
