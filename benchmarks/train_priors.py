@@ -37,7 +37,7 @@ SIZES = {
     "sharp-photo": {"count": 48, "size": 5, "levels": 3, "sharpest": 12},
     "sharp-ct": {"count": 32, "size": 9, "sharpest": 12},
 }
-STEPS = {"ridge-photo": 1800, "ridge-ct": 1000, "sharp-photo": 3500, "sharp-ct": 1800}
+STEPS = {"ridge-photo": 1800, "ridge-ct": 1200, "sharp-photo": 3500, "sharp-ct": 1800}
 RESTRAINT = 3e-4  # on how far the conditions move the potentials, so that no group is lost
 
 
@@ -112,15 +112,13 @@ class Scans:
 
     def draw(self, rng, generator, held_out=False):
         kind, task = rng.random(2)
-        patches = self.close if kind < 0.68 else self.far if kind < 0.78 else self.textures
-        x = patches.batch(2 * math.prod(self.shape), generator)
+        patches = self.close if kind < 0.75 else self.far if kind < 0.84 else self.textures
+        x = patches.batch(3 * math.prod(self.shape), generator)
         if held_out:
-            x = patches.validation[rng.integers(len(patches.validation), size=2)]
-        if kind > 0.82:
+            x = patches.validation[rng.integers(len(patches.validation), size=3)]
+        if kind > 0.88:
             x = made_up(part, rng, 2, 88, between(rng, 3, 14))
-        elif rng.random() < 0.5:  # a whole slice has air around it
-            x = x * (torch.arange(88) > rng.integers(10, 50))
-        if task < 0.6 and kind < 0.68:
+        if task < 0.6 and kind < 0.75:
             return self.beam(34, 1.81), x, between(rng, 1.1, 2.4), True
         A = self.beam(round(between(rng, 4, 170)), rng.choice([1, 1, 1.81]))
         return A, x, between(rng, 0.03, 3), True
@@ -150,9 +148,9 @@ class Objective:
         self.settings = {"model": ridge.settings, "problems": type(problems).__name__}
 
     def optimizer(self):
-        rates = {"taps": 0.03, "log_heights": 0.015, "log_bends": 0.02}
+        rates = {"taps": 0.03 * self.rate, "log_heights": 0.015, "log_bends": 0.02}
         groups = [
-            {"params": [parameter], "lr": self.rate * rates.get(name, 0.003)}
+            {"params": [parameter], "lr": rates.get(name, 0.003)}
             for name, parameter in self.model.named_parameters()
         ]
         return CosineAdam(groups, betas=(0.9, 0.99))
@@ -204,10 +202,6 @@ def first_guess(name, folder):
         ridge.log_bends.view_as(heights).copy_(-1.2 - 1.3 * depth)
         heights.fill_(-4.5)
     if name == "ridge-ct":  # differences, for the edges of machined parts
-        # The plain filters stay as they are: a mix of problems would blunt them for noisy scans.
-        ridge.taps.register_hook(
-            lambda gradient: gradient * (torch.arange(28) >= 16).view(-1, 1, 1)
-        )
         ridge.taps[16:] *= 0.05
         ridge.taps[20:, 3:6, 3:6] *= 50
         for k, (r, c) in enumerate([(4, 5), (5, 4), (5, 5), (5, 3)]):
@@ -227,7 +221,7 @@ def main():
     torch.manual_seed(0)
     ridge = first_guess(given.name, given.folder)
     problems = {"photo": Photos, "ct": Scans}[subject](given.data)
-    objective, steps = Objective(ridge, problems, 1), STEPS[given.name]
+    objective, steps = Objective(ridge, problems, 0.3 if given.name == "ridge-ct" else 1), STEPS[given.name]
     psnr = fit(objective, steps, 0, given.folder / f"{given.name}.checkpoint")
 
     # A file also says which images it expects, for when there is no data to measure.
