@@ -97,6 +97,9 @@ def test_rings_go_and_round_features_on_the_axis_stay():
     clean = fbp(y, rings=False)
     assert error(fbp(y), clean) < 0.01
     assert error(fbp(y + stripes), clean) < 0.35 * error(fbp(y + stripes, rings=False), clean)
+    y = A(ellipse(160)[0]) + 0.05 * random(A.data_shape)
+    clean, drifted = fbp(y), y + np.outer(np.linspace(0.2, 1, 90), 0.5 * random((200,), 1))
+    assert error(fbp(drifted), clean) < 0.6 * error(fbp(drifted, rings=False), clean)
 
 
 @pytest.mark.parametrize("method", ["fbp", "convex"])

@@ -15,7 +15,7 @@ class Sensor:
     """The fixed map y -> weights·(y − background − stripes), for one item."""
 
     background: float = 0  # comes back in the image
-    stripes: Tensor | None = None  # an offset for each bin of a sinogram
+    stripes: Tensor | None = None  # offsets in a sinogram
     weights: Tensor | None = None  # up to 1, and 0 where nothing was measured
     noise: float | None = None  # of the weighted data, if that is known
     spread: Tensor | None = None  # each value's own noise, as a multiple of that
