@@ -63,7 +63,7 @@ def test_linear_methods_against_dense_algebra(name, black_box):
     assert audit.calls < 2000 and audit.gradients != black_box
     assert audit.gain.proven is None if black_box else audit.gain.proven >= true_gain * (1 - 1e-5)
     exact = exact_constant(F, A, IMAGES, audit.budget)
-    assert audit.worst_stability_constant == pytest.approx(exact, rel=0.1 if black_box else 0.01)
+    assert audit.worst_stability_constant == pytest.approx(exact, rel=0.03 if black_box else 0.01)
     assert audit.stability_constant < audit.worst_stability_constant
 
 

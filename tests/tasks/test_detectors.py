@@ -5,6 +5,7 @@ import pytest
 from support import blobs, chords, ellipse, error, phantom, photo, psnr, random
 
 import wellposed as wp
+from wellposed.choices import camera
 from wellposed.methods import tiled
 
 PSF, rng = wp.gaussian_psf(1.5, 11), np.random.default_rng
@@ -62,6 +63,21 @@ def test_saturated_pixels_do_not_ring():
         for s in (None, np.inf)
     )
     assert found < 0.7 * ignored
+    assert wp.deblur(y, PSF).noise == pytest.approx(1, abs=0.2)
+
+
+def test_hot_and_dead_pixels_leave_no_trace():
+    y = wp.Blur(PSF, (90, 90), "open")(100 * photo(90) + 100) + random((80, 80))
+    faulty = y.copy()
+    faulty[[5, 40, 79], [60, 22, 0]] = [400, 0, 300]
+    assert np.abs(wp.deblur(faulty, PSF).image - wp.deblur(y, PSF).image).max() < 8
+
+
+@pytest.mark.parametrize("width", [0.3, 0.6, 1.5])
+def test_stars_are_not_taken_for_hot_pixels(width):
+    psf = wp.gaussian_psf(width, 11)
+    y = wp.Blur(psf, (110, 110), "open")(stars()[0]) + random((100, 100))
+    assert not camera.stuck(y, psf, 1).any()
 
 
 def test_nan_can_be_unmeasured():

@@ -1,8 +1,9 @@
-"""What a camera did besides blurring: photon noise, a background, and saturation."""
+"""What a camera did besides blurring: photon noise, a background, saturation and stuck pixels."""
 
 import math
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 MOST_PIXELS = 2**20  # looked at
@@ -107,3 +108,24 @@ def saturated(values: np.ndarray, level: float | None) -> np.ndarray:
             level = math.inf
     clipped = (values >= level).sum(0, dtype=np.uint8) > len(values) / 2
     return ndimage.binary_opening(clipped, np.ones((2, 2))) if clipped.any() else clipped
+
+
+def stuck(image: np.ndarray, psf: np.ndarray, noise: float) -> np.ndarray:
+    """Hot and dead pixels: those that stand out more sharply than a point can under this blur."""
+
+    def peaks(values: np.ndarray, where: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How far each pixel lies beyond its eight neighbors, and their height in a 5×5 window."""
+        windows = sliding_window_view(np.pad(values, 2, "reflect"), (5, 5))[where].reshape(-1, 25)
+        windows = windows * np.sign(windows[:, 12] - np.median(windows, 1))[:, None]
+        neighbor = windows[:, [6, 7, 8, 11, 13, 16, 17, 18]].max(1)
+        return windows[:, 12] - neighbor, neighbor - windows.min(1)
+
+    point = np.pad(psf, 2)
+    excess, height = peaks(point, point > 0.2 * point.max())
+    sharpest = max(0, float((excess / (height + 1e-9 * point.max())).max()))
+    found = np.abs(ndimage.correlate1d(image, [-0.5, 1, -0.5], 0, mode="mirror")) > 8 * noise
+    found &= np.abs(ndimage.correlate1d(image, [-0.5, 1, -0.5], 1, mode="mirror")) > 8 * noise
+    if found.any():
+        excess, height = peaks(image, found)
+        found[found] = excess > 8 * noise + (1 + 3 * sharpest) * np.maximum(height, noise)
+    return found

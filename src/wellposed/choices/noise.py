@@ -25,12 +25,13 @@ def estimate_noise(A: Operator, y: Tensor) -> float:
     inner = unweighted(A)
     if isinstance(inner, Identity | Blur | Projection):
         # Noise that the channels share shows in the brightness, which the eye weighs most.
-        data = (y[0].sum(0) / (size * math.sqrt(y.shape[1]))).cpu().numpy()
+        values = y[0].cpu().numpy()
         if isinstance(A, Weighted):
-            data = np.where(A.weights.cpu().numpy(), data, np.nan)
-        white = _patch_noise(data, along_rows=isinstance(inner, Projection))
-        if white is not None and isinstance(A, Blur):
-            return size * noise_with_psf_error(data, A.psf.numpy(), white)
+            values = np.where(A.weights.cpu().numpy(), values, np.nan)
+        brightness = values.sum(0) / (size * math.sqrt(len(values)))
+        white = _patch_noise(brightness, along_rows=isinstance(inner, Projection))
+        if white is not None and isinstance(inner, Blur):
+            return noise_with_psf_error(values, inner.psf.numpy(), size * white)
         if white is not None:
             return size * white
     return size * _residual_noise(A, y / size)

@@ -63,7 +63,8 @@ class Stop:
                 if k % interval == 0:
                     if not running.any():
                         break
-                    show(math.log(float(residual.max()) + 1e-30) / math.log(self.tolerance + 1e-30))
+                    worst = float(residual.detach().max())
+                    show(math.log(worst + 1e-30) / math.log(self.tolerance + 1e-30))
                 new_x, new_residual, new_dual = next(iterates)
                 x = select(running, new_x, x)
                 residual = select(running, new_residual.flatten(), residual)

@@ -146,7 +146,7 @@ class Search:
             reach = (float(other.bias.norm()) - other.eta) / self.budget + site.gain.value
             if reach > max(each.excess.value for each in self.sites):
                 space.restart(20)
-                other.respond(grow(other.bias, 120, 3e-4))
+                other.respond(grow(other.bias, 300, 3e-4))
         site.release()
 
 

@@ -23,6 +23,7 @@ class Subspace:
             for like in (site.y, site.x)
         )
         self._gram = np.zeros((capacity, capacity))
+        self._best = np.zeros(0)  # the coefficients of the last worst perturbation
 
     def add(self, direction: Tensor) -> tuple[Tensor, Tensor] | None:
         """Spend one call on what is new in a direction. Return that part and its response."""
@@ -49,11 +50,12 @@ class Subspace:
         return c @ self._V[: self.size], c @ self._U[: self.size]
 
     def restart(self, keep: int) -> None:
-        """Keep only the most amplified combinations."""
-        values, vectors = self._eigen()
-        keep = min(keep, self.size)
-        self._V[:keep], self._U[:keep] = self._combine(vectors[:, -keep:].T.copy())
-        self.size, self._gram[:keep, :keep] = keep, np.diag(values[-keep:])
+        """Keep only the most amplified combinations, and the worst perturbation so far."""
+        best = np.pad(self._best, (0, self.size - len(self._best)))
+        basis = np.linalg.qr(np.column_stack([self._eigen()[1][:, -keep:], best]))[0]
+        keep, gram = basis.shape[1], basis.T @ self._gram[: self.size, : self.size] @ basis
+        self._V[:keep], self._U[:keep] = self._combine(basis.T.copy())
+        self.size, self._gram[:keep, :keep], self._best = keep, gram, basis.T @ best
 
     def worst(self, radius: float, bias: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The e of that norm that maximizes ‖bias + Je‖, and bias + Je.
@@ -70,5 +72,6 @@ class Subspace:
                 low = brentq(lambda t: np.linalg.norm(pull / (gaps + t)) - 1, low, high, xtol=low)
             c = pull / (gaps + low) if high else c
         c[-1] = np.copysign(np.sqrt(np.maximum(0, 1 - c[:-1] @ c[:-1])), c[-1])
-        e, change = self._combine(radius * vectors @ c / np.linalg.norm(c))
+        self._best = vectors @ c / np.linalg.norm(c)
+        e, change = self._combine(radius * self._best)
         return e, change if bias is None else bias + change

@@ -45,7 +45,8 @@ def deblur(
 
     With an open boundary, the larger scene is solved for and the image's frame returned. A
     constant `background` stays in the result, which is then kept above it instead of above zero.
-    Pixels from `saturation` up count as unmeasured. Both are found, unless they are given.
+    Pixels from `saturation` up count as unmeasured, as hot and dead ones do unless it is
+    infinite. Both settings are found, unless they are given.
     """
     psf = prepared_psf(psf)
     shape = plane_shape(as_tensor(image, finite=False), options.get("channel_axis"))[-2:]
@@ -76,7 +77,7 @@ class Photo(Task):
             if sensor.noise is None:
                 sensor = self._with_noise(y, values, sensor)
             if sensor.noise or self.saturation is not None:
-                sensor = self._unsaturated(values, sensor)
+                sensor = self._without_faults(values, sensor)
         if sensor.noise is None:
             sensor = replace(sensor, noise=estimate_noise(B, sensor(y, self.A)))
         background = self.background
@@ -92,26 +93,31 @@ class Photo(Task):
         brightness = values.sum(0) / (size * math.sqrt(len(values)))
         if line := camera.variance_line(brightness):
             blur, variance = unweighted(self.A), camera.variances(brightness, line)
-            if isinstance(blur, Blur) and np.isfinite(brightness).all():
+            if isinstance(blur, Blur):
                 white = math.sqrt(line[0] + line[1] * max(brightness.mean() - line[2], 0))
-                harm = noise_with_psf_error(brightness, blur.psf.numpy(), white) ** 2 - white**2
-                variance += np.float32(max(harm, 0))
+                harm = noise_with_psf_error(values, blur.psf.numpy(), size * white) / size
+                variance += np.float32(max(harm**2 - white**2, 0))
             if variance.max() > camera.LEAST_RANGE * variance.min():
                 deviations = size * torch.from_numpy(variance).to(y.device).sqrt()
                 return sensor.with_noise(deviations, self.WEIGHTING)
         return replace(sensor, noise=estimate_noise(sensor.operator(self.A), sensor(y, self.A)))
 
-    def _unsaturated(self, values: np.ndarray, sensor: Sensor) -> Sensor:
-        """Deep inside a burnt-out area, white is a better guess than the prior would make."""
+    def _without_faults(self, values: np.ndarray, sensor: Sensor) -> Sensor:
+        """Saturated and stuck pixels count as unmeasured."""
         blur = unweighted(self.A)
-        if (
-            not isinstance(blur, Blur)
-            or not (clipped := camera.saturated(values, self.saturation)).any()
-        ):
+        if not isinstance(blur, Blur) or self.saturation == math.inf:
             return sensor
-        known = ~clipped | minimum_filter(clipped, [n + 4 for n in blur.psf.shape])
-        log.info("%d saturated pixels count as unmeasured", (~known).sum())
-        weights = torch.from_numpy(known).float()
+        if (faulty := camera.saturated(values, self.saturation)).any():
+            # Deep inside a burnt-out area, white is a better guess than the prior would make.
+            faulty &= ~minimum_filter(faulty, [n + 4 for n in blur.psf.shape])
+        if sensor.noise:
+            noise = sensor.noise * (1 if sensor.spread is None else float(sensor.spread.max()))
+            for channel in values:
+                faulty |= camera.stuck(channel, blur.psf.numpy(), noise)
+        if not faulty.any():
+            return sensor
+        log.info("%d saturated or stuck pixels count as unmeasured", faulty.sum())
+        weights = torch.from_numpy(~faulty).float()
         return sensor.times(
             weights if sensor.weights is None else weights.to(sensor.weights.device)
         )
