@@ -1,6 +1,7 @@
 """Images and scans as instruments make them."""
 
 import numpy as np
+import PIL.Image
 import pytest
 from support import blobs, chords, ellipse, error, phantom, photo, psnr, random
 
@@ -64,6 +65,14 @@ def test_saturated_pixels_do_not_ring():
     )
     assert found < 0.7 * ignored
     assert wp.deblur(y, PSF).noise == pytest.approx(1, abs=0.2)
+
+
+def test_the_noise_of_a_jpeg_is_found(tmp_path):
+    clean = wp.Blur(PSF, (160, 160), "open")(255 * photo(160))
+    noisy = (clean + 1.5 * random(clean.shape)).clip(0, 255).round().astype("u1")
+    PIL.Image.fromarray(noisy).save(tmp_path / "y.jpg", quality=85)
+    y = wp.read_image(tmp_path / "y.jpg").values
+    assert wp.deblur(y, PSF, method="tikhonov").noise == pytest.approx(np.std(y - clean), rel=0.4)
 
 
 def test_hot_and_dead_pixels_leave_no_trace():

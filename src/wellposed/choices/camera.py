@@ -107,7 +107,10 @@ def saturated(values: np.ndarray, level: float | None) -> np.ndarray:
         if not (full_range or piled) or below.size < sample.size / 10:
             level = math.inf
     clipped = (values >= level).sum(0, dtype=np.uint8) > len(values) / 2
-    return ndimage.binary_opening(clipped, np.ones((2, 2))) if clipped.any() else clipped
+    if clipped.any():
+        patches = ndimage.label(clipped)[0][clipped]
+        clipped[clipped] = np.bincount(patches)[patches] >= 4
+    return clipped
 
 
 def stuck(image: np.ndarray, psf: np.ndarray, noise: float) -> np.ndarray:

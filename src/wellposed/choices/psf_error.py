@@ -1,10 +1,13 @@
-"""The error of a measured PSF, as the white noise that would do the same harm.
+"""What a blurred image holds besides white noise, as the white noise that would do the same harm.
 
 An exact PSF leaves only noise where its transfer function H is near zero; an inexact one lets
-the image through there. So we fit the data's power spectrum with (|H|² + ε²)·S + σ², where S is
-a smooth model of the image's spectrum, by Whittle's likelihood. Saturated and hot pixels let
-far more through than any PSF's error, so their surroundings are faded out first.
+the image through there. Demosaicing and compression smooth the noise, which hides it from the
+finest detail. So we fit the data's power spectrum with (|H|² + ε²)·S + σ² + C, by Whittle's
+likelihood, where S is a smooth model of the image's spectrum and C is noise with a cutoff.
+Saturated and hot pixels would pass for a huge ε, so their surroundings are faded out first.
 """
+
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -16,7 +19,7 @@ from wellposed.choices.camera import saturated
 TILE = 256
 MOST_TILES = 4  # along each axis
 FADE = 3  # pixels
-EVIDENCE = 0.004  # log-likelihood for each frequency that ε must gain to be believed
+EVIDENCE = 0.004  # log-likelihood for each frequency that a term must gain to be believed
 
 
 def noise_with_psf_error(values: np.ndarray, psf: np.ndarray, white: float) -> float:
@@ -65,30 +68,44 @@ def _harm(tiles: list[np.ndarray], psf: np.ndarray, white: float) -> float:
     waves = [wave(k * angle) for k in (2, 4) for wave in (np.cos, np.sin)]
     basis = np.stack([np.ones_like(level), level, level**2, *waves], 1)
 
-    def parts(theta: np.ndarray) -> tuple[np.ndarray, float, float]:
-        return np.exp(np.clip(basis @ theta[2:], -80, 80)), *np.exp(theta[:2])  # S, ε², σ²
+    def parts(theta: np.ndarray) -> tuple[np.ndarray, float, float, np.ndarray, np.ndarray]:
+        """S, ε², σ², and the smoothed noise with its share that is left at each frequency."""
+        error, floor, smoothed, cutoff = np.exp(theta[:4])
+        left = 1 / (1 + (radius / cutoff) ** 6)
+        return np.exp(np.clip(basis @ theta[4:], -80, 80)), error, floor, smoothed * left, left
 
     def cost(theta: np.ndarray) -> tuple[float, np.ndarray]:
-        image, error, floor = parts(theta)
-        model = (response + error) * image + floor
+        image, error, floor, smoothed, left = parts(theta)
+        signal = (response + error) * image
+        model = signal + floor + smoothed
         slope = (1 - power / model) / model / len(model)
-        gradient = [error * slope @ image, floor * slope.sum(), *(slope * (model - floor)) @ basis]
+        gradient = [error * slope @ image, floor * slope.sum(), slope @ smoothed]
+        gradient += [6 * slope @ (smoothed * (1 - left)), *(slope * signal) @ basis]
         return float(np.mean(np.log(model) + power / model)), np.array(gradient)
 
-    floor = np.log(white**2 + 1e-14)
+    floor, off = np.log(white**2 + 1e-14), (-40, -40)
     strength = np.log(np.median((power * radius**2 / (response + 1e-3))[radius < 0.1]) * 100)
 
-    def fit(start: np.ndarray, highest_error: float) -> np.ndarray:
-        bounds = [(-40, highest_error), (floor - 2, floor + 0.5), (None, None), (-6, 0), (-1, 0)]
-        bounds += [(-2, 2)] * len(waves)
-        return minimize(cost, start, jac=True, bounds=bounds, options={"ftol": 1e-6}).x
+    def fit(start: list[float], errors: tuple[float, float], smoothed: tuple[float, float]) -> Any:
+        bounds = [errors, (floor - 2, floor + 0.5), smoothed, np.log([0.15, 0.5])]
+        bounds += [(None, None), (-6, 0), (-1, 0), *[(-2, 2)] * len(waves)]
+        return minimize(cost, start, jac=True, bounds=bounds, options={"ftol": 1e-6})
 
-    exact = fit(np.array([-40, floor, strength, -2, 0, 0, 0, 0, 0]), -40)
-    inexact = fit(np.array([-7, *exact[1:]]), -2)
-    if cost(exact)[0] - cost(inexact)[0] < EVIDENCE:
+    best = exact = fit([-40, floor, -40, -1.3, strength, -2, 0, 0, 0, 0, 0], off, off)
+    # Outside this range, the smoothed noise would only mend the model of the image.
+    plausible = (floor + 1, floor + 3.5)
+    colored = fit([-40, floor, floor + 2, *exact.x[3:]], off, plausible)
+    if colored.fun < exact.fun - 5 * EVIDENCE:
+        # Compression also drops faint detail, which passes for a large ε but does no such harm.
+        best, inexact = colored, fit([-7, *colored.x[1:]], (-40, -5.5), plausible)
+    else:
+        inexact = fit([-7, *exact.x[1:]], (-40, -2), off)
+    if inexact.fun < best.fun - EVIDENCE:
+        best = inexact
+    if best is exact:
         return white
-    image, error, _ = parts(inexact)
-    harm = error * image + white**2
+    image, error, _, smoothed, _ = parts(best.x)
+    harm = error * image + smoothed + white**2
     amplification = response * (image / (response * image + harm)) ** 2  # of the Wiener filter
     return float(np.sqrt(np.average(harm, weights=amplification)))
 
