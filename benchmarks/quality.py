@@ -110,12 +110,14 @@ def photons(data):
             found, true = (
                 ndimage.uniform_filter(x - 1000, 7)[8:-8, 8:-8] for x in (result.image, truth)
             )
-            bright = truth[8:-8, 8:-8] > 30_000
-            worst = np.abs(found[bright] / true[bright] - 1).max()
-            yield (
-                f"  flux of {bright.sum()} bright stars within {worst:.2%}; darkest pixel "
-                f"{result.image.min():.1f}, on a sky of 1000"
-            )
+            for least in (30_000, 100_000):
+                bright = truth[8:-8, 8:-8] > least
+                errors = np.abs(found[bright] / true[bright] - 1)
+                yield (
+                    f"  flux of {bright.sum()} stars above {least}: within {errors.max():.2%}, "
+                    f"{errors.mean():.2%} on average"
+                )
+            yield f"  darkest pixel {result.image.min():.1f}, on a sky of 1000"
 
 
 def peak(scores):
@@ -134,11 +136,15 @@ def camera_shake(data):
         faded = seam * np.pad(y, 60, "edge") + (1 - seam) * y.mean()
         for padded in (np.pad(y, len(psf), "edge"), faded):
             row += classical(padded, psf, x)
-        scores.append(row)
+        weight = wp.deblur(y, psf).weight
+        swept = [wp.deblur(y, psf, weight=weight * 1.6**k).image for k in (-2, -1, 1, 2)]
+        scores.append([*row, max(row[0], *(aligned_psnr(image, x) for image in swept))])
     means = np.mean(scores, 0)
     yield "convex {:.2f} dB, sharp {:.2f} dB, tv {:.2f} dB, tikhonov {:.2f} dB".format(*means)
     yield "edges repeated: Wiener {:.2f} dB, Richardson-Lucy {:.2f} dB".format(*means[4:])
     yield "edges faded to wrap: Wiener {:.2f} dB, Richardson-Lucy {:.2f} dB".format(*means[6:])
+    lost = [row[-1] - row[0] for row in scores]
+    yield f"convex is {np.mean(lost):.2f} dB below its best weight, {max(lost):.2f} at worst"
 
 
 def classical(padded, psf, sharp):

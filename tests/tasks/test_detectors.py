@@ -3,6 +3,7 @@
 import numpy as np
 import PIL.Image
 import pytest
+from skimage import data
 from support import blobs, chords, ellipse, error, phantom, photo, psnr, random
 
 import wellposed as wp
@@ -68,11 +69,13 @@ def test_saturated_pixels_do_not_ring():
 
 
 def test_the_noise_of_a_jpeg_is_found(tmp_path):
-    clean = wp.Blur(PSF, (160, 160), "open")(255 * photo(160))
-    noisy = (clean + 1.5 * random(clean.shape)).clip(0, 255).round().astype("u1")
+    scene, psf = 1.0 * data.camera()[280:480, 200:400], np.ones((1, 9)) / 9
+    A = wp.Blur(psf, scene.shape, "open")
+    noisy = (A(scene) + 1.5 * random(A.data_shape)).clip(0, 255).round().astype("u1")
     PIL.Image.fromarray(noisy).save(tmp_path / "y.jpg", quality=85)
     y = wp.read_image(tmp_path / "y.jpg").values
-    assert wp.deblur(y, PSF, method="tikhonov").noise == pytest.approx(np.std(y - clean), rel=0.4)
+    found, known = (wp.deblur(y, psf, noise=s).image for s in (None, np.std(y - A(scene))))
+    assert error(found, A.frame(scene)) < 1.15 * error(known, A.frame(scene))
 
 
 def test_hot_and_dead_pixels_leave_no_trace():

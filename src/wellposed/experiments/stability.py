@@ -38,6 +38,7 @@ class Experiment:
     stabilizer: float
     teacher: float
     iterative: float
+    steps: int | None = None  # of the cpu preset, if not the recipe's
 
 
 EXPERIMENTS = {
@@ -50,6 +51,7 @@ EXPERIMENTS = {
         stabilizer=1e-4,
         teacher=1e-4,
         iterative=0.01,
+        steps=1200,  # with no noise, longer training undoes the stabilizer
     ),
     "b": Experiment(
         {"NN": (0.0764, 0.7719, 0.9632), "StNN": (0.071, 0.2408, 0.3608)}
@@ -106,8 +108,9 @@ def reproduce(run: Run, letter: str) -> Table:
     def network(name: str) -> Reconstructor:
         teacher = Tikhonov(crop, e.teacher) if "Re" in name else None
         stabilizer = f"cgls:2:{e.stabilizer}" if "St" in name else None
-        choices = {"teacher": teacher, "stabilizer": stabilizer, "inject": e.inject}
-        return trained(f"{name.lower()}-{letter}", name.lower(), noise=e.noise, **choices)
+        choices: dict[str, Any] = {"teacher": teacher, "stabilizer": stabilizer, "inject": e.inject}
+        choices |= {"noise": e.noise, "steps": run.choose(None, e.steps, None)}
+        return trained(f"{name.lower()}-{letter}", name.lower(), **choices)
 
     def convex() -> Reconstructor:
         noise, sample = (

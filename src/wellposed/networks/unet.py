@@ -22,6 +22,7 @@ class _BatchNorm(nn.BatchNorm2d):
         z = z - mean[:, None, None]
         variance = distributed.total(z.square().sum((0, 2, 3))) / count
         assert self.running_mean is not None and self.running_var is not None and self.momentum
+        self.get_buffer("num_batches_tracked").add_(1)
         self.running_mean.lerp_(mean.detach(), self.momentum)
         self.running_var.lerp_(variance.detach() * count / (count - 1), self.momentum)
         factor = self.weight * (variance + self.eps).rsqrt()

@@ -27,6 +27,7 @@ class Recipe:
     inject: str = "before"  # where the noise goes: before the stabilizer, or after it
     start: str = "pseudo-inverse"  # what the network sees without a stabilizer
     rim: int = 0  # pixels at a patch's edge that the loss leaves out
+    settled: float = 0  # the last share of the steps, in which batch norm's statistics stay fixed
 
     def patch_shape(self, A: Operator) -> tuple[int, ...]:
         return tuple(min(n, self.patch or n) for n in A.image_shape)
@@ -49,6 +50,7 @@ _NN = Recipe(
     2e-3,
     start="data",
     rim=4,
+    settled=0.5,
 )
 _NETWORKS = {
     "nn": _NN,
@@ -95,7 +97,7 @@ _PAPER = {
 # Fifty epochs of 2,503 patches in batches of eight.
 _PAPER_UNET = {"widths": [64, 128, 256, 512, 1024], "residual": False}
 _PAPER |= {
-    name: replace(plan, sizes=_PAPER_UNET, steps=15_644, batch=8, patch=256, rate=1e-4, rim=0)
+    name: replace(plan, sizes=_PAPER_UNET, steps=15_644, batch=8, patch=256, rate=1e-4, rim=0, settled=0)
     for name, plan in _NETWORKS.items()
 }
 _PAPER["certified"] = replace(_CPU["certified"], sizes={"iterations": 16}, steps=15_644, batch=16)

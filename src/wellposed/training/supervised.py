@@ -32,14 +32,24 @@ class Supervised:
         self.method = Network(examples.A, self.model, examples.scale, self.settings, method.front)
         self.device = examples.targets.device
         self.mixed = isinstance(self.model, UNet) and has_bfloat16(self.device)
+        modules = self.model.modules()
+        self.norms = [m for m in modules if getattr(m, "num_batches_tracked", None) is not None]
+        self.settles_at = self._batches_seen() + (1 - recipe.settled) * recipe.steps
         if isinstance(self.model, UNet):
             self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def _batches_seen(self) -> int:
+        return int(self.norms[0].get_buffer("num_batches_tracked")) if self.norms else 0
 
     def optimizer(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.model.parameters(), self.recipe.rate, (0.9, 0.99), fused=True)
 
     def loss(self, generator: torch.Generator) -> Tensor:
         self.model.train()
+        if self.recipe.settled and self._batches_seen() >= self.settles_at:
+            # A network leans on the statistics of small batches, which it will not have in use.
+            for norm in self.norms:
+                norm.eval()
         examples, count, rim = self.examples, self.recipe.batch, self.recipe.rim
         if self.method.applies_operator:
             rows, columns = examples.A.image_shape
