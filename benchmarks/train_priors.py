@@ -25,7 +25,6 @@ from wellposed.arrays import seeded
 from wellposed.choices import rules
 from wellposed.choices.conditions import measure
 from wellposed.choices.prior import Prior
-from wellposed.experiments.ct_table import protocol
 from wellposed.io.folders import read_clean_images
 from wellposed.methods.models import read_model
 from wellposed.solvers import Stop
@@ -39,7 +38,6 @@ SIZES = {
     "sharp-ct": {"count": 32, "size": 9, "sharpest": 12},
 }
 STEPS = {"ridge-photo": 1800, "ridge-ct": 1200, "sharp-photo": 3500, "sharp-ct": 1800}
-WHOLE_STEPS = 220  # of a CT prior, after those
 RESTRAINT = 3e-4  # on how far the conditions move the potentials, so that no group is lost
 
 
@@ -128,27 +126,6 @@ class Scans:
             return self.beam(34, 1.81), x, between(rng, 1.1, 2.4), True
         A = self.beam(round(between(rng, 4, 170)), rng.choice([1, 1, 1.81]))
         return A, x, between(rng, 0.03, 3), True
-
-
-class WholeScans(Scans):
-    """Whole slices, to finish on. They cost ten times as much, and add 0.3 dB or more."""
-
-    def __init__(self, data):
-        super().__init__(data)
-        self.slices = [x for k, x in enumerate(slices(data)) if k % 16 and x.shape == (512, 512)]
-        self.protocol = protocol(512)[0]
-
-    def draw(self, rng, generator, held_out=False):
-        if held_out:
-            return super().draw(rng, generator, held_out)
-        kind, x = rng.random(), self.slices[rng.integers(len(self.slices))][None, None]
-        if kind < 0.36:
-            return self.protocol, x, between(rng, 1.4, 2.8), True
-        x = made_up(part, rng, 1, 256) if kind > 0.84 else avg_pool2d(x, 2)
-        views, width = round(between(rng, 18, 600)), rng.uniform(1, 1.5) ** (rng.random() < 0.4)
-        degrees = rng.uniform(0, 180) + np.arange(views) * 180 / views
-        A = wp.ParallelBeam((256, 256), degrees, math.ceil(364 / width), bin_width=width)
-        return A, x, between(rng, 0.05, 3.5), True
 
 
 class CosineAdam(torch.optim.Adam):
@@ -250,9 +227,6 @@ def main():
     problems = {"photo": Photos, "ct": Scans}[subject](given.data)
     objective, steps = Objective(ridge, problems, 0.3 if given.name == "ridge-ct" else 1), STEPS[given.name]
     psnr = fit(objective, steps, 0, given.folder / f"{given.name}.checkpoint")
-    if subject == "ct":
-        finishing = Objective(ridge, WholeScans(given.data), 0.35)
-        psnr = fit(finishing, WHOLE_STEPS, 0, given.folder / f"{given.name}-whole.checkpoint")
 
     # A file also says which images it expects, for when there is no data to measure.
     typical = problems.sharp if subject == "photo" else problems.close

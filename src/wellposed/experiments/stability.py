@@ -38,7 +38,7 @@ class Experiment:
     stabilizer: float
     teacher: float
     iterative: float
-    steps: int | None = None  # of the cpu preset, if not the recipe's
+    settled: float | None = None  # see `Recipe`; None is the preset's
 
 
 EXPERIMENTS = {
@@ -51,7 +51,7 @@ EXPERIMENTS = {
         stabilizer=1e-4,
         teacher=1e-4,
         iterative=0.01,
-        steps=1200,  # with no noise, longer training undoes the stabilizer
+        settled=0,  # as in the paper
     ),
     "b": Experiment(
         {"NN": (0.0764, 0.7719, 0.9632), "StNN": (0.071, 0.2408, 0.3608)}
@@ -109,7 +109,7 @@ def reproduce(run: Run, letter: str) -> Table:
         teacher = Tikhonov(crop, e.teacher) if "Re" in name else None
         stabilizer = f"cgls:2:{e.stabilizer}" if "St" in name else None
         choices: dict[str, Any] = {"teacher": teacher, "stabilizer": stabilizer, "inject": e.inject}
-        choices |= {"noise": e.noise, "steps": run.choose(None, e.steps, None)}
+        choices |= {"noise": e.noise, "settled": e.settled}
         return trained(f"{name.lower()}-{letter}", name.lower(), **choices)
 
     def convex() -> Reconstructor:

@@ -32,7 +32,7 @@ from wellposed.training.supervised import Supervised
 _SIZES = {"steps", "batch", "patch", "rate"}
 _PENALTIES = {"gradient_penalty", "source_penalty", "null_penalty"}
 _ACCEPTED = {  # by architecture; the rest are adversarial
-    "unet": _SIZES | {"measured", "teacher", "stabilizer", "inject", "network"},
+    "unet": _SIZES | {"measured", "teacher", "stabilizer", "inject", "network", "settled"},
     "certified": _SIZES | {"max_gain"},
     "lpd": _SIZES,
 }
@@ -58,6 +58,7 @@ def train(
     stabilizer: str | None = None,
     inject: str | None = None,
     network: torch.nn.Module | None = None,
+    settled: float | None = None,
     max_gain: float | None = None,
     checkpoint: str | Path | None = None,
     seed: int = 0,
@@ -74,9 +75,9 @@ def train(
     positive(noise, "the training noise", or_zero=plan.objective == "supervised")
     numbers = {"steps": steps, "batch": batch, "patch": patch, "rate": rate}
     numbers |= {"gradient_penalty": gradient_penalty, "source_penalty": source_penalty}
-    changes = _given(null_penalty=null_penalty, **numbers)
+    changes = _given(null_penalty=null_penalty, settled=settled, **numbers)
     for name, value in changes.items():
-        positive(value, f"the {name.replace('_', ' ')}", or_zero=name in _PENALTIES)
+        positive(value, f"the {name.replace('_', ' ')}", or_zero=name not in _SIZES)
     changes |= _given(teacher=teacher, stabilizer=stabilizer, inject=inject)
     accepted = _ACCEPTED.get(plan.architecture, _SIZES | _PENALTIES | {"measured"})
     given = changes | _given(measured=measured, network=network, max_gain=max_gain)
