@@ -225,7 +225,10 @@ def main():
     torch.manual_seed(0)
     ridge = first_guess(given.name, given.folder)
     problems = {"photo": Photos, "ct": Scans}[subject](given.data)
-    objective, steps = Objective(ridge, problems, 0.3 if given.name == "ridge-ct" else 1), STEPS[given.name]
+    objective, steps = (
+        Objective(ridge, problems, 0.3 if given.name == "ridge-ct" else 1),
+        STEPS[given.name],
+    )
     psnr = fit(objective, steps, 0, given.folder / f"{given.name}.checkpoint")
 
     # A file also says which images it expects, for when there is no data to measure.

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.fft import fftfreq, irfft2, rfft2, rfftfreq
 from scipy.optimize import minimize
+from threadpoolctl import ThreadpoolController
 
 from wellposed.choices.camera import saturated
 
@@ -20,6 +21,7 @@ TILE = 256
 MOST_TILES = 4  # along each axis
 FADE = 3  # pixels
 EVIDENCE = 0.004  # log-likelihood for each frequency that a term must gain to be believed
+_THREADS = ThreadpoolController()  # on fits this small, BLAS's threads cost four times the work
 
 
 def noise_with_psf_error(values: np.ndarray, psf: np.ndarray, white: float) -> float:
@@ -34,7 +36,8 @@ def noise_with_psf_error(values: np.ndarray, psf: np.ndarray, white: float) -> f
     )
     tiles = (values[:, r : r + shape[0], c : c + shape[1]] for r in tops for c in lefts)
     usable = [x / unit for tile in tiles if (x := _without_faults(tile, white)) is not None]
-    return unit * _harm(usable, psf / np.abs(psf).sum(), white / unit) if usable else white
+    with _THREADS.limit(limits=1, user_api="blas"):
+        return unit * _harm(usable, psf / np.abs(psf).sum(), white / unit) if usable else white
 
 
 def _without_faults(tile: np.ndarray, white: float) -> np.ndarray | None:

@@ -60,7 +60,10 @@ def read_model(
         if custom is not None:
             module = copy.deepcopy(custom)
         else:
-            with torch.device("meta"):  # the header cannot ask for more memory than the file holds
+            # On "meta", a header cannot ask for more memory than its file holds. That device
+            # takes a second to start, which shipped models are spared.
+            device = torch.device("cpu" if path.parent == SHIPPED else "meta")
+            with device, torch.random.fork_rng([]):
                 module = ARCHITECTURES[header["architecture"]](**header["settings"])
         module.load_state_dict(tensors, assign=True)
     except (KeyError, RuntimeError, TypeError, ValueError) as error:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wellposed.arrays import in_precision, magnitude, per_item
+from wellposed.arrays import Map, in_precision, magnitude, per_item
 from wellposed.errors import InputError, positive
 from wellposed.methods.base import Reconstructor, warn_if_unconverged
 from wellposed.methods.caps import Cap, Shrink, TowardData
@@ -14,6 +14,7 @@ from wellposed.methods.certificate import Certificate
 from wellposed.methods.minimize import NonSmooth, Smooth
 from wellposed.methods.objective import Objective
 from wellposed.operators import Blur, Identity, Operator, Weighted
+from wellposed.operators.fourier import fourier_filter
 from wellposed.operators.weighted import unweighted
 from wellposed.regularizers import Regularizer, TotalVariation
 from wellposed.solvers import Solution, Stop, implicit
@@ -52,6 +53,7 @@ class Variational(Reconstructor):
         self.stop = Stop(tolerance, iterations or (20_000 if tight else regularizer.iterations))
         self.derivative_stop = derivative_stop or replace(self.stop, tolerance=10 * tolerance)
         self._cached_spectrum: Tensor | None = None
+        self._filters: dict[tuple[torch.dtype, torch.device], Map] = {}
 
         gain = math.inf if max_gain is None else max_gain
         if gain != math.inf:
@@ -101,8 +103,26 @@ class Variational(Reconstructor):
             return NonSmooth(objective, self.nonnegative, self._spectrum())
         return Smooth(objective, self.nonnegative, self._spectrum(), self.is_convolution)
 
+    @cached_property
+    @torch.inference_mode(False)
+    def _response(self) -> Tensor:
+        """Of a method that is a convolution: Aᵀ over the objective's curvature."""
+        A = self.operator
+        impulse = torch.zeros(A.data_shape, dtype=torch.float64)
+        impulse[0, 0] = 1 / A.norm**2
+        curvature = self.cap.spectrum() + self.weight * self._spectrum()
+        return torch.where(curvature > 1e-14, torch.fft.rfft2(A.adjoint(impulse)) / curvature, 0)
+
+    def _filter(self, y: Tensor) -> Tensor:
+        with torch.inference_mode(False):
+            if (key := (y.dtype, y.device)) not in self._filters:
+                self._filters[key] = fourier_filter(self._response, self.operator.grid, y)
+        return self._filters[key](y)
+
     def solve(self, y: Tensor, start: Tensor | None = None) -> Solution:
         """`start` changes the result only within the tolerance."""
+        if self.is_convolution and not self._learning():
+            return Solution.exact(self._filter(y))
         working = in_precision(y, self._precision(y))
         with torch.no_grad():
             minimizer = self._minimizer(working)
@@ -154,11 +174,7 @@ class Variational(Reconstructor):
         if math.isfinite(gain):
             reason += " whose quadratic part bounds how far the minimizer can move"
         if self.is_convolution:
-            curvature = self.cap.spectrum() + self.weight * self.regularizer.spectrum(
-                self.operator.grid
-            )
-            response = self.operator.spectrum.sqrt() / curvature
-            gain = float(response[curvature > 1e-14].max())
+            gain = self.operator.norm * float(self._response.abs().max())
             reason = "the method is a convolution, and this is its largest frequency response"
         assumptions = ("the operator is linear and its adjoint exact", "every setting stays fixed")
         measured = self.cap.measured_gain if self.regularizer.convex else gain

@@ -40,7 +40,7 @@ class Operator(ABC):
     data_shape: Shape
     keeps_sign = False  # whether non-negative images always give non-negative data
     complex_data = False
-    circulant = False  # whether AᵀA is exactly the periodic convolution that `spectrum` gives
+    circulant = False  # whether A is a periodic convolution, so that `spectrum` is exact
 
     def __init__(self, image_shape: Sequence[int]) -> None:
         if len(image_shape) != 2 or any(n < 1 or n != int(n) for n in image_shape):

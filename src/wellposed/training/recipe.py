@@ -97,7 +97,9 @@ _PAPER = {
 # Fifty epochs of 2,503 patches in batches of eight.
 _PAPER_UNET = {"widths": [64, 128, 256, 512, 1024], "residual": False}
 _PAPER |= {
-    name: replace(plan, sizes=_PAPER_UNET, steps=15_644, batch=8, patch=256, rate=1e-4, rim=0, settled=0)
+    name: replace(
+        plan, sizes=_PAPER_UNET, steps=15_644, batch=8, patch=256, rate=1e-4, rim=0, settled=0
+    )
     for name, plan in _NETWORKS.items()
 }
 _PAPER["certified"] = replace(_CPU["certified"], sizes={"iterations": 16}, steps=15_644, batch=16)
