@@ -1,5 +1,7 @@
 """The search's strength and speed, and the price of a proof."""
 
+import time
+
 import numpy as np
 import torch
 from problems import noisy, psnr, read_clean_images, seconds
@@ -111,10 +113,13 @@ def audit_speed(data):
     yield f"Tikhonov, 8 images: {once:.2f} s"
 
     y = noisy(BLUR(images), 0.01)
-    convex = wp.deblur(y[0], PSF, boundary="periodic").method
-    once, found = seconds(lambda: convex(y), 2), []
-    audit = seconds(lambda: found.append(wp.audit(convex, BLUR, images, noise=0.01).gain), 0)
-    yield f"convex, 8 images: {audit:.1f} s, {audit / once:.1f} reconstructions; {found[0]}"
+    for name in ("convex", "sharp"):
+        method = wp.deblur(y[0], PSF, boundary="periodic", method=name).method
+        once, start = seconds(lambda f=method: f(y), 1), time.perf_counter()
+        audit = wp.audit(method, BLUR, images, noise=0.01)
+        took = time.perf_counter() - start
+        yield f"{name}, 8 images: {took:.1f} s, {took / once:.1f} reconstructions; {audit.gain}"
+        yield f"  {audit.psnr:.2f} dB, C {audit.stability_constant:.2f}"
 
     net = small_cnn(torch.from_numpy(crops(data / "photos/gopro/train", 8))[:, None])
     for count in (1, 4):

@@ -129,15 +129,16 @@ def against_time(data, picture=Path("quality-time.png")):
         points = {
             m: (seconds(f, 1), psnr(f(), x)) for m, f in (methods | {name: classical}).items()
         }
-        weights = ours(method="tv").weight * np.array([0.6, 0.8, 1, 1.25, 1.6])
+        weights = ours(method="tv").weight * 1.2 ** np.arange(-3, 7)
         best = max(
             weights, key=lambda w, f=ours: psnr(f(method="tv", weight=w, tolerance=2e-3).image, x)
         )
         image, took = timed(lambda y=y, p=operator, w=best: deepinv_tv(y, p, float(w)))
         points["deepinv TV"] = took, psnr(image, x)
         for label, point in points.items():
-            axis.semilogx(*point, "o" if label in methods else "s", label=label)
+            axis.semilogx(*point, "o" if label in methods else "s")
+            axis.annotate(label, point, (0, 6), textcoords="offset points", ha="center")
             yield f"{task}, {label}: {point[0]:.3f} s, {point[1]:.2f} dB"
         axis.set(title=f"{task}, 512²", xlabel="seconds", ylabel="PSNR, dB")
-        axis.legend(frameon=False)
+        axis.margins(0.15, 0.1)
     figure.savefig(picture, dpi=90)

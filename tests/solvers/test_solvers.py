@@ -8,7 +8,7 @@ from scipy.sparse.linalg import lsqr
 from support import OPERATORS, difference_matrix, error, matrix, measured, random, real
 
 import wellposed as wp
-from wellposed.solvers import Stop, cgls
+from wellposed.solvers import Stop, cg, cgls
 
 TIGHT = 1e-9
 
@@ -151,3 +151,10 @@ def test_a_regularizer_needs_only_its_value():
     method = wp.Variational(A, Mine(), 0.01)
     assert error(method(measured(A)), wp.Tikhonov(A, 0.01)(measured(A))) < 0.01
     assert method.certificate is None
+
+
+def test_cg_stops_at_negative_curvature():
+    h, b = torch.tensor([[1.0, 2, 4], [1, 2, -1e-3]]), torch.ones(2, 3)
+    solution = cg(lambda v: h * v, b, Stop(1e-5, 50), indefinite=True)
+    assert torch.allclose(solution.x[0], 1 / h[0]) and solution.iterations.max() == 3
+    assert solution.x[1].sum() > 0  # still a direction of descent, unlike the exact solution

@@ -1,6 +1,7 @@
 """Which solver minimizes an objective, and how to differentiate and bound what it finds."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -54,10 +55,11 @@ class Smooth:
         if self.closed_form:
             return Solution.exact(self.precondition(v))
         H, inverse = self.objective.hessian(solution.x), self.precondition
+        solve = partial(cg, stop=stop, indefinite=not self.objective.regularizer.convex)
         if not self.nonnegative:
-            return cg(H, v, stop, inverse)
+            return solve(H, v, precondition=inverse)
         free = (solution.x > 0).to(v.dtype)
-        return cg(lambda u: free * H(u), free * v, stop, lambda r: free * inverse(r))
+        return solve(lambda u: free * H(u), free * v, precondition=lambda r: free * inverse(r))
 
     def optimality(self, solution: Solution) -> tuple[Tensor, Tensor]:
         """A subgradient of the objective without the constraint, and its ε (here 0)."""

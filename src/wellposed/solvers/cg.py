@@ -8,11 +8,17 @@ from wellposed.solvers.solution import Iterate, Solution, Stop
 
 
 def cg(
-    H: Map, b: Tensor, stop: Stop, precondition: Map = lambda r: r, start: Tensor | None = None
+    H: Map,
+    b: Tensor,
+    stop: Stop,
+    precondition: Map = lambda r: r,
+    start: Tensor | None = None,
+    indefinite: bool = False,
 ) -> Solution:
     """Solve Hx = b for symmetric positive H by conjugate gradients (Hestenes and Stiefel 1952).
 
-    `precondition` applies M⁻¹, for some M near H. The residual is ‖M⁻¹(b − Hx)‖ / ‖M⁻¹b‖.
+    `precondition` applies M⁻¹, for some M near H. The residual is ‖M⁻¹(b − Hx)‖ / ‖M⁻¹b‖. If H may
+    be `indefinite`, an item ends at its first direction of negative curvature (Steihaug 1983).
     """
 
     def iterates() -> Iterator[Iterate]:
@@ -22,7 +28,8 @@ def cg(
         while True:
             yield x, ratio(norm(z), size), None
             product = H(direction)
-            step = ratio(rz, dot(direction, product))
+            step = ratio(rz, curvature := dot(direction, product))
+            size = size * (curvature > 0) if indefinite else size
             x, r = x.addcmul(step, direction), r.addcmul(-step, product)
             z = precondition(r)
             previous, rz = rz, dot(r, z)
