@@ -16,12 +16,15 @@ PSF_TOLERANCE = 1e-3  # in the transfer function, which is 1 at zero frequency
 def for_operator(network: Network, A: Operator, frame: bool = False) -> Network:
     """The network on A, which may differ from the operator of its training only in size."""
     trained, given = network.training["operator"], A.describe()
-    for key in trained:
-        if key != "image_shape" and not _same(key, trained[key], given.get(key)):
-            both = (_brief(key, operator) for operator in (trained, given))
-            raise InputError(
-                "this network was trained for {}, not {}: train it for this operator".format(*both)
-            )
+    keys = (
+        ["type"] if trained["type"] != given["type"] else [k for k in trained if k != "image_shape"]
+    )
+    if differing := [key for key in keys if not _same(key, trained[key], given.get(key))]:
+        theirs, ours = (_described(differing, operator) for operator in (trained, given))
+        raise InputError(
+            f"this network was trained for {theirs}, not {ours}: use it with the first, or train "
+            "one for the second"
+        )
     return Network(A, network.network, network.scale, network.training, network.front, frame)
 
 
@@ -35,17 +38,19 @@ def _same(key: str, a: Any, b: Any) -> bool:
     return bool(a == b)
 
 
-def _brief(key: str, operator: dict[str, Any]) -> str:
-    kind, value = operator["type"], operator[key]
-    if key == "type":
-        return kind
+def _described(keys: list[str], operator: dict[str, Any]) -> str:
+    details = " and ".join(_brief(key, operator.get(key)) for key in keys if key != "type")
+    return f"{operator['type']} with {details}" if details else operator["type"]
+
+
+def _brief(key: str, value: Any) -> str:
     if key == "psf":
         psf = np.abs(value)
         widths = (
             np.cov(axis.ravel(), aweights=psf.ravel(), ddof=0) for axis in np.indices(psf.shape)
         )
         spread = "×".join(f"{width**0.5:.3g}" for width in widths)
-        return f"{kind} with a {psf.shape[0]}×{psf.shape[1]} psf of standard deviation {spread}"
+        return f"a {psf.shape[0]}×{psf.shape[1]} psf of standard deviation {spread}"
     if key == "degrees":
-        return f"{kind} with {len(value)} views from {value[0]:g} to {value[-1]:g} degrees"
-    return f"{kind} with {key} {str(value)[:60]}"
+        return f"{len(value)} views from {value[0]:g} to {value[-1]:g} degrees"
+    return f"{key} {str(value)[:60]}"
