@@ -98,7 +98,6 @@ def allows_nonnegative(A: Operator, y: Tensor, noise: float) -> bool:
     rounding = 1e-6 * float(magnitude(y).max())
     spread = noise * math.sqrt(blocks.numel() / y.numel())
     # Sinograms get some room for flat-field drift and phase fringes.
-    is_scan = isinstance(unweighted(A), Projection)
-    drift, share = (0.01 * float(y.max()), 1e-3) if is_scan else (0, 1e-4)
-    outliers = (y < -5 * noise - drift - rounding).sum() > share * y.numel()
+    drift = 0.01 * float(y.max()) if isinstance(unweighted(A), Projection) else 0
+    outliers = (y < -5 * noise - drift - rounding).sum() > 1e-4 * y.numel()
     return not (outliers or (blocks < -5 * spread - drift - rounding).any())
