@@ -32,6 +32,15 @@ def test_stars_on_a_bright_sky():
     assert np.array_equal(result.method(y), x)
 
 
+def test_a_hole_does_not_hide_photon_noise_from_deblurring():
+    scene = 2 + 300 * blobs((32, 32)).repeat(4, 0).repeat(4, 1)
+    y = rng(0).poisson(wp.Blur(PSF, scene.shape, "open")(scene)).astype("f4")
+    whole = wp.deblur(y, PSF).noise
+    y[5:8, 5:8] = np.nan
+    holed = wp.deblur(y, PSF, mask="nan").noise
+    assert np.shape(holed) == y.shape and np.median(holed / whole) == pytest.approx(1, abs=0.1)
+
+
 def test_photon_noise_is_found_and_weighted_for():
     truth = 2 + 300 * blobs((32, 32)).repeat(4, 0).repeat(4, 1)
     y = rng(0).poisson(truth).astype("f4")

@@ -94,7 +94,7 @@ class Photo(Task):
         if line := camera.variance_line(brightness):
             blur, variance = unweighted(self.A), camera.variances(brightness, line)
             if isinstance(blur, Blur):
-                white = math.sqrt(line[0] + line[1] * max(brightness.mean() - line[2], 0))
+                white = math.sqrt(line[0] + line[1] * max(np.nanmean(brightness) - line[2], 0))
                 harm = noise_with_psf_error(values, blur.psf.numpy(), size * white) / size
                 variance += np.float32(max(harm**2 - white**2, 0))
             if variance.max() > camera.LEAST_RANGE * variance.min():
