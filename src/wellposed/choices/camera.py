@@ -12,6 +12,11 @@ LEAST_RANGE = 2.5  # below it, noise counts as white
 _HIGH_PASS = np.array([1, -6, 15, -20, 15, -6, 1]) / math.sqrt(924)
 
 
+def brightness(values: np.ndarray) -> np.ndarray:
+    """Of (channels, rows, columns), scaled so that independent noise keeps its level."""
+    return values.sum(0) / math.sqrt(len(values))
+
+
 def _strips(image: np.ndarray) -> np.ndarray:
     """Bands of rows, spread over the image: (bands, rows, columns)."""
     if image.size <= MOST_PIXELS or len(image) < 64:

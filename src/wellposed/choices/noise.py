@@ -8,6 +8,7 @@ from scipy.fft import dctn
 from torch import Tensor
 
 from wellposed.arrays import dot, magnitude, seeded, white_noise
+from wellposed.choices.camera import brightness
 from wellposed.choices.conditions import measurements
 from wellposed.choices.psf_error import noise_with_psf_error
 from wellposed.methods.variational import Variational
@@ -28,8 +29,7 @@ def estimate_noise(A: Operator, y: Tensor) -> float:
         values = y[0].cpu().numpy()
         if isinstance(A, Weighted):
             values = np.where(A.weights.cpu().numpy(), values, np.nan)
-        brightness = values.sum(0) / (size * math.sqrt(len(values)))
-        white = _patch_noise(brightness, along_rows=isinstance(inner, Projection))
+        white = _patch_noise(brightness(values) / size, along_rows=isinstance(inner, Projection))
         if white is not None and isinstance(inner, Blur):
             return noise_with_psf_error(values, inner.psf.numpy(), size * white)
         if white is not None:

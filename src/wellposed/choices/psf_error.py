@@ -7,6 +7,7 @@ likelihood, where S is a smooth model of the image's spectrum and C is noise wit
 Saturated and hot pixels would pass for a huge ε, so their surroundings are faded out first.
 """
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,13 @@ from scipy.fft import fftfreq, irfft2, rfft2, rfftfreq
 from scipy.optimize import minimize
 from threadpoolctl import ThreadpoolController
 
-from wellposed.choices.camera import saturated
+from wellposed.choices.camera import brightness, saturated
 
 TILE = 256
 MOST_TILES = 4  # along each axis
 FADE = 3  # pixels
 EVIDENCE = 0.004  # log-likelihood for each frequency that a term must gain to be believed
-_THREADS = ThreadpoolController()  # on fits this small, BLAS's threads cost four times the work
+_thread_pools = cache(ThreadpoolController)  # finding them scans every loaded library
 
 
 def noise_with_psf_error(values: np.ndarray, psf: np.ndarray, white: float) -> float:
@@ -36,13 +37,13 @@ def noise_with_psf_error(values: np.ndarray, psf: np.ndarray, white: float) -> f
     )
     tiles = (values[:, r : r + shape[0], c : c + shape[1]] for r in tops for c in lefts)
     usable = [x / unit for tile in tiles if (x := _without_faults(tile, white)) is not None]
-    with _THREADS.limit(limits=1, user_api="blas"):
+    with _thread_pools().limit(limits=1, user_api="blas"):  # they slow fits this small fourfold
         return unit * _harm(usable, psf / np.abs(psf).sum(), white / unit) if usable else white
 
 
 def _without_faults(tile: np.ndarray, white: float) -> np.ndarray | None:
     """A tile's brightness, with no detail near a faulty pixel. None if they are everywhere."""
-    data = tile.sum(0, dtype=np.float64) / np.sqrt(len(tile))
+    data = brightness(tile.astype(np.float64))
     faulty = ~np.isfinite(data)
     if faulty.mean() > 0.5:
         return None

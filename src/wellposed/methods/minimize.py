@@ -15,12 +15,10 @@ from wellposed.solvers.primal_dual import majorizing
 
 
 class Smooth:
-    """A differentiable regularizer: a formula, conjugate gradients, L-BFGS or Nesterov."""
+    """A differentiable regularizer: conjugate gradients, L-BFGS or Nesterov."""
 
-    def __init__(
-        self, objective: Objective, nonnegative: bool, spectrum: Tensor, closed_form: bool
-    ) -> None:
-        self.objective, self.nonnegative, self.closed_form = objective, nonnegative, closed_form
+    def __init__(self, objective: Objective, nonnegative: bool, spectrum: Tensor) -> None:
+        self.objective, self.nonnegative = objective, nonnegative
         self.linear = objective.regularizer.quadratic and not nonnegative
         # A ridge prior is flatter on real images than on the flat one that `spectrum` describes.
         self.prior = prior = (
@@ -37,8 +35,6 @@ class Smooth:
 
     def solve(self, stop: Stop, start: Tensor | None) -> Solution:
         f = self.objective
-        if self.closed_form:
-            return Solution.exact(self.precondition(f.backprojection))
         if self.linear:
             flat = f.flat()
             start = None if start is None else start - flat
@@ -52,8 +48,6 @@ class Smooth:
 
     def solve_hessian(self, solution: Solution, v: Tensor, stop: Stop) -> Solution:
         """Pixels held at zero do not move, so the system is that of the free ones."""
-        if self.closed_form:
-            return Solution.exact(self.precondition(v))
         H, inverse = self.objective.hessian(solution.x), self.precondition
         solve = partial(cg, stop=stop, indefinite=not self.objective.regularizer.convex)
         if not self.nonnegative:

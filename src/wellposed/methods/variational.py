@@ -74,17 +74,14 @@ class Variational(Reconstructor):
             else:
                 cap = Shrink(A, gain, floor, anchor)
         self.cap = cap
-        self.is_convolution = (
-            A.circulant and cap.circulant and regularizer.circulant and not nonnegative
-        )
+        periodic = A.circulant and cap.circulant and regularizer.circulant
+        self.is_convolution = periodic and not nonnegative and not self._learning()
 
     def view(self, x: Tensor) -> Tensor:
         blur = unweighted(self.operator)
         return blur.frame(x) if self.frame and isinstance(blur, Blur) else x
 
     def _precision(self, y: Tensor) -> torch.dtype:
-        if self.is_convolution:
-            return y.dtype
         if self.stop.tolerance < 1e-5 or has_bright_background(self.operator, y):
             return torch.float64
         return torch.float32
@@ -99,9 +96,8 @@ class Variational(Reconstructor):
 
     def _minimizer(self, y: Tensor) -> Smooth | NonSmooth:
         objective = Objective.of(self.cap, self.regularizer, self.weight, self.scale, y)
-        if isinstance(self.regularizer, TotalVariation):
-            return NonSmooth(objective, self.nonnegative, self._spectrum())
-        return Smooth(objective, self.nonnegative, self._spectrum(), self.is_convolution)
+        kind = NonSmooth if isinstance(self.regularizer, TotalVariation) else Smooth
+        return kind(objective, self.nonnegative, self._spectrum())
 
     @cached_property
     @torch.inference_mode(False)
@@ -121,7 +117,7 @@ class Variational(Reconstructor):
 
     def solve(self, y: Tensor, start: Tensor | None = None) -> Solution:
         """`start` changes the result only within the tolerance."""
-        if self.is_convolution and not self._learning():
+        if self.is_convolution:
             return Solution.exact(self._filter(y))
         working = in_precision(y, self._precision(y))
         with torch.no_grad():

@@ -107,9 +107,8 @@ class Study:
         if wants_scene or self.conditions is None or not Tiled.needed(A, channels):
             return self._built(request, options)
 
-        if request.max_gain is not None and request.max_gain < 2 + 0.1 * isinstance(
-            unweighted(A), Blur
-        ):
+        least_gain = 2.1 if isinstance(unweighted(A), Blur) else 2
+        if request.max_gain is not None and request.max_gain < least_gain:
             return self._built(request, options)  # half of that gain would dim the image
 
         def tile(B: Operator) -> Reconstructor:

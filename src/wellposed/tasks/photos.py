@@ -90,7 +90,7 @@ class Photo(Task):
     def _with_noise(self, y: Tensor, values: np.ndarray, sensor: Sensor) -> Sensor:
         """Noise of one level, or weights where it grows with the signal."""
         size = float(np.nanmax(np.abs(values))) or 1
-        brightness = values.sum(0) / (size * math.sqrt(len(values)))
+        brightness = camera.brightness(values) / size
         if line := camera.variance_line(brightness):
             blur, variance = unweighted(self.A), camera.variances(brightness, line)
             if isinstance(blur, Blur):
