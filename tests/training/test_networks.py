@@ -101,10 +101,11 @@ def test_renn_from_a_folder_of_measurements(run, refused):
 
 
 def test_mixed_precision_gives_nearly_the_same_step(monkeypatch):
-    y = BLUR(photo(32))
-    plain = wp.train("nn", BLUR, IMAGES, noise=0, **TINY)(y)
-    monkeypatch.setattr(supervised, "has_bfloat16", lambda device: True)
-    assert 0 < error(wp.train("nn", BLUR, IMAGES, noise=0, **TINY)(y), plain) < 0.01
+    def image(mixed):
+        monkeypatch.setattr(supervised, "has_bfloat16", lambda device: mixed)
+        return wp.train("nn", BLUR, IMAGES, noise=0, **TINY)(BLUR(photo(32)))
+
+    assert 0 < error(image(mixed=True), image(mixed=False)) < 0.01
 
 
 def test_stabilize_repairs_a_copy_of_a_users_network(tmp_path):
