@@ -13,7 +13,7 @@ from scipy import ndimage
 from skimage import filters, restoration
 
 import wellposed as wp
-from wellposed.tasks.choose import choose
+from wellposed.api.choose import choose
 
 LEARNED = ("convex", "sharp")
 

@@ -1,6 +1,7 @@
 """The public edge, where arrays become tensors, and arithmetic on each item of a batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,23 @@ Shape = tuple[int, ...]
 
 
 def as_tensor(array: Array, name: str = "the data", *, finite: bool = True) -> Tensor:
-    """A float or complex tensor that holds the values exactly. It may share their memory."""
+    """A float or complex tensor that holds the values, and may share their memory.
+
+    They are exact, up to float64. What a masked array hides becomes NaN.
+    """
     if not isinstance(array, Tensor):
-        array = np.asarray(array)
+        hidden, array = np.ma.getmask(array), np.asarray(array)
         if array.dtype.kind not in "biufc":
             raise InputError(f"{name} must hold numbers, not {array.dtype.name}")
         dtype = np.promote_types(array.dtype, np.float32).newbyteorder("=")
+        widest = np.dtype(complex if dtype.kind == "c" else float)
+        dtype = min(widest, dtype, key=lambda each: each.itemsize)
+        if hidden.any():
+            array = np.where(hidden, np.nan, array)
         array = torch.from_numpy(np.require(array, dtype, ["C", "W"]))
-    elif not array.is_complex() and array.dtype != torch.float64:
+    elif array.is_complex():
+        array = array.resolve_conj()
+    elif array.dtype != torch.float64:
         exact = array.is_floating_point() or array.element_size() <= 2
         array = array.to(torch.float32 if exact else torch.float64)
     if array.numel() == 0:
@@ -32,6 +42,12 @@ def as_tensor(array: Array, name: str = "the data", *, finite: bool = True) -> T
         remedy = ", or count them as unmeasured with the mask nan" * name.startswith("the data")
         raise InputError(f"{name} has {bad} NaN or infinite values: replace them{remedy}")
     return array
+
+
+def white_level(array: Array) -> float:
+    """The value of white in an 8-bit or 16-bit image, and otherwise 1."""
+    name = str(getattr(array, "dtype", "")).removeprefix("torch.")
+    return {"uint8": 255.0, "uint16": 65535.0, ">u2": 65535.0}.get(name, 1.0)
 
 
 def same_kind(result: Tensor, given: Array) -> Array:
@@ -52,10 +68,29 @@ def in_precision(array: Tensor, precision: torch.dtype) -> Tensor:
     return array.to(precision.to_complex() if array.is_complex() else precision.to_real())
 
 
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Turn a caller's autocast off. Solvers and their proofs need every bit."""
+    with ExitStack() as stack:
+        for device in ("cpu", "cuda", "mps"):
+            if torch.is_autocast_enabled(device):
+                stack.enter_context(torch.autocast(device, enabled=False))
+        yield
+
+
+def real_values(a: Tensor) -> Tensor:
+    """As a flat real vector, with each imaginary part after its real one."""
+    return (torch.view_as_real(a.resolve_conj()) if a.is_complex() else a).flatten()
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """The real inner product of each pair of values."""
+    return a.real * b.real + a.imag * b.imag if a.is_complex() else a * b
+
+
 def dot(a: Tensor, b: Tensor) -> Tensor:
     """The real inner product of each item, shaped to broadcast against the items."""
-    product = (a.conj() * b).real if a.is_complex() else a * b
-    return product.sum(tuple(range(1, a.ndim)), keepdim=True)
+    return product(a, b).sum(tuple(range(1, a.ndim)), keepdim=True)
 
 
 def norm(a: Tensor) -> Tensor:
@@ -76,6 +111,11 @@ def magnitude(a: Tensor) -> Tensor:
 def per_item(values: Tensor, like: Tensor) -> Tensor:
     """One value an item, shaped to broadcast against `like`."""
     return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+def filled(value: float, like: Tensor) -> Tensor:
+    """The same real number for each item, shaped to broadcast against `like`."""
+    return per_item(like.new_full((len(like),), value, dtype=like.dtype.to_real()), like)
 
 
 def white_noise(like: Tensor, generator: torch.Generator) -> Tensor:

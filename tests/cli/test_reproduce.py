@@ -26,7 +26,7 @@ def test_mnist_resumes_and_refuses_other_settings(run, refused):
     assert rows["ACR-SC, Bregman"]["proved_gain"] >= rows["ACR-SC"]["proved_gain"] == 1
     assert "22.72" in Path("out/mnist.md").read_text()
     assert run(f"{command} --json")["rows"] == rows  # times too, so nothing was measured again
-    refused(f"{command} --seed 1", "other settings")
+    refused(f"{command} --seed 1", "different seed")
 
 
 def test_ct_table_then_rate(run):

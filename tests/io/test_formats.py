@@ -16,8 +16,8 @@ from scipy.io import savemat
 from support import photo
 
 import wellposed as wp
-from wellposed.choices.psf import prepared_psf
 from wellposed.cli import parse
+from wellposed.instruments.camera.psf import prepared_psf
 from wellposed.io.image import Spacing
 from wellposed.io.srgb import from_linear, srgb_profile, to_linear
 

@@ -135,10 +135,10 @@ def test_running_out_of_memory_shrinks_the_batch(monkeypatch):
     method = wp.denoise(y[0]).method
     expected = method(y)
 
-    def cramped(self, y):
+    def cramped(self, y, *arguments, **options):
         if len(y) > 2:
             raise torch.OutOfMemoryError
-        return solve(self, y)
+        return solve(self, y, *arguments, **options)
 
     monkeypatch.setattr(wp.Variational, "solve", cramped)
     assert np.allclose(method(y), expected, atol=1e-5)

@@ -27,8 +27,8 @@ def test_slack_carries_through_the_steps():
         for t in (3e-2, 9e-6)
     )
     y = torch.from_numpy(measured(A))[None, None]
-    solution, slack = loose.solve_with_slack(y)
-    assert 0 < (loose.view(solution.x) - tight(y)).norm() <= slack
+    solution = loose.solve(y, with_slack=True)
+    assert 0 < (loose.view(solution.x) - tight(y)).norm() <= solution.slack
 
 
 @pytest.mark.parametrize("method", ["tv", "convex"])

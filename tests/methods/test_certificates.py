@@ -51,7 +51,7 @@ def test_search_never_beats_a_proof(name, prior, weight, gain, nonnegative, seed
     case = audit.worst_case
     both = method.to_batch(torch.from_numpy(np.concatenate([y, y + case.perturbation])))
     bound = audit.gain.proven * np.linalg.norm(case.perturbation) / A.norm
-    assert method.solve_with_slack(both)[1].sum() < 0.01 * bound
+    assert method.solve(both, with_slack=True).slack.sum() < 0.01 * bound
 
 
 @pytest.mark.parametrize("gain", [0.7, 2, 3])
@@ -73,8 +73,8 @@ def test_slack_bounds_the_distance_to_the_exact_image(A, prior, nonnegative):
         variational(A, prior, 0.01, nonnegative=nonnegative, max_gain=2, tolerance=t)
         for t in (1e-2, 9e-6)
     )
-    solution, slack = loose.solve_with_slack(y)
-    assert (loose.view(solution.x) - tight(y)).norm() <= slack + 1e-5
+    solution = loose.solve(y, with_slack=True)
+    assert (loose.view(solution.x) - tight(y)).norm() <= solution.slack + 1e-5
 
 
 def test_the_measured_part_never_amplifies():

@@ -1,1 +1,1 @@
-"""Settings chosen from the data: noise, weight, scale, gain cap and rotation center."""
+"""From a user's `Settings` to a `Plan`, and from a plan to a method."""

@@ -1,31 +1,30 @@
 """A few numbers that say how hard a problem is. Every weight rule is a function of them."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import product
 
 import torch
 from torch import Tensor
 
-from wellposed.arrays import magnitude
+from wellposed.arrays import dot, magnitude, product
 from wellposed.methods.objective import best_constant
 from wellposed.methods.variational import Variational
-from wellposed.operators import Blur, Operator, Weighted
-from wellposed.operators.weighted import unweighted
-from wellposed.operators.windows import is_photo, windows_of
+from wellposed.operators import Operator
 from wellposed.regularizers import SquaredDifferences
 from wellposed.regularizers.differences import (
     differences,
     differences_adjoint,
     differences_spectrum,
 )
+from wellposed.spaces import cut
 
 # Bounds on noise/contrast. What is left unmeasured harms an image as noise does.
 CLEANEST, CLEANEST_IF_UNDERSAMPLED = 0.002, 0.03
 NOISIEST = 30
 USUAL_DENSITY = 0.75
 MOST_FREQUENCIES = 256  # along each axis, in the averages
+WINDOW = {1: 2**14, 2: 128, 3: 32}  # by rank: the side of the windows of a large picture
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Conditions:
 
     @classmethod
     def of(cls, A: Operator, noise: float, contrast: float) -> "Conditions":
-        sampling = min(1.0, measurements(A) / (A.image_shape[0] * A.image_shape[1]))
+        sampling = min(1.0, A.measurement_count / A.image_space.unknowns)
         noise = max(
             noise / A.norm, (CLEANEST + CLEANEST_IF_UNDERSAMPLED * (1 - sampling)) * contrast
         )
@@ -59,6 +58,11 @@ class Conditions:
         return cls(noise, contrast, response, resolved, sampling, tilt)
 
     @property
+    def noisiness(self) -> float:
+        """The noise that comes through into the image, against its contrast."""
+        return self.noise / (self.contrast * math.sqrt(self.response))
+
+    @property
     def wiener_weight(self) -> float:
         """The weight of ½‖Dx‖² that this model makes optimal."""
         return (self.noise / self.contrast) ** 2
@@ -68,17 +72,7 @@ def _spectra(A: Operator) -> tuple[Tensor, Tensor]:
     """Of AᵀA and DᵀD, at a sample of the frequencies."""
     steps = (max(1, n // MOST_FREQUENCIES) for n in A.grid)
     sample = tuple(slice(step // 2, None, step) for step in steps)
-    return A.spectrum[sample], differences_spectrum(A.grid, sample)
-
-
-def measurements(A: Operator) -> int:
-    """How many real numbers A measures."""
-    count = (
-        int(A.weights.count_nonzero())
-        if isinstance(A, Weighted)
-        else torch.Size(A.data_shape).numel()
-    )
-    return count * (1 + A.complex_data)
+    return A.spectrum[sample], differences_spectrum(A.grid_space, sample)
 
 
 @torch.no_grad()
@@ -87,29 +81,26 @@ def measure(A: Operator, y: Tensor, noise: float) -> Conditions:
 
     Each x is a few steps toward the Wiener solution for the contrast before it.
     """
-    size, pieces = float(magnitude(y).max()), []
+    size, space, pieces = float(magnitude(y).max()), A.image_space, []
     for B, part in _pieces(A, y):
         pieces.append((B, part / size - B.forward(best_constant(B, part / size))))
     rough = torch.cat([B.adjoint(part) / B.norm**2 for B, part in pieces])
-    contrast = 0.3 * float(rough.std((-2, -1), correction=0).mean()) + 1e-12 / A.norm
+    contrast = 0.3 * float(rough.std(space.axes, correction=0).mean()) + 1e-12 / A.norm
     conditions = Conditions.of(A, noise / size, contrast)
     images: list[Tensor | None] = [None] * len(pieces)
     for _ in range(3):
-        wiener = partial(
-            Variational,
-            regularizer=SquaredDifferences(),
-            weight=conditions.wiener_weight,
-            iterations=4,
-        )
-        solved = [wiener(B).solve(part, x).x for (B, part), x in zip(pieces, images, strict=True)]
-        images, steps = list(solved), differences(torch.cat(solved))
-        edges = steps.square().sum(1)
+        for k, (B, part) in enumerate(pieces):
+            wiener = Variational(B, SquaredDifferences(), conditions.wiener_weight, iterations=4)
+            images[k] = wiener.solve(part, images[k]).x
+        steps = differences(torch.cat([x for x in images if x is not None]), space.closeness)
+        edges = product(steps, steps).sum(1)
         contrast = (float(edges.mean()) / y.shape[1] / conditions.resolved) ** 0.5
         conditions = Conditions.of(A, noise / size, contrast + 1e-12 / A.norm)
     density = float((edges.sqrt().mean() + 1e-20) / (edges.mean().sqrt() + 1e-20))
     h, roughness = _spectra(A)
     passed = h / (h + conditions.wiener_weight * roughness + 1e-30)
-    bends = float(differences_adjoint(steps).square().sum() / (edges.sum() + 1e-30))
+    curvature = differences_adjoint(steps, space.closeness)
+    bends = float(dot(curvature, curvature).sum() / (edges.sum() + 1e-30))
     texture = bends / (float((passed * roughness).sum() / passed.sum()) + 1e-12) + 1e-6
     return replace(
         Conditions.of(A, noise, conditions.contrast * size), density=density, texture=texture
@@ -117,14 +108,17 @@ def measure(A: Operator, y: Tensor, noise: float) -> Conditions:
 
 
 def _pieces(A: Operator, y: Tensor) -> list[tuple[Operator, Tensor]]:
-    """The problem, or of a large photo sixteen windows."""
-    inner = unweighted(A)
-    side = 128 + (2 * max(inner.psf.shape) if isinstance(inner, Blur) else 0)
-    if not is_photo(A) or min(A.data_shape) < 4 * side or math.prod(A.data_shape) < 32 * side**2:
+    """The problem, or of a large picture four windows along each axis."""
+    rank = A.image_space.rank
+    side = WINDOW[rank] + 2 * A.psf_width
+    is_large = (
+        min(A.data_shape, default=0) >= 4 * side and y[0, 0].numel() >= 2 * (4 * side) ** rank
+    )
+    if not (A.is_local and is_large):
         return [(A, y)]
     starts = ([(2 * k + 1) * n // 8 - side // 2 for k in range(4)] for n in A.data_shape)
-    windows = [(slice(r, r + side), slice(c, c + side)) for r, c in product(*starts)]
+    windows = [tuple(slice(k, k + side) for k in corner) for corner in itertools.product(*starts)]
     grouped: dict[Operator, list[Tensor]] = {}
-    for B, window in zip(windows_of(A, windows), windows, strict=True):
-        grouped.setdefault(B, []).append(y[..., *window])
+    for B, window in zip(A.windows(windows), windows, strict=True):
+        grouped.setdefault(B, []).append(cut(y, window))
     return [(B, torch.cat(parts) * (B.norm / A.norm)) for B, parts in grouped.items()]

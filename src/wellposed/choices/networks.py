@@ -1,41 +1,73 @@
-"""Whether a trained network suits an operator."""
+"""A trained network, and whether it suits an operator."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
 from wellposed.errors import InputError
-from wellposed.methods.network import Network
+from wellposed.methods.network import Front, Network
 from wellposed.operators import Operator
-from wellposed.operators.fourier import transfer
+from wellposed.spaces import Space
+from wellposed.storage import changed_keys
 
 PSF_TOLERANCE = 1e-3  # in the transfer function, which is 1 at zero frequency
 
 
-def for_operator(network: Network, A: Operator, frame: bool = False) -> Network:
-    """The network on A, which may differ from the operator of its training only in size."""
-    trained, given = network.training["operator"], A.describe()
-    keys = (
-        ["type"] if trained["type"] != given["type"] else [k for k in trained if k != "image_shape"]
+@dataclass(frozen=True)
+class Trained:
+    """A network as its file holds it, before it is given an operator."""
+
+    network: torch.nn.Module
+    scale: float
+    training: dict[str, Any]
+    front: Front
+
+    @classmethod
+    def of(cls, method: Network) -> "Trained":
+        training = method.training
+        if "operator" not in training:
+            training = training | {"operator": method.operator.describe()}
+        return cls(method.network, method.scale, training, method.front)
+
+    def on(self, A: Operator, frame: bool = False, white: float = 1) -> Network:
+        """The method for A, which may differ from the operator of its training only in size.
+
+        If the network knows pictures from 0 to 1, it takes the data's `white` for 1.
+        """
+        check_operator(self.training["operator"], A.describe())
+        knows_shares = A.is_local and self.training.get("peak", self.scale) < 2
+        scale = self.scale * white if knows_shares else self.scale
+        return Network(A, self.network, scale, self.training, self.front, frame)
+
+
+def check_operator(trained: dict[str, Any], given: dict[str, Any]) -> None:
+    trained, given = (
+        {"complex": False, "dimensions": len(each["image_shape"])} | each
+        for each in (trained, given)
     )
-    if differing := [key for key in keys if not _same(key, trained[key], given.get(key))]:
-        theirs, ours = (_described(differing, operator) for operator in (trained, given))
+    # A response to one image can be compared only at one size.
+    ignored = {"image_shape"}
+    if trained["image_shape"] != given["image_shape"]:
+        ignored.add("response")
+    keys = [key for key in changed_keys(trained, given) if key not in ignored]
+    keys = (
+        ["type"] if "type" in keys else [k for k in keys if not _near(k, trained[k], given.get(k))]
+    )
+    if keys:
         raise InputError(
-            f"this network was trained for {theirs}, not {ours}: use it with the first, or train "
-            "one for the second"
+            f"this network was trained for {_described(keys, trained)}, not "
+            f"{_described(keys, given)}: use it with the first, or train one for the second"
         )
-    return Network(A, network.network, network.scale, network.training, network.front, frame)
 
 
-def _same(key: str, a: Any, b: Any) -> bool:
-    if key == "psf":  # the same blur may be cut off further out
-        grid = (4 * max(len(a), len(b)), 4 * max(len(a[0]), len(b[0])))
-        first, second = (transfer(torch.tensor(psf), grid) for psf in (a, b))
+def _near(key: str, a: Any, b: Any) -> bool:
+    if key == "psf" and np.ndim(a) == np.ndim(b):  # the same blur may be cut off further out
+        space = Space(tuple(4 * np.maximum(np.shape(a), np.shape(b))))
+        first, second = (space.transfer(torch.tensor(psf)) for psf in (a, b))
         return bool((first - second).abs().max() <= PSF_TOLERANCE * first.abs().max())
-    if isinstance(a, list | float) and isinstance(b, list | float):
-        return np.shape(a) == np.shape(b) and np.allclose(a, b, rtol=1e-4, atol=1e-6)
-    return bool(a == b)
+    return isinstance(a, float) and isinstance(b, float) and bool(np.isclose(a, b, 1e-4, 1e-6))
 
 
 def _described(keys: list[str], operator: dict[str, Any]) -> str:
@@ -50,7 +82,9 @@ def _brief(key: str, value: Any) -> str:
             np.cov(axis.ravel(), aweights=psf.ravel(), ddof=0) for axis in np.indices(psf.shape)
         )
         spread = "×".join(f"{width**0.5:.3g}" for width in widths)
-        return f"a {psf.shape[0]}×{psf.shape[1]} psf of standard deviation {spread}"
+        return f"a {'×'.join(map(str, psf.shape))} psf of standard deviation {spread}"
     if key == "degrees":
         return f"{len(value)} views from {value[0]:g} to {value[-1]:g} degrees"
+    if key == "response":
+        return f"a response of {value[0]:.5g} to a test image"
     return f"{key} {str(value)[:60]}"

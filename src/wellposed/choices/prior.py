@@ -2,24 +2,21 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from torch import Tensor, nn
+from torch import nn
 
 from wellposed.choices import rules
+from wellposed.choices.adaptation import Adaptation
 from wellposed.choices.conditions import Conditions
-from wellposed.choices.networks import for_operator
+from wellposed.choices.networks import Trained
 from wellposed.errors import InputError, positive
-from wellposed.methods.descent import stopped_early
 from wellposed.methods.models import read_model, write_model
-from wellposed.methods.network import Front, Network
-from wellposed.methods.variational import Variational
-from wellposed.operators import Operator
+from wellposed.methods.network import Front
 from wellposed.regularizers import Regularizer, Ridge
-from wellposed.solvers import Solution
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Prior:
     regularizer: Regularizer
     weight: float
@@ -27,61 +24,46 @@ class Prior:
     conditions: Conditions
     training: dict[str, Any]  # how it was made, for the record
     nonnegative: bool = False  # whether the weight was set under that constraint
+    adaptation: Adaptation | None = None  # of a ridge prior that learned to adapt itself
 
     def adapted(self, conditions: Conditions) -> tuple[Regularizer, float, float]:
-        """The regularizer, its weight and its scale, carried over to other conditions.
-
-        A ridge prior's scale follows the noise. A network's follows the image, as it must.
-        """
-        if isinstance(ridge := self.regularizer, Ridge) and ridge.features:
-            return ridge.at(rules.adaptive_features(conditions)), *rules.adaptive_settings(
-                conditions
-            )
-        stretch = conditions.contrast / self.conditions.contrast
-        if isinstance(self.regularizer, Ridge):
+        """The regularizer, its weight and its scale, carried over to other conditions."""
+        if self.adaptation is not None:
+            ridge = cast(Ridge, self.regularizer).at(self.adaptation.features(conditions))
+            return ridge, *self.adaptation.weight_and_scale(conditions)
+        if self.regularizer.scale_follows_noise:
             stretch = rules.RIDGE_SCALE(conditions) / rules.RIDGE_SCALE(self.conditions)
+        else:
+            stretch = conditions.contrast / self.conditions.contrast
         threshold = rules.RIDGE_THRESHOLD(conditions) / rules.RIDGE_THRESHOLD(self.conditions)
         return self.regularizer, self.weight * threshold / stretch, self.scale * stretch
 
     def save(self, path: str | Path) -> None:
-        names = ("weight", "scale", "nonnegative", "training")
-        header = {name: getattr(self, name) for name in names}
-        write_model(path, self.regularizer, header | {"conditions": asdict(self.conditions)})
+        header = {
+            "weight": self.weight,
+            "scale": self.scale,
+            "nonnegative": self.nonnegative,
+            "training": self.training,
+            "conditions": asdict(self.conditions),
+            "adaptation": self.adaptation and asdict(self.adaptation),
+        }
+        write_model(path, self.regularizer, header)
 
 
-class Learned(Variational):
-    """The variational method of a prior, with the weight, scale and cap that suit `conditions`."""
-
-    def __init__(
-        self, A: Operator, prior: Prior, conditions: Conditions, max_gain: float | None = None
-    ) -> None:
-        regularizer, weight, scale = prior.adapted(conditions)
-        if max_gain is None and prior.regularizer.convex:
-            max_gain = rules.default_gain(conditions)
-        nonnegative = prior.nonnegative and A.keeps_sign
-        super().__init__(
-            A, regularizer, weight, scale=scale, nonnegative=nonnegative, max_gain=max_gain
-        )
-        self.prior, self.training = prior, prior.training
-
-    def solve(self, y: Tensor, start: Tensor | None = None) -> Solution:
-        solver = stopped_early(self)
-        return super().solve(y, start) if solver is self else solver.solve(y)
-
-    def save(self, path: str | Path) -> None:
-        self.prior.save(path)
-
-
-def load_model(source: str | Path, A: Operator, custom: nn.Module | None = None) -> Prior | Network:
-    """A model file or a shipped model: a prior, which suits any operator, or a network for A."""
+def load_model(source: str | Path, custom: nn.Module | None = None) -> Prior | Trained:
+    """A model file or a shipped model: a prior, which suits any operator, or a network."""
     module, header = read_model(source, custom)
     try:
         scale, training = positive(header["scale"], "the scale"), dict(header["training"])
         if not isinstance(module, Regularizer):
-            front = Front(**header.get("front", {}))
-            return for_operator(Network(A, module, scale, training, front), A)
+            training["operator"] = dict(training["operator"])
+            return Trained(module, scale, training, Front(**header.get("front", {})))
         conditions = Conditions(**{k: positive(v, k) for k, v in header["conditions"].items()})
         weight = positive(header["weight"], "the weight")
-        return Prior(module, weight, scale, conditions, training, bool(header["nonnegative"]))
-    except (AttributeError, KeyError, TypeError) as error:
+        adapts = header["settings"].get("features")
+        adaptation = Adaptation(**header["adaptation"]) if adapts else None
+        return Prior(
+            module, weight, scale, conditions, training, bool(header["nonnegative"]), adaptation
+        )
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{source} is not a model that this version reads: {error}") from error

@@ -46,24 +46,6 @@ START_TOLERANCE = 5e-3  # of the convex solve that a sharp one starts from
 FILTER_WEIGHT = 0.4  # of the Wiener weight: the denoiser that follows does the rest
 
 
-def _noisiness(c: Conditions) -> float:
-    return c.noise / (c.contrast * math.sqrt(c.response))
-
-
-def adaptive_features(c: Conditions) -> list[float]:
-    """What an adaptive prior is told: six numbers of order 1 that do not depend on the size."""
-    logs = np.log(
-        [_noisiness(c), c.resolved, c.sampling, c.tilt, max(c.density, 0.1), max(c.texture, 0.05)]
-    )
-    return ((logs - [-0.3, -1.5, -0.4, 1.5, -0.4, -0.2]) / [1.2, 1, 0.8, 1.5, 0.3, 0.3]).tolist()
-
-
-def adaptive_settings(c: Conditions) -> tuple[float, float]:
-    """The weight and the scale from which an adaptive prior learns to depart."""
-    scale = RIDGE_SCALE.baseline(c) * math.sqrt(c.sampling / _noisiness(c))
-    return _threshold(c) * _noisiness(c) ** 0.4 / scale, scale
-
-
 def filter_limit(c: Conditions) -> float:
     """The gain below which a clipped filter and a denoiser beat a capped objective."""
     return 0.6 / math.sqrt(c.response)

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from wellposed.cli import options as o
-from wellposed.cli.groups import Common, Instrument
+from wellposed.cli.groups import Common, OperatorOptions
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def audit(
         float | None, Option(help="Exit with status 1 if a gain above this is found.")
     ] = None,
     report: o.Report = None,
-    instrument: Instrument,
+    operator: OperatorOptions,
     common: Common,
 ) -> None:
     """Measure how much methods amplify noise."""
@@ -50,8 +50,8 @@ def audit(
         positive(fail_above, "--fail-above", or_zero=True)
     names, images = split_arguments(arguments, measured is not None)
     check_report_name(report)
-    check_outputs([report], [*arguments, measured, instrument.psf, instrument.angles])
-    case = load_case(images, measured, instrument, noise, count, crop, common)
+    check_outputs([report], [*arguments, measured, operator.psf, operator.angles])
+    case = load_case(images, measured, operator, noise, count, crop, common)
     methods = [case.method(name, weight, max_gain) for name in names]
     audits = [case.audit(*pair, trials, effort) for pair in zip(names, methods, strict=True)]
 

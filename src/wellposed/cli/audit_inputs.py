@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -12,11 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wellposed.api.steps import method_for
 from wellposed.arrays import Array, as_tensor, seeded, white_noise
 from wellposed.choices.methods import METHODS
+from wellposed.choices.settings import Settings
 from wellposed.cli import parse
-from wellposed.cli.groups import Common, Instrument
-from wellposed.cli.instrument import build_operator, check_noise, operator_for_data
+from wellposed.cli.groups import Common, OperatorOptions
+from wellposed.cli.operator import build_operator, check_noise, operator_for_data
 from wellposed.errors import InputError
 from wellposed.io.folders import central, image_paths, read_clean_images, read_data
 from wellposed.io.images import READERS
@@ -26,7 +28,6 @@ from wellposed.operators import Operator
 from wellposed.stability.audit import audit
 from wellposed.stability.record import Audit
 from wellposed.stability.subject import Subject
-from wellposed.tasks.choose import Options, choose
 
 log = logging.getLogger("wellposed")
 
@@ -79,10 +80,10 @@ class Case:
         y = self.data[:1]
         if self.measured is None:
             y = y + self.noise * white_noise(y, seeded(self.seed))
-        options = Options(method=name, noise=self.noise)
+        settings = Settings(name, self.noise)
         if name != "fbp":
-            options |= Options(weight=weight, max_gain=max_gain)
-        method = choose(self.A, y, options, frame=True)
+            settings = replace(settings, weight=weight, max_gain=max_gain)
+        method = method_for(self.A, y, settings, frame=True)
         if isinstance(method, Variational):
             log.info("%s: weight %.5g, chosen once for all items", name, method.weight)
         return method
@@ -122,7 +123,7 @@ def _converted(batch: Tensor, numpy: bool, channel: slice | int) -> Array:
 def load_case(
     images: Path | None,
     measured: Path | None,
-    instrument: Instrument,
+    operator: OperatorOptions,
     noise: float,
     count: int,
     crop: int | None,
@@ -141,7 +142,7 @@ def load_case(
         planes = [plane for path in paths[:count] for plane in read_clean_images(path)][:count]
         shape = [min(crop or 2**31, *(plane.shape[axis] for plane in planes)) for axis in (0, 1)]
         log.info("auditing on %d images of %d×%d from %s", len(planes), *shape, images)
-        A = build_operator(instrument, tuple(shape))
+        A = build_operator(operator, tuple(shape))
         planes = [central(plane, A.image_shape) for plane in planes]
         check_noise(noise, A, planes)
         return Case(A, batch(planes, images), None, noise, common.seed)
@@ -151,7 +152,7 @@ def load_case(
     paths = image_paths(measured)[:count]
     y = batch([item for path in paths for item in read_data(path)], measured)
     if images is None:
-        return Case(operator_for_data(instrument, y.shape[2:], None), None, y, noise, common.seed)
+        return Case(operator_for_data(operator, y.shape[2:], None), None, y, noise, common.seed)
     if images.is_dir():
         truths = {path.relative_to(images).with_suffix(""): path for path in image_paths(images)}
         keys = [
@@ -171,4 +172,4 @@ def load_case(
         ],
         images,
     )
-    return Case(operator_for_data(instrument, y.shape[2:], x.shape[2:]), x, y, noise, common.seed)
+    return Case(operator_for_data(operator, y.shape[2:], x.shape[2:]), x, y, noise, common.seed)

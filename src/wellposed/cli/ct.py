@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument
 
 from wellposed.cli import options as o
-from wellposed.cli.groups import Common, ScanOptions, Settings
+from wellposed.cli.groups import Common, MethodOptions, ScanOptions
 
 
 def ct(
@@ -16,7 +16,7 @@ def ct(
     ],
     output: o.Target,
     scan: ScanOptions,
-    settings: Settings,
+    options: MethodOptions,
     common: Common,
 ) -> None:
     """Reconstruct slices from a parallel-beam or fan-beam scan.
@@ -28,5 +28,5 @@ def ct(
     from wellposed.cli.job import Job
     from wellposed.cli.scan import open_volume
 
-    job = Job(source, output, settings, common, asdict(scan))
-    job.run(open_volume(source, scan, job.options(), job.device))
+    job = Job(source, output, options, common, asdict(scan))
+    job.run(open_volume(source, scan, job.settings, job.device))

@@ -1,10 +1,10 @@
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from wellposed.cli import options as o
-from wellposed.cli.groups import Common, Settings
+from wellposed.cli.groups import Common, MethodOptions
 
 
 def deblur(
@@ -22,14 +22,14 @@ def deblur(
     linear: Annotated[
         bool, Option("--linear", help="Take the values as light, even if tagged sRGB.")
     ] = False,
-    settings: Settings,
+    options: MethodOptions,
     common: Common,
 ) -> None:
     """Undo a known blur."""
     from wellposed.cli import parse
     from wellposed.cli.job import Job
-    from wellposed.tasks import photos
+    from wellposed.instruments import Camera
 
-    own = {"boundary": boundary, "background": background, "saturation": saturation}
-    job = Job(source, output, settings, common, own | {"psf": psf, "linear": linear})
-    job.run_on_photos(partial(photos.deblur, psf=parse.psf(str(psf)), **own), not linear)  # type: ignore[arg-type]
+    own: dict[str, Any] = {"boundary": boundary, "background": background, "saturation": saturation}
+    job = Job(source, output, options, common, own | {"psf": psf, "linear": linear})
+    job.run_on_photos(partial(Camera.for_deblurring, psf=parse.psf(str(psf)), **own), not linear)

@@ -15,11 +15,11 @@ def demo(
     common: Common,
 ) -> None:
     """Compare with the classical methods on sample images."""
+    from wellposed.api.demo import comparisons
     from wellposed.cli import parse
     from wellposed.cli.output import print_json
     from wellposed.reports.panels import write_panels
     from wellposed.storage import make_folder
-    from wellposed.tasks.demo import comparisons
 
     device = parse.device(common.device)
     make_folder(output)

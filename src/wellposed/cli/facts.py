@@ -8,15 +8,15 @@ import numpy as np
 import torch
 
 from wellposed.arrays import as_tensor
+from wellposed.choices.settings import Settings
 from wellposed.cli.groups import ScanOptions
 from wellposed.cli.scan import open_volume
+from wellposed.instruments import Camera
+from wellposed.instruments.scanner import Field
 from wellposed.io.scans import instrument_frames
 from wellposed.jobs import estimate
 from wellposed.jobs.photos import Photos
-from wellposed.methods.sensor import Sensor
 from wellposed.operators import Identity
-from wellposed.tasks.ct import Geometry
-from wellposed.tasks.photos import Photo, denoise
 
 CPU = torch.device("cpu")
 
@@ -29,7 +29,7 @@ def facts(source: Path, given: ScanOptions) -> dict[str, Any]:
 
 
 def _photos(source: Path) -> tuple[dict[str, Any], dict[str, float]]:
-    work = Photos(source, source.is_dir(), denoise, {}, CPU, False)
+    work = Photos(source, source.is_dir(), Camera.for_denoising, Settings(), CPU, False)
     image = work.read(work.typical)
     image = image.plane((0,) * len(image.lead))
     y = as_tensor(image.values, finite=False)
@@ -44,22 +44,23 @@ def _photos(source: Path) -> tuple[dict[str, Any], dict[str, float]]:
         "not_finite": int((~known).sum()) or None,
     }
     if known.any():
-        sensor = Sensor() if known.all() else Sensor(weights=known.float())
-        sensor = Photo(Identity(known.shape), {}).sense(0, y, sensor)
+        camera = Camera(Identity(known.shape), corrects=True)
+        noise = camera.calibrate(y, Settings(skips_nan=True)).noise
+        typical = 1 if noise.spread is None else float(noise.spread.median())
         found |= {
             "range": f"{float(y[..., known].min()):g} to {float(y[..., known].max()):g}",
-            "noise": (sensor.noise or 0)
-            * (1 if sensor.spread is None else float(sensor.spread.median())),
-            "noise_model": "white" if sensor.spread is None else "grows with the signal",
-            "background": sensor.background or None,
+            "noise": (noise.level or 0) * typical,
+            "noise_model": "white" if noise.spread is None else "grows with the signal",
+            "background": noise.background or None,
         }
     return found, estimate.for_photo(y.numel(), len(work.names))
 
 
 def _scan(source: Path, given: ScanOptions) -> tuple[dict[str, Any], dict[str, float]]:
-    volume = open_volume(source, given, {"method": "fbp", "mask": None}, CPU)
-    choices, frames, degrees = volume.choose(), volume.file.frames, volume.degrees
-    geometry = Geometry(**choices["field"]["geometry"])
+    volume = open_volume(source, given, Settings("fbp"), CPU)
+    choices, frames, degrees = volume.choose(), volume.file.frames, volume.survey.degrees
+    field = Field.from_json(choices["field"])
+    geometry = field.geometry
     lengths = {
         name: value for name, value in asdict(geometry).items() if name not in ("size", "center")
     }
@@ -74,10 +75,10 @@ def _scan(source: Path, given: ScanOptions) -> tuple[dict[str, Any], dict[str, f
         "unit": frames.unit or "not stated",
         **lengths,
         "center": volume.window.to_detector(geometry.center or 0),
-        "wider_than_the_detector": bool(choices["field"]["overhang"]) or None,
-        "noise": choices["study"]["noise"],
+        "wider_than_the_detector": bool(field.overhang) or None,
+        "noise": choices["plan"]["noise"],
         "result": (len(volume.rows), *geometry.size),
     }
     few = degrees[np.linspace(0, len(degrees) - 1, min(len(degrees), 24)).astype(int)]
-    A = geometry.beam(few, len(volume.window.bins) // given.binning, choices["field"]["border"])
+    A = geometry.beam(few, volume.survey.bins, field.border)
     return found, estimate.for_scan(A, len(degrees), len(volume.rows))

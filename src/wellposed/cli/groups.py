@@ -20,7 +20,7 @@ class Common:
 
 
 @dataclass(frozen=True)
-class Settings:
+class MethodOptions:
     """Of `denoise`, `deblur` and `ct`."""
 
     method: o.Method = "convex"
@@ -38,7 +38,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Instrument:
+class OperatorOptions:
     """The operator of `simulate`, `train` and `audit`. With none of these, it is denoising."""
 
     psf: o.Psf = None

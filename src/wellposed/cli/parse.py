@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 from wellposed import distributed
-from wellposed.choices.psf import prepared_psf
 from wellposed.errors import InputError
+from wellposed.instruments.camera.psf import prepared_psf
 from wellposed.io.files import split_name
 from wellposed.io.images import READERS, open_image, read_array
 from wellposed.io.tables import TEXT_SUFFIXES, read_angles, read_matrix

@@ -1,7 +1,7 @@
 import logging
 
 from wellposed.cli import options as o
-from wellposed.cli.groups import Common, Instrument
+from wellposed.cli.groups import Common, OperatorOptions
 
 log = logging.getLogger(__name__)
 
@@ -10,42 +10,42 @@ def simulate(
     source: o.Source,
     output: o.Output,
     noise: o.SimulatedNoise,
-    instrument: Instrument,
+    operator: OperatorOptions,
     common: Common,
 ) -> None:
     """Make noisy, blurred or projected data from a clean image."""
     from dataclasses import replace
 
-    from wellposed.arrays import as_tensor, seeded, white_noise
+    from wellposed.arrays import as_tensor, seeded
     from wellposed.cli import parse
-    from wellposed.cli.instrument import build_operator, check_noise
+    from wellposed.cli.operator import build_operator, check_noise
     from wellposed.cli.output import check_outputs, print_json
     from wellposed.errors import InputError
     from wellposed.io.image import Image
     from wellposed.io.images import check_writable, read_image, write_image
-    from wellposed.operators import Blur, Identity, Projection
+    from wellposed.operators import Projection
+    from wellposed.training.patches import simulate as with_noise
 
     check_writable(output)
-    check_outputs([output], [source, instrument.psf, instrument.angles])
+    check_outputs([output], [source, operator.psf, operator.angles])
     image = read_image(source)
     x = as_tensor(image.values, str(source)).to(parse.device(common.device)) / image.full_scale
     x = x.movedim(-1, -3) if image.color else x
-    A = build_operator(instrument, tuple(x.shape[-2:]))
+    A = build_operator(operator, tuple(x.shape[-2:]))
     check_noise(noise, A, [x.cpu().numpy()])
-    y = A.forward(x)
-    y = y + noise * white_noise(y, seeded(common.seed))
+    y, is_scan = with_noise(A, x, noise, seeded(common.seed)), isinstance(A, Projection)
 
-    if isinstance(A, Identity | Blur):
+    if A.is_local and not A.complex_data:
         values = (y.movedim(-3, -1) if image.color else y).cpu().numpy()
         if output.suffix.lower() == ".png":
             values = values * image.full_scale
         write_image(output, values, replace(image, alpha=None, srgb=False, profile=None))
     else:
-        if isinstance(A, Projection) and image.color:
+        if is_scan and image.color:
             raise InputError(f"{source} is in color, and CT needs a gray image")
-        if output.suffix.lower() not in (".npy", *(".tif", ".tiff") * isinstance(A, Projection)):
+        if output.suffix.lower() not in ((".npy", ".tif", ".tiff") if is_scan else (".npy",)):
             raise InputError(f"{output} cannot hold this data's values: write .npy")
-        values = (y.movedim(-2, 0) if isinstance(A, Projection) else y).cpu().numpy()
+        values = (y.movedim(-2, 0) if is_scan else y).cpu().numpy()
         write_image(output, values, Image(values))
     log.info("wrote %s: %s, noise %g", output, A, noise)
     if common.json:

@@ -13,9 +13,7 @@ from wellposed.errors import InputError
 from wellposed.io.image import Image
 from wellposed.jobs.work import Solved, Work
 from wellposed.methods.certificate import Certificate
-from wellposed.operators import Projection
-from wellposed.operators.weighted import unweighted
-from wellposed.tasks.quality import quality
+from wellposed.scores import quality
 
 log = logging.getLogger(__name__)
 
@@ -24,25 +22,21 @@ CHOSEN = ("noise", "weight", "scale", "nonnegative", "background", "center")
 
 def record(item: Solved, truth: Image | None, count: int) -> dict[str, Any]:
     """A map of the noise is recorded as its median."""
-    result, sensors = item.result, item.result.method.sensors
-    values = {name: getattr(result, name) for name in CHOSEN}
-    if graded := any(sensor.spread is not None for sensor in sensors):
-        values["noise"] = np.median(values["noise"].ravel()[::7])
-    values = {name: np.asarray(value).tolist() for name, value in values.items()}
-    beam, proof = unweighted(result.operator), result.certificate
-    return (
-        values
-        | {
-            "noise_varies": graded,
-            "rings": any(sensor.stripes is not None for sensor in sensors),
-            "pixel_size": beam.pixel_size if isinstance(beam, Projection) else None,
-            "converged": result.converged,
-            "iterations": result.iterations,
-            "certificate": proof and asdict(proof),
-            "shape": list(item.values.shape),
-        }
-        | ({} if truth is None else _score(item, truth, count))
-    )
+    result = item.result
+    chosen = {name: getattr(result, name) for name in CHOSEN}
+    if noise_varies := any(noise.spread is not None for noise in result.model.noises):
+        chosen["noise"] = np.median(chosen["noise"].ravel()[::7])
+    values = {name: np.asarray(value).tolist() for name, value in chosen.items()}
+    values |= {
+        "noise_varies": noise_varies,
+        "rings": False,
+        "pixel_size": None,
+        "converged": result.converged,
+        "iterations": result.iterations,
+        "certificate": result.certificate and asdict(result.certificate),
+        "shape": list(item.values.shape),
+    }
+    return values | item.facts | ({} if truth is None else _score(item, truth, count))
 
 
 def _score(item: Solved, truth: Image, count: int) -> dict[str, float]:

@@ -5,11 +5,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from wellposed.cli import options as o
-from wellposed.cli.groups import Common, Instrument
+from wellposed.cli.groups import Common, OperatorOptions
 
 log = logging.getLogger(__name__)
-
-RIDGE_CROP = 48
 
 
 def train(
@@ -18,6 +16,7 @@ def train(
         Argument(
             metavar="METHOD",
             help="A prior: ridge, acr-sc, acr, ar or ridge-sc. "
+            "A shipped prior, anew: ridge-photo, ridge-ct, sharp-photo or sharp-ct. "
             "A network: certified, nn, renn, stnn, strenn, unet or lpd.",
         ),
     ],
@@ -26,7 +25,13 @@ def train(
     ] = None,
     *,
     output: Annotated[Path, Option("-o", "--output", help="The model file (.safetensors).")],
-    noise: o.SimulatedNoise,
+    noise: Annotated[
+        float | None,
+        Option(help="Standard deviation, where 8-bit and 16-bit images run from 0 to 1."),
+    ] = None,
+    extra: Annotated[
+        Path | None, Option(help="For a shipped prior: other images, for a few of its problems.")
+    ] = None,
     measured: Annotated[
         Path | None, Option(help="Real data: unpaired for a critic, or alone for a teacher.")
     ] = None,
@@ -56,58 +61,50 @@ def train(
     ] = None,
     inject: Annotated[str | None, Option(help="The noise goes before or after it.")] = None,
     max_gain: o.MaxGain = None,
-    instrument: Instrument,
+    operator: OperatorOptions,
     common: Common,
 ) -> None:
     """Learn a prior or a network from clean images.
 
     Repeat an interrupted command to resume it.
     """
-    import numpy as np
     import torch
 
     from wellposed import distributed
+    from wellposed.api import train as api
     from wellposed.cli import parse
-    from wellposed.cli.instrument import build_operator, check_noise, operator_for_data
+    from wellposed.cli.operator import training_operator
     from wellposed.cli.output import check_outputs, print_json
     from wellposed.errors import InputError
     from wellposed.io.folders import read_clean_images, read_measured
     from wellposed.io.images import READERS
-    from wellposed.tasks import train as task
+    from wellposed.training.recipe import recipe
 
     checkpoint = output.with_name(output.name + ".checkpoint")
     if output.suffix.lower() in READERS:
         raise InputError(f"{output} is an image's name: a model file ends in .safetensors")
-    check_outputs(
-        [output, checkpoint], [images, measured, teacher, instrument.psf, instrument.angles]
-    )
+    inputs = [images, extra, measured, teacher, operator.psf, operator.angles]
+    check_outputs([output, checkpoint, api.start_checkpoint(checkpoint)], inputs)
     if images is None and measured is None:
         raise InputError("give a folder of clean IMAGES, or --measured for renn and strenn")
     planes = [] if images is None else read_clean_images(images)
-    shape = tuple(np.min([plane.shape for plane in planes], 0).tolist()) if planes else None
-    if crop is not None:
-        shape = (crop, crop)
-    elif shape and method == "ridge" and instrument.angles is None and instrument.operator is None:
-        blur = 0 if instrument.psf is None else max(parse.psf(instrument.psf).shape)
-        shape = tuple(min(n, RIDGE_CROP + 2 * blur) for n in shape)
     data = None if measured is None else read_measured(measured)
-    if data is None:
-        assert shape is not None
-        A = build_operator(instrument, shape)
+    if recipe(method, preset).stream is None:
+        A = training_operator(method, operator, noise, crop, planes, data)
+    elif operator == OperatorOptions() and crop is None:
+        A = None
     else:
-        same = data.shape[1:] if instrument == Instrument() and not planes else None
-        if (found := operator_for_data(instrument, data.shape[1:], shape or same)) is None:
-            raise InputError(
-                f"{measured} and {images} differ in shape: give --psf, --angles or --crop"
-            )
-        A = found
-    check_noise(noise, A, planes if data is None else [data])
+        raise InputError(f"{method} draws its own problems: leave out the operator and --crop")
     device = parse.device(common.device, join=True)
 
-    model = task.train(
+    def on_device(arrays: list) -> list[torch.Tensor]:
+        return [torch.from_numpy(array).to(device) for array in arrays]
+
+    model = api.train(
         method,
         A,
-        [torch.from_numpy(plane).to(device) for plane in planes],
+        on_device(planes),
+        extra=None if extra is None else on_device(read_clean_images(extra)),
         noise=noise,
         steps=steps,
         batch=batch,

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
+from wellposed.api.steps import method_for
 from wellposed.arrays import seeded
-from wellposed.choices.prior import Learned
+from wellposed.choices.learned import Learned
+from wellposed.choices.settings import Settings
 from wellposed.experiments.run import Run, Table, comparison, source_effect
 from wellposed.io.folders import central, read_clean_images
 from wellposed.methods.base import Reconstructor
@@ -18,7 +20,6 @@ from wellposed.methods.descent import GradientDescent
 from wellposed.methods.network import Network
 from wellposed.operators import ParallelBeam
 from wellposed.reports.panels import write_panels
-from wellposed.tasks.choose import choose
 from wellposed.training.patches import simulate
 
 PAPER = {
@@ -69,7 +70,7 @@ def reproduce(run: Run) -> Table:
         )[:, None]
 
     def untuned(method: str) -> Reconstructor:
-        return choose(A, sample(), {"method": method, "noise": noise})
+        return method_for(A, sample(), Settings(method, noise))
 
     def solved(model: Learned | Network) -> Reconstructor:
         return (

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from wellposed.api.steps import method_for
 from wellposed.arrays import seeded
 from wellposed.choices.rules import BREGMAN_WEIGHT
+from wellposed.choices.settings import Settings
 from wellposed.experiments.run import Run, Table, comparison
 from wellposed.io.mnist import read_digits
 from wellposed.methods.base import Reconstructor
@@ -14,7 +16,6 @@ from wellposed.methods.descent import GradientDescent
 from wellposed.methods.variational import Variational
 from wellposed.operators import Identity
 from wellposed.reports.panels import write_panels
-from wellposed.tasks.choose import choose
 from wellposed.training.patches import simulate
 
 NOISE = 0.2
@@ -66,7 +67,7 @@ def reproduce(run: Run) -> Table:
             lambda: GradientDescent(trained(), steps=run.choose(5, 300, 300)),
         ),
         "ACR-SC, Bregman": ("bregman", with_bregman),
-        "convex": ("convex", lambda: choose(A, sample[:1], {"noise": NOISE})),
+        "convex": ("convex", lambda: method_for(A, sample[:1], Settings(noise=NOISE))),
     }
     effort = run.choose(0.05, 0.2, 1)
     rows = [

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from wellposed.api.load import load
 from wellposed.experiments.ct_table import protocol, slices, trained
 from wellposed.experiments.run import Run, Table
 from wellposed.reports.rate import write_plot
 from wellposed.stability.rate import Curve, convergence_rate
 from wellposed.storage import atomic
-from wellposed.tasks.train import load
 
 REFERENCES = {"truth": "the true image", "minimizing": "the R-minimizing solution"}
 

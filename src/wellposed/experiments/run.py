@@ -12,18 +12,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wellposed.choices.prior import Learned
-from wellposed.errors import InputError
+from wellposed.api.load import load
+from wellposed.api.train import train
+from wellposed.choices.learned import Learned
 from wellposed.methods.base import Reconstructor
 from wellposed.methods.certificate import round_up
 from wellposed.methods.network import Network
 from wellposed.methods.pseudo_inverse import PseudoInverse
 from wellposed.methods.variational import Variational
 from wellposed.operators import Operator
+from wellposed.scores import quality
 from wellposed.stability.audit import audit
-from wellposed.storage import atomic, make_folder, read_tensors, write_tensors
-from wellposed.tasks.quality import quality
-from wellposed.tasks.train import load, train
+from wellposed.storage import atomic, check_resumable, make_folder, read_tensors, write_tensors
 
 log = logging.getLogger(__name__)
 
@@ -63,17 +63,13 @@ class Run:
 
     def begin(self) -> None:
         """Make the folder, or check that what it holds came from the same settings."""
-        settings = json.dumps(
-            {"data": str(self.data.resolve()), "preset": self.preset, "seed": self.seed}
-        )
+        settings = {"data": str(self.data.resolve()), "preset": self.preset, "seed": self.seed}
         record = self.folder / "settings.json"
         make_folder(self.folder)
-        if record.exists() and record.read_text() != settings:
-            raise InputError(
-                f"{self.folder} holds a run with other settings: choose another folder"
-            )
+        if record.exists():
+            check_resumable(self.folder, json.loads(record.read_text()), settings)
         with atomic(record) as partial:
-            partial.write_text(settings)
+            partial.write_text(json.dumps(settings))
 
     def choose(self, quick: Any, cpu: Any, paper: Any) -> Any:
         return {"quick": quick, "cpu": cpu, "paper": paper}[self.preset]
@@ -142,7 +138,7 @@ class Run:
 
 
 def _parameters(method: Any) -> int:
-    method = getattr(method, "method", method)
+    method = method.as_variational() or getattr(method, "method", method)
     module = getattr(method, "regularizer", getattr(method, "network", None))
     return 0 if module is None else sum(parameter.numel() for parameter in module.parameters())
 

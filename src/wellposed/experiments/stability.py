@@ -9,7 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wellposed.api.load import load
+from wellposed.api.steps import method_for
 from wellposed.arrays import norm, seeded
+from wellposed.choices.settings import Settings
 from wellposed.experiments.run import Row, Run, Table
 from wellposed.experiments.stability_claims import CLAIMS
 from wellposed.io.folders import read_clean_images
@@ -21,8 +24,6 @@ from wellposed.operators import Blur, gaussian_psf
 from wellposed.reports.stability import write_figure
 from wellposed.stability.audit import audit
 from wellposed.stability.parts import audit_parts
-from wellposed.tasks.choose import choose
-from wellposed.tasks.train import load
 from wellposed.training.patches import simulate
 
 CERTIFIED_GAIN = 5
@@ -117,7 +118,8 @@ def reproduce(run: Run, letter: str) -> Table:
             e.noise or e.noises[0],
             run.tensor(tiles(run, "gopro/train", A.image_shape[0])[7:8]),
         )
-        return choose(A, simulate(A, sample[:, None], noise, seeded(run.seed)), {"noise": noise})
+        y = simulate(A, sample[:, None], noise, seeded(run.seed))
+        return method_for(A, y, Settings(noise=noise))
 
     builders: dict[str, Callable[[], Reconstructor]] = {n: partial(network, n) for n in e.paper}
     builders["IS"] = partial(Tikhonov, A, e.iterative)

@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from wellposed.api.result import Result
 from wellposed.errors import InputError
+from wellposed.methods.base import Reconstructor
 from wellposed.methods.variational import Variational
 from wellposed.operators import CustomOperator, Identity, Operator
-from wellposed.regularizers import TotalVariation
 
 
 def from_deepinv(physics: Any, image_shape: Sequence[int]) -> Operator:
@@ -41,22 +42,20 @@ def deepinv_prior(method: Any) -> Any:
     """
     from deepinv.optim import Prior
 
-    ours = method.method.parts[0] if hasattr(method, "image") else method
-    if not isinstance(ours, Variational):
+    part = method.method.parts[0] if isinstance(method, Result) else method
+    ours = part.as_variational() if isinstance(part, Reconstructor) else None
+    if ours is None:
         raise InputError("only a variational method has a prior")
     R, weight, scale = ours.regularizer, ours.weight, ours.scale
 
     class WellposedPrior(Prior):
         def grad(self, x: Tensor, *_: Any, **__: Any) -> Tensor:
-            if isinstance(R, TotalVariation):
+            if R.split is not None:
                 raise InputError("total variation has no gradient: use a proximal solver")
             return weight * scale * R.gradient(x / scale)
 
         def prox(self, x: Tensor, *_: Any, gamma: float = 1, **__: Any) -> Tensor:
-            return (
-                Variational(Identity(x.shape[-2:]), R, weight * float(gamma), scale=scale)
-                .solve(x)
-                .x
-            )
+            A = Identity(x.shape[2:], complex=x.is_complex())
+            return Variational(A, R, weight * float(gamma), scale=scale).solve(x).x
 
     return WellposedPrior(lambda x, *_, **__: weight * scale**2 * R(x / scale))

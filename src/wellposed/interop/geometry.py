@@ -1,5 +1,6 @@
 """Other libraries' CT geometries as our operators."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -53,7 +54,10 @@ def from_radon(image_shape: Sequence[int], theta: Array, bins: int) -> ParallelB
     """The operator of scikit-image's `radon`, whose output is (bins, views): transpose it.
 
     That turns the image about index n // 2, which is half a pixel from the middle if n is even.
+    With `circle=True` it first cuts out a square, which is as wide as there are bins.
     """
-    return ParallelBeam(
-        image_shape, theta, bins, center=bins // 2, axis=(image_shape[0] // 2, image_shape[1] // 2)
-    )
+    if bins == min(image_shape):
+        row, column = (math.ceil((n - bins) / 2) + bins // 2 for n in image_shape)
+    else:
+        row, column = (n // 2 for n in image_shape)
+    return ParallelBeam(image_shape, theta, bins, center=bins // 2, axis=(row, column))

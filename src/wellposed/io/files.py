@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from wellposed.errors import InputError
-from wellposed.operators.base import LARGEST_IMAGE
+from wellposed.spaces import LARGEST_IMAGE
 
 LARGEST_ARRAY = 2**31  # values read into memory at once
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".nx", ".nxs")

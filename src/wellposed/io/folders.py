@@ -60,7 +60,7 @@ def read_measured(source: Path) -> np.ndarray:
     return np.stack(planes)
 
 
-def central(plane: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+def central(plane: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     top, left = ((n - m) // 2 for n, m in zip(plane.shape, shape, strict=True))
     if min(top, left) < 0:
         raise InputError(f"the operator takes images of {shape}, larger than {plane.shape}")

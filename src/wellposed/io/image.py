@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from wellposed.arrays import white_level
+
 MILLIMETERS = {"m": 1e3, "cm": 10, "mm": 1, "um": 1e-3, "nm": 1e-6, "inch": 25.4}
 _SPELLINGS = {"µm": "um", "μm": "um", "\\u00b5m": "um", "micron": "um", "micrometer": "um"}
 _SPELLINGS |= {"millimeter": "mm", "centimeter": "cm", "nanometer": "nm", "meter": "m"}
@@ -59,8 +61,7 @@ class Image:
     @property
     def full_scale(self) -> float:
         """The value of white in an 8-bit or 16-bit image, and otherwise 1."""
-        dtype = self.values.dtype
-        return float(np.iinfo(dtype).max) if dtype.kind == "u" and dtype.itemsize <= 2 else 1.0
+        return white_level(self.values)
 
     @property
     def lead(self) -> tuple[int, ...]:

@@ -8,9 +8,9 @@ from functools import partial
 import torch
 
 from wellposed.arrays import seeded
-from wellposed.choices.methods import default_prior
+from wellposed.choices.methods import shipped_prior
 from wellposed.methods.tiled import LARGEST_WHOLE, TILE
-from wellposed.operators import Identity, Projection
+from wellposed.operators import Projection
 
 # Typical of `convex` with its defaults, choosing included.
 PRIOR_CALLS = {"denoise": 45, "deblur": 150, "ct": 130}  # the time, in gradients of the prior
@@ -28,12 +28,12 @@ def _seconds(function: Callable[[], object]) -> float:
 @torch.no_grad()
 def _prior_seconds(values: int) -> float:
     x = torch.rand(1, 1, 256, 256, generator=seeded(0))
-    prior = default_prior(Identity((256, 256))).regularizer.prepared(x)
+    prior = shipped_prior("ridge-photo").regularizer.prepared(x)
     return _seconds(partial(prior.gradient, x)) * values / x.numel()
 
 
 def for_photo(values: int, count: int) -> dict[str, float]:
-    held = values if values <= LARGEST_WHOLE else 3 * TILE**2
+    held = values if values <= LARGEST_WHOLE else 3 * TILE[2] ** 2
     gradient = _prior_seconds(values * count)
     times = {f"{name}_seconds": PRIOR_CALLS[name] * gradient for name in ("denoise", "deblur")}
     return times | {"gigabytes": (LIBRARY_BYTES + SOLVER_BYTES * held + FILE_BYTES * values) / 1e9}

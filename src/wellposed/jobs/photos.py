@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from wellposed.arrays import as_tensor
+from wellposed.api.steps import run
+from wellposed.arrays import Shape, as_tensor
+from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
+from wellposed.instruments import Instrument
 from wellposed.io import dicom, srgb
 from wellposed.io.files import check_size
 from wellposed.io.folders import image_paths
 from wellposed.io.image import Image
 from wellposed.io.images import WRITERS, open_image, read_image, reader
 from wellposed.jobs.work import Solved, numbered, stamp
-from wellposed.tasks.result import Result
 
 log = logging.getLogger("wellposed")
 
@@ -29,14 +31,15 @@ class Photos:
         self,
         source: Path,
         to_folder: bool,
-        task: Callable[..., Result],
-        options: dict[str, Any],
+        camera: Callable[[Shape], Instrument],
+        settings: Settings,
         device: torch.device,
         linear_light: bool,
         excluded: tuple[Path, ...] = (),
     ) -> None:
-        """`linear_light` undoes the sRGB curve of the files that say that they have it."""
-        self.source, self.task, self.options, self.device = source, task, options, device
+        """`camera` gives the instrument for an image's shape. `linear_light` undoes the sRGB curve
+        of the files that say that they have it."""
+        self.source, self.camera, self.settings, self.device = source, camera, settings, device
         self.linear_light, self.paths, self.depth = linear_light, [], None
         self.as_stack = not (to_folder and source.is_dir())
         if source.is_dir():
@@ -104,19 +107,21 @@ class Photos:
         return map(self._solve, sorted(wanted))
 
     def _solve(self, index: int) -> Solved:
-        image, options = self.read(index), dict(self.options)
-        white, values, noise = image.full_scale, image.values, options["noise"]
+        image = self.read(index)
+        white, values, noise = image.full_scale, image.values, self.settings.noise
         if noise and 0 < noise < 0.25 and white > 1:  # rounding alone adds 0.29
             log.info("--noise %g is taken as a share of %d, this file's white", noise, white)
-            options["noise"] = noise * white
+            noise *= white
         if curved := self.linear_light and image.srgb and white > 1:
             log.info("sRGB is deblurred in linear light, where the settings and the proof hold")
             values = srgb.to_linear(values, white)
         name = self.paths[index] if self.paths else self.source
-        data = as_tensor(values, f"the data in {name}", finite=options["mask"] is None).to(
-            self.device
-        )
-        result = self.task(data, **options, channel_axis=-1 if image.color else None)
+        channel_axis = -1 if image.color else None
+        settings = replace(self.settings, noise=noise, white=white, channel_axis=channel_axis)
+        data = as_tensor(values, f"the data in {name}", finite=not settings.has_gaps)
+        data = data.to(self.device)
+        shape = values.shape[len(image.lead) :][:2]
+        result = run(data, self.camera(shape), settings)
         values = result.image.cpu().numpy()
         return Solved(
             index, srgb.from_linear(values, white) if curved else values, image, result, data

@@ -1,8 +1,9 @@
 """A scan, streamed through in chunks of slices that share one set of choices."""
 
 import logging
+import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wellposed.api.steps import lay_out, run
 from wellposed.arrays import as_tensor
+from wellposed.choices.choose import choose
+from wellposed.choices.plan import Plan
+from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
+from wellposed.instruments.sampling import sampled_slices, typical_slice
+from wellposed.instruments.scanner import Field, Geometry, Scanner, Survey, sinograms
 from wellposed.io.image import Image, Spacing
-from wellposed.io.scans import Scan, ScanFile
+from wellposed.io.scans import ScanFile
 from wellposed.jobs.work import Solved, numbered, stamp
 from wellposed.operators.projection import checked_degrees
-from wellposed.tasks.choose import Options, Study
-from wellposed.tasks.ct import Field, Geometry, Tomography
-from wellposed.tasks.reconstruct import busiest, candidates
 
 log = logging.getLogger("wellposed")
 
@@ -76,22 +80,27 @@ class Volume:
         window: Window,
         geometry: Geometry,
         rings: bool,
-        options: Options,
+        settings: Settings,
         device: torch.device,
     ) -> None:
         """`geometry` is that of the whole detector."""
         assert file.frames.degrees is not None
-        self.file, self.rows, self.window, self.rings = file, rows, window, rings
-        self.options, self.device = options, device
-        self.degrees = checked_degrees(file.frames.degrees)[window.views]
+        self.file, self.rows, self.window = file, rows, window
+        self.settings, self.device = settings, device
+        degrees = checked_degrees(file.frames.degrees)[window.views]
         own = dict(file.frames.geometry)
         if window.pitch > 1:
             own.pop("size", None)
         g = geometry.over(own)
-        self.row_pitch, center = g.spacing * rows.step, g.center and window.to_binned(g.center)
+        self.row_pitch = g.spacing * rows.step
+        center = None if g.center is None else window.to_binned(g.center)
         if g.pixel_size is not None and geometry.pixel_size is None:
             g = replace(g, pixel_size=g.pixel_size * window.pitch)
-        self.geometry = replace(g, bin_width=(g.bin_width or 1) * window.pitch, center=center)
+        g = replace(g, bin_width=(g.bin_width or 1) * window.pitch, center=center)
+        self.survey = Survey(
+            degrees, len(window.bins) // window.binning, g, sinograms.VOLUME, rings
+        )
+        self._scanner: Scanner | None = None
         self.names, self.typical = numbered(rows), len(rows) // 2
         self.lead: tuple[int, ...] = (len(rows),) * (len(rows) > 1)
         self.repaired = 0
@@ -99,33 +108,35 @@ class Volume:
     def stamp(self, index: int | None) -> Any:
         return stamp(self.file.path) if index is None else None
 
-    def _read(self, file: ScanFile, rows: range) -> tuple[Tensor, Scan]:
+    def _read(self, file: ScanFile, rows: range) -> tuple[Tensor, np.ndarray | None, int]:
+        """These rows' line integrals and their exposure, and how many values were repaired."""
         scan, name = file.read(rows), f"the data in {file.path}"
         values = self.window.binned(scan.projections[self.window.views])
         exposure = None if scan.exposure is None else self.window.binned(scan.exposure)
-        y = as_tensor(values, name, finite=self.options.get("mask") is None).to(self.device)
-        return y, replace(scan, projections=values, exposure=exposure)
+        data = as_tensor(values, name, finite=not self.settings.has_gaps).to(self.device)
+        return data, exposure, scan.repaired
 
-    def _task(self, field: Field) -> Tomography:
-        bins = len(self.window.bins) // self.window.binning
-        return field.task(self.degrees, bins, self.options, self.rings, volume=True)
+    def _part(self, field: Field, exposure: np.ndarray | None, rows: slice) -> Scanner:
+        """The scanner for some rows. All share one operator, which keeps its rays and its norm."""
+        if self._scanner is None:
+            self._scanner = self.survey.scanner(field).masked(self.settings)
+        return replace(self._scanner, exposure=None if exposure is None else exposure[rows])
 
     def choose(self) -> dict[str, Any]:
-        y, scan = self._read(self.file, self.rows[candidates(len(self.rows))])
-        best = busiest(y.unbind(1))
-        field = Field.of(y[:, best], self.degrees, self.geometry, self.options)
-        task = self._task(field)
-        task.exposure = None if scan.exposure is None else scan.exposure[best][None]
-        task.prepare(y[:, best][:, None])
-        assert task.study is not None
-        self._ready = task  # its operator has measured its norm
-        return {"field": asdict(field), "study": task.study.describe()}
-
-    def _field(self, choices: dict[str, Any]) -> Field:
-        return Field(**choices["field"] | {"geometry": Geometry(**choices["field"]["geometry"])})
+        """The first three steps of a call, on the slice that shows the most."""
+        data, exposure, _ = self._read(self.file, self.rows[sampled_slices(len(self.rows))])
+        _, y, settings = lay_out(data, self.survey, self.settings)
+        field, best = self.survey.locate(y, settings), typical_slice(y)
+        row, settings = slice(best, best + 1), replace(settings, mask=None)
+        model = self._part(field, exposure, row).calibrate(y[row], settings)
+        (plan,) = choose(model, y[row], settings)
+        return {"field": field.to_json(), "plan": plan.to_json()}
 
     def like(self, choices: dict[str, Any]) -> Image:
-        pixel, unit = self._field(choices).geometry.pixel_size or 1, self.file.frames.unit
+        pixel, unit = (
+            Field.from_json(choices["field"]).geometry.pixel_size or 1,
+            self.file.frames.unit,
+        )
         known = unit is not None or pixel != 1
         spacing = Spacing(pixel, pixel, unit or "unit", self.row_pitch) if known else None
         return Image(
@@ -137,33 +148,36 @@ class Volume:
     def solved(
         self, choices: dict[str, Any], share: range, wanted: set[int], scratch: Path | None
     ) -> Iterator[Solved]:
-        task = getattr(self, "_ready", None) or self._task(self._field(choices))
-        task.study, like = Study.described(choices["study"]), self.like(choices)
-        largest = max(self.window.shape[0] * self.window.shape[1], int(np.prod(task.A.image_shape)))
+        field, plan = Field.from_json(choices["field"]), Plan.from_json(choices["plan"])
+        pixels = math.prod(n + 2 * field.border for n in field.geometry.size)
+        largest, like = max(math.prod(self.window.shape), pixels), self.like(choices)
         on_cpu = self.device.type == "cpu"
         size = max(1, min(CHUNK_VALUES // largest, CHUNK_SLICES if on_cpu else DEVICE_CHUNK_SLICES))
-        together = 1 if on_cpu and task.adapts else size  # a slow slice is saved at once
+        together = 1 if on_cpu and self.settings.adapts else size  # a slow slice is saved at once
         chunks = [share[k : k + size] for k in range(0, len(share), size)]
         chunks = [chunk for chunk in chunks if wanted.intersection(chunk)]
         file = self.file
         if len(chunks) > 1 and scratch is not None:
             file = file.spooled(self.rows[chunks[0].start : chunks[-1].stop], scratch)
         for chunk in chunks:
-            y, scan = self._read(file, self.rows[chunk.start : chunk.stop])
-            self.repaired += scan.repaired
-            for k in range(0, len(chunk), together):
-                part = slice(k, k + together)
+            data, exposure, repaired = self._read(file, self.rows[chunk.start : chunk.stop])
+            self.repaired += repaired
+            for part in (slice(k, k + together) for k in range(0, len(chunk), together)):
                 if wanted.intersection(chunk[part]):
-                    task.exposure = None if scan.exposure is None else scan.exposure[part]
-                    yield from self._each(task, y[:, part], chunk[part], wanted, like)
+                    scanner = replace(self._part(field, exposure, part), level=plan.noise)
+                    items = self._each(scanner, plan, data[:, part], chunk[part], like)
+                    yield from (item for item in items if item.index in wanted)
         if self.repaired:
             log.info("repaired %d values: dead pixels, or counts at the dark level", self.repaired)
 
     def _each(
-        self, task: Tomography, y: Tensor, indices: range, wanted: set[int], like: Image
+        self, scanner: Scanner, plan: Plan, data: Tensor, indices: range, like: Image
     ) -> Iterator[Solved]:
-        result = task(y)
-        result = replace(result, center=self.window.to_detector(result.center or 0))
+        result = run(data, scanner, replace(self.settings, mask=None), [plan])
+        facts = {
+            "center": self.window.to_detector(scanner.center),
+            "pixel_size": scanner.beam.pixel_size,
+            "rings": any(noise.offsets is not None for noise in result.model.noises),
+        }
         for index, image in zip(indices, result.image.cpu().numpy(), strict=True):
-            if index in wanted:
-                yield Solved(index, image, like, result, y)
+            yield Solved(index, image, like, result, data, facts)

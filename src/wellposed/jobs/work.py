@@ -1,16 +1,16 @@
 """What a job is made of."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from torch import Tensor
 
+from wellposed.api.result import Result
 from wellposed.io.files import split_name
 from wellposed.io.image import Image
-from wellposed.tasks.result import Result
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Solved:
     like: Image  # whose units, channels and pixel size they have
     result: Result  # perhaps of several items
     data: Tensor  # that it came from
+    facts: dict[str, Any] = field(default_factory=dict)  # what else to record, as JSON values
 
 
 class Work(Protocol):

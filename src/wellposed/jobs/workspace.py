@@ -14,7 +14,7 @@ from wellposed.errors import InputError
 from wellposed.io.image import Image
 from wellposed.io.images import read_image, write_image, write_planes
 from wellposed.jobs.work import Solved, Work
-from wellposed.storage import atomic, make_folder
+from wellposed.storage import atomic, check_resumable, make_folder
 
 log = logging.getLogger("wellposed")
 
@@ -65,11 +65,7 @@ class Workspace:
         if distributed.rank() == 0:
             if self.manifest.exists():
                 saved = json.loads(self.manifest.read_text())["settings"]
-                if changed := [name for name in digests if saved.get(name) != digests[name]]:
-                    raise InputError(
-                        f"{self.folder} holds a run with different {', '.join(changed)}: repeat "
-                        "that run's settings to resume it, or delete the folder to start over"
-                    )
+                check_resumable(self.folder, saved, digests)
             shutil.rmtree(self.scratch, ignore_errors=True)
             make_folder(self.scratch)
             if not self.manifest.exists():

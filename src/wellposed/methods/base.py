@@ -1,57 +1,79 @@
 import warnings
 from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-import torch
 from torch import Tensor
 
-from wellposed.arrays import Array, as_tensor, leading_shape, same_kind
+from wellposed.arrays import Array, as_tensor, full_precision, same_kind
 from wellposed.errors import ConvergenceWarning, InputError
+from wellposed.immutable import Immutable
+from wellposed.layout import Layout
 from wellposed.methods.certificate import Certificate
-from wellposed.operators import Operator, Weighted
-from wellposed.solvers import Solution
+from wellposed.operators import Operator
+from wellposed.solvers import Callback, Solution
+
+if TYPE_CHECKING:
+    from wellposed.methods.variational import Variational
 
 
-class Reconstructor(ABC):
+class Reconstructor(Immutable, ABC):
     """A fixed map from data to image, `method(y)`: deterministic, and differentiable once.
 
     Leading dimensions are a batch. A subclass gives `solve`, and a certificate if it has one.
     """
 
     together = 1  # the fewest items of a batch that are worth solving at once
+    frame = False  # whether it returns only the frame of an open blur's scene
 
     def __init__(self, A: Operator) -> None:
         self.operator = A
 
-    def __setattr__(self, name: str, value: object) -> None:
-        if name in self.__dict__ and not name.startswith("_"):
-            raise AttributeError(
-                f"{name} is fixed, as the certificate rests on it: make a new method"
-            )
-        super().__setattr__(name, value)
-
     @abstractmethod
-    def solve(self, y: Tensor) -> Solution:
-        """Reconstruct data of shape (batch, channels, *data_shape)."""
+    def solve(
+        self,
+        y: Tensor,
+        start: Tensor | None = None,
+        callback: Callback | None = None,
+        *,
+        with_slack: bool = False,
+    ) -> Solution:
+        """Reconstruct data of shape (batch, channels, *data_shape).
+
+        A method that iterates begins at `start`, and shows `callback` the image that it is working
+        on. If the callback returns True, the solve ends there. `with_slack` asks for the
+        solution's `slack`.
+        """
 
     @property
     def certificate(self) -> Certificate | None:
         return None
 
-    def solve_with_slack(self, y: Tensor) -> tuple[Solution, Tensor]:
-        """Also give, for each item, a proved bound on the image's distance from the exact one."""
-        return self.solve(y), torch.zeros(len(y), dtype=torch.float64)
+    def as_variational(self) -> "Variational | None":
+        """This method as the minimizer of one objective, if it is that."""
+        return None
 
     def view(self, x: Tensor) -> Tensor:
-        """The part of the operator's image that this method returns."""
-        return x
+        """The part of a solution's image that this method returns."""
+        return self.operator.frame(x) if self.frame else x
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.plain(len(self.operator.data_shape), self.operator.image_space.rank)
+
+    @property
+    def item_ndim(self) -> int:
+        """The fewest dimensions that its data has."""
+        return self.layout.data.span
 
     def to_batch(self, y: Tensor) -> Tensor:
-        return data_batch(self.operator, y)
+        return as_tensor(data_batch(self.operator, self.layout, y))
 
     def from_batch(self, x: Tensor, y: Tensor) -> Tensor:
-        """Give images, or data, (batch, channels, ...) the layout that the caller's y has."""
-        return x.reshape(leading_shape(y, self.operator.data_shape, "the data") + x.shape[2:])
+        """Give images (batch, channels, ...) the layout that goes with the caller's y."""
+        return self.layout.image.scatter(x, self.layout.data.batch_shape(y))
 
+    @full_precision()
     def __call__(self, data: Array) -> Array:
         y = as_tensor(data, finite=False)
         solution = self.solve(self.to_batch(y))
@@ -59,21 +81,13 @@ class Reconstructor(ABC):
         return same_kind(self.from_batch(self.view(solution.x), y), data)
 
 
-def data_batch(
-    A: Operator, y: Tensor, channel_axis: int | None = None, finite: bool = True
-) -> Tensor:
-    """Checked data as (batch, channels, *data_shape), with zeros where A measures nothing."""
-    if channel_axis is not None:
-        y = y.movedim(channel_axis, -len(A.data_shape) - 1)
-    batch = leading_shape(y, A.data_shape, "the data")
-    if y.is_complex() and not A.complex_data:
-        raise InputError("the data is complex, but the operator's is real")
-    if A.complex_data:
-        y = y.to(y.dtype.to_complex())
-    if isinstance(A, Weighted):
-        y = torch.where(A.weights.to(y.device) != 0, y, 0)
-    channels = 1 if channel_axis is None else batch[-1]
-    return as_tensor(y, finite=finite).reshape(-1, channels, *A.data_shape).contiguous()
+def data_batch(A: Operator, layout: Layout, y: Tensor) -> Tensor:
+    """A caller's data as (batch, channels, *data_shape), with zeros where A measures nothing."""
+    if y.ndim < layout.data.span or layout.data.item_shape(y) != A.data_shape:
+        raise InputError(
+            f"the data has shape {tuple(y.shape)}, but the operator gives {A.data_shape}"
+        )
+    return A.fill_unmeasured(A.as_data(layout.data.gather(y))).contiguous()
 
 
 def warn_if_unconverged(solution: Solution) -> None:

@@ -12,20 +12,23 @@ from wellposed.errors import InputError
 from wellposed.methods.base import Reconstructor
 from wellposed.methods.certificate import Certificate
 from wellposed.methods.variational import Variational
-from wellposed.solvers import Solution
+from wellposed.solvers import Callback, Solution
+from wellposed.solvers.solution import lasting
 
 MOST_STEPS = 50
 
 
-def bregman(method: Variational, y: Tensor) -> Iterator[tuple[Tensor, Solution]]:
+def bregman(
+    method: Variational, y: Tensor, start: Tensor | None = None, callback: Callback | None = None
+) -> Iterator[tuple[Tensor, Solution]]:
     """Yield (bₖ, xₖ), where xₖ = method(bₖ), b₁ = y and bₖ₊₁ = bₖ + y − A xₖ.
 
     Adding the residual back restores the contrast that the regularizer removed. The iterates
     go on to fit the noise, so the caller stops when the residual reaches the noise level.
     """
-    target, x = y, None
+    target, x, callback = y, start, lasting(callback)
     while True:
-        solution = method.solve(target, None if x is None else x.detach())
+        solution = method.solve(target, None if x is None else x.detach(), callback)
         yield target, solution
         x = solution.x
         target = target + y - method.operator.forward(x)
@@ -43,9 +46,10 @@ def steps_to_noise(
 
 
 def convex_method(method: Reconstructor) -> Variational:
-    if not isinstance(method, Variational) or not method.regularizer.convex:
+    variational = method.as_variational() if isinstance(method, Reconstructor) else None
+    if variational is None or not variational.regularizer.convex:
         raise InputError("Bregman iteration needs a variational method with a convex regularizer")
-    return method
+    return variational
 
 
 class Bregman(Reconstructor):
@@ -56,19 +60,33 @@ class Bregman(Reconstructor):
             raise InputError(f"Bregman iteration takes at least one step, not {steps}")
         super().__init__(method.operator)
         self.method, self.steps = convex_method(method), steps
+        self.frame = self.method.frame
 
-    def view(self, x: Tensor) -> Tensor:
-        return self.method.view(x)
+    def solve(
+        self,
+        y: Tensor,
+        start: Tensor | None = None,
+        callback: Callback | None = None,
+        *,
+        with_slack: bool = False,
+    ) -> Solution:
+        steps = list(islice(bregman(self.method, y, start, callback), self.steps))
+        solutions = [solution for _, solution in steps]
+        return replace(
+            solutions[-1],
+            iterations=torch.stack([each.iterations for each in solutions]).sum(0),
+            converged=torch.stack([each.converged for each in solutions]).all(0),
+            slack=self._slack(steps) if with_slack else None,
+        )
 
-    def solve(self, y: Tensor) -> Solution:
-        return _total([solution for _, solution in islice(bregman(self.method, y), self.steps)])
-
-    def solve_with_slack(self, y: Tensor) -> tuple[Solution, Tensor]:
-        steps = list(islice(bregman(self.method, y), self.steps))
+    def _slack(self, steps: list[tuple[Tensor, Solution]]) -> Tensor:
+        """An earlier step's error moves the next step's data by its measured part."""
         *earlier, last = (self.method.slack(target, solution) for target, solution in steps)
-        cap = self.method.cap  # an earlier error moves the next data by its measured part
-        carried = cap.gain * math.sqrt(cap.lowest * cap.measured_gain) if cap.lowest else 1
-        return _total([solution for _, solution in steps]), last + carried * sum(earlier)
+        cap = self.method.cap
+        carried = sum(earlier, torch.zeros_like(last))
+        if not math.isfinite(cap.gain):
+            return torch.where(carried > 0, math.inf, last)
+        return last + cap.gain * math.sqrt(cap.lowest * cap.measured_gain) * carried
 
     @property
     def certificate(self) -> Certificate | None:
@@ -81,9 +99,3 @@ class Bregman(Reconstructor):
             measured_gain=self.steps * one.measured_gain,
             reason=f"each of {self.steps} Bregman steps adds one solve's gain; {one.reason}",
         )
-
-
-def _total(solutions: list[Solution]) -> Solution:
-    iterations = torch.stack([solution.iterations for solution in solutions]).sum(0)
-    converged = torch.stack([solution.converged for solution in solutions]).all(0)
-    return replace(solutions[-1], iterations=iterations, converged=converged)

@@ -10,23 +10,25 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from wellposed.arrays import norm
-from wellposed.operators import Blur, Identity, Operator
-from wellposed.operators.fourier import transfer
+from wellposed.operators import Blur, Operator
+from wellposed.operators.mirror import pad_widths
 
 
 class Shrink:
     """M = a·I + b·AᵀA, which proves gain ≤ 1/(2√(ab)) for any operator.
 
     With a + b = 1, what A measures fully is not shrunk at all; an infinite gain is no cap. The
-    rest shrinks toward the constant `anchor`. `floor` is the strong convexity of the prior.
+    rest shrinks toward the constant `anchor`. `strong_convexity` is that of the weighted prior.
     """
 
-    def __init__(self, A: Operator, gain: float, floor: float = 0, anchor: float = 0) -> None:
-        self.A, self.floor = A, floor
+    def __init__(
+        self, A: Operator, gain: float, strong_convexity: float = 0, anchor: float = 0
+    ) -> None:
+        self.A, self.strong_convexity = A, strong_convexity
         self.a, self.b = 0.0, 1.0
         if gain < 1:
             self.a = self.b = 1 / (2 * gain)
-        elif math.isfinite(gain) and not isinstance(A, Identity):
+        elif math.isfinite(gain) and not A.is_isometry:
             self.a = 1 / (2 * gain * (gain + math.sqrt(gain**2 - 1)))
             self.b = 1 - self.a
         self.anchor = anchor if self.a else 0
@@ -35,13 +37,14 @@ class Shrink:
     @property
     def lowest(self) -> float:
         """A lower bound on the objective's curvature."""
-        return self.a + self.floor + self.b * isinstance(self.A, Identity)
+        return self.a + self.strong_convexity + self.b * self.A.least_singular_value**2
 
     @property
     def gain(self) -> float:
-        if isinstance(self.A, Identity):
+        if self.A.is_isometry:
             return 1 / self.lowest
-        return 1 / (2 * math.sqrt(self.lowest * self.b)) if self.lowest else math.inf
+        a = self.a + self.strong_convexity
+        return 1 / (2 * math.sqrt(a * self.b)) if a else math.inf
 
     @property
     def measured_gain(self) -> float:
@@ -76,23 +79,19 @@ class TowardData:
         self.lowest = self.beta / (1 + self.beta * self.kappa**2)
         self.epsilon = min(self.lowest, 1e-3) / 100
 
-    @staticmethod
-    def suits(A: Operator, gain: float) -> bool:
-        return isinstance(A, Blur) and 1.01 * A.norm < gain * float(A.psf.sum()) < math.inf
-
     def terms(self, x: Tensor, Ax: Tensor) -> tuple[Tensor | float, Tensor | float]:
         detail = self.A.frame(x).sub(Ax, alpha=self.kappa).mul_(self.beta)
-        if self.A.boundary != "open":
+        if not self.A.has_margin:
             return detail, -self.kappa * detail
         loose = x.sub(self._extend(self.A.frame(x))).mul_(self.epsilon)
         return self.A.embed(detail - self._gather(loose)).add_(loose), -self.kappa * detail
 
     def _extend(self, frame: Tensor) -> Tensor:
-        return pad(frame, self.A.margins[1] + self.A.margins[0], mode="replicate")
+        return pad(frame, pad_widths(self.A.margins), mode="replicate")
 
     def _gather(self, scene: Tensor) -> Tensor:
         """Eᵀ."""
-        for axis in (-2, -1):
+        for axis in self.A.image_space.axes:
             before, after = self.A.margins[axis]
             first, middle, last = scene.split([before, self.A.data_shape[axis], after], axis)
             scene = middle.clone()
@@ -101,11 +100,11 @@ class TowardData:
         return scene
 
     def spectrum(self) -> Tensor:
-        blur = transfer(self.A.psf / self.A.psf.sum(), self.A.grid)
+        blur = self.A.grid_space.transfer(self.A.psf / self.A.psf.sum())
         return self.A.spectrum + self.beta * (1 - blur).abs().square()
 
     def slack(self, residual: Tensor, gap: Tensor) -> Tensor:
-        if self.A.boundary == "open":
+        if self.A.has_margin:
             margin = residual - self.A.embed(self.A.frame(residual))
             gap = gap + norm(margin).flatten().square() / (4 * self.epsilon)
             residual = self._gather(residual)
@@ -113,6 +112,17 @@ class TowardData:
 
 
 Cap = Shrink | TowardData
+
+
+def cap_for(A: Operator, gain: float, strong_convexity: float, anchor: float, frame: bool) -> Cap:
+    """The gentlest cap that proves this gain, for the image or only for its `frame`."""
+    uncapped = Shrink(A, math.inf, strong_convexity)
+    if gain >= uncapped.gain * (1 - 1e-12):
+        return uncapped
+    all_seen = frame or not A.has_margin
+    if isinstance(A, Blur) and all_seen and gain * float(A.psf.sum()) > 1.01 * A.norm:
+        return TowardData(A, gain)
+    return Shrink(A, gain, strong_convexity, anchor)
 
 
 def _largest_root(m: float, r: Tensor, gap: Tensor) -> Tensor:

@@ -1,4 +1,5 @@
-import torch
+from dataclasses import replace
+
 from torch import Tensor
 
 from wellposed.errors import InputError
@@ -6,9 +7,7 @@ from wellposed.methods.base import Reconstructor
 from wellposed.methods.pseudo_inverse import PseudoInverse
 from wellposed.methods.variational import Variational
 from wellposed.operators import Projection
-from wellposed.operators.weighted import unweighted
-from wellposed.regularizers import Critic, TotalVariation
-from wellposed.solvers import Solution
+from wellposed.solvers import Callback, Solution
 
 
 class GradientDescent(Reconstructor):
@@ -21,31 +20,38 @@ class GradientDescent(Reconstructor):
     def __init__(
         self, method: Reconstructor, step: float | None = None, steps: int | None = None
     ) -> None:
-        if not isinstance(method, Variational) or isinstance(method.regularizer, TotalVariation):
+        variational = method.as_variational()
+        if variational is None or variational.regularizer.split is not None:
             raise InputError("gradient descent needs a variational method with a gradient")
         super().__init__(method.operator)
-        is_ct = isinstance(unweighted(method.operator), Projection)
-        self.method, self.start = method, PseudoInverse(method.operator)
-        self.step, self.steps = step or (0.27 if is_ct else 0.01), steps or (400 if is_ct else 300)
+        self.method, self.frame = variational, variational.frame
+        self.inverse = PseudoInverse(method.operator)
+        is_ct = isinstance(method.operator.unweighted, Projection)
+        self.step = step or (0.27 if is_ct else 0.01)
+        self.steps = steps or (400 if is_ct else 300)
 
-    def view(self, x: Tensor) -> Tensor:
-        return self.method.view(x)
-
-    def solve(self, y: Tensor) -> Solution:
+    def solve(
+        self,
+        y: Tensor,
+        start: Tensor | None = None,
+        callback: Callback | None = None,
+        *,
+        with_slack: bool = False,
+    ) -> Solution:
+        """The steps always begin at A†y, as the result depends on where they begin."""
         A, R, scale = self.operator, self.method.regularizer, self.method.scale
-        x = self.start.adjoint(y)
-        for _ in range(self.steps):
+        x, taken = self.inverse.adjoint(y), 0
+        while taken < self.steps and not (callback and callback(x)):
             misfit = A.adjoint((A.forward(x) - y) / A.norm**2)
             x = x - self.step * (misfit + self.method.weight * scale * R.gradient(x / scale))
             x = x.clamp_min(0) if self.method.nonnegative else x
-        finite = x.isfinite().flatten(1).all(1)
-        return Solution(
-            x, torch.full_like(finite, self.steps, dtype=torch.long), x.new_zeros(len(x)), finite
-        )
+            taken += 1
+        solution = Solution.exact(x)
+        finished = x.isfinite().flatten(1).all(1) & (taken == self.steps)
+        return replace(solution, iterations=solution.iterations + taken, converged=finished)
 
 
 def stopped_early(method: Variational) -> Reconstructor:
-    """A critic is trained only between rough and clean images, and its minimizers lie far from
-    both. So, as in Lunz et al. 2018, it gets a short descent. Any other method is left as it is.
-    """
-    return GradientDescent(method, 1, 40) if isinstance(method.regularizer, Critic) else method
+    """The short descent that a regularizer asks for in place of its minimizer, if it does."""
+    descent = method.regularizer.descent
+    return method if descent is None else GradientDescent(method, *descent)

@@ -1,6 +1,5 @@
 """Convolutions with a proved gain, alone or in front of a denoiser."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -12,10 +11,10 @@ from wellposed.methods.base import Reconstructor
 from wellposed.methods.certificate import Certificate
 from wellposed.methods.variational import Variational
 from wellposed.operators import Blur, Identity, Operator
-from wellposed.operators.fourier import fourier_filter, transfer
 from wellposed.operators.mirror import mirror
 from wellposed.regularizers.differences import differences_spectrum
-from wellposed.solvers import Solution
+from wellposed.solvers import Callback, Solution
+from wellposed.spaces import Space, corner
 
 
 class LinearFilter(Reconstructor):
@@ -25,49 +24,47 @@ class LinearFilter(Reconstructor):
     multiply, and a convex denoiser's is at most 1.
     """
 
+    frame = True
+
     def __init__(self, A: Operator, kernel: Array, denoiser: Variational | None = None) -> None:
         if not isinstance(A, Blur | Identity):
             raise InputError("a linear filter is for blur and denoising")
         kernel = as_tensor(kernel, "the kernel")
-        if kernel.ndim != 2 or kernel.is_complex():
-            raise InputError(f"the kernel must be real and 2-D, not of shape {tuple(kernel.shape)}")
-        if denoiser and not isinstance(denoiser.operator, Identity):
+        if kernel.ndim != (rank := A.image_space.rank) or kernel.is_complex():
+            raise InputError(f"the kernel must be real and {rank}-D, not {tuple(kernel.shape)}")
+        if denoiser and not denoiser.operator.is_isometry:
             raise InputError("the denoiser's operator must be Identity")
         super().__init__(A)
-        self.denoiser, self.grid = denoiser, _grid(A)
-        self.response = transfer(kernel.detach().double().cpu(), self.grid)
+        self.denoiser, self.extended = denoiser, _extended(A)
+        self.response = self.extended.transfer(kernel.detach().double().cpu())
 
-    def _filter(self, y: Tensor) -> Tensor:
-        rows, columns = self.operator.data_shape
-        extended = mirror(y, ((0, self.grid[0] - rows), (0, self.grid[1] - columns)))
-        return fourier_filter(self.response, self.grid, y)(extended)[..., :rows, :columns]
-
-    def _as_scene(self, solution: Solution) -> Solution:
-        A = self.operator
-        return replace(solution, x=A.scene(solution.x)) if isinstance(A, Blur) else solution
-
-    def view(self, x: Tensor) -> Tensor:
-        return self.operator.frame(x) if isinstance(self.operator, Blur) else x
-
-    def solve(self, y: Tensor) -> Solution:
-        x = self._filter(y)
-        return self._as_scene(self.denoiser.solve(x) if self.denoiser else Solution.exact(x))
-
-    def solve_with_slack(self, y: Tensor) -> tuple[Solution, Tensor]:
+    def solve(
+        self,
+        y: Tensor,
+        start: Tensor | None = None,
+        callback: Callback | None = None,
+        *,
+        with_slack: bool = False,
+    ) -> Solution:
+        shape = self.operator.data_shape
+        widths = tuple((0, m - n) for m, n in zip(self.extended.shape, shape, strict=True))
+        x = corner(self.extended.filter(self.response, y)(mirror(y, widths)), shape)
         if self.denoiser is None:
-            return super().solve_with_slack(y)
-        solution, slack = self.denoiser.solve_with_slack(self._filter(y))
-        return self._as_scene(solution), slack
+            return Solution.exact(x)
+        start = None if start is None else self.view(start)
+        return self.denoiser.solve(x, start, callback, with_slack=with_slack)
 
     @cached_property
     def certificate(self) -> Certificate | None:
         gain = float(self.response.abs().max())
         if not self.operator.circulant:
-            # The part that is even in both axes keeps mirrored data mirrored, so cropping takes
-            # back the factor 2 that mirroring adds to the norm. The rest keeps that factor.
-            real = self.response.real
-            even = (real + real.flip(0).roll(1, 0)) / 2
-            gain = float(even.abs().max() + 2 * (self.response - even).abs().max())
+            # Mirroring multiplies the norm by √2 along each axis. The part that is even along
+            # every axis keeps mirrored data mirrored, so cropping takes that factor back.
+            even = self.response.real  # which is even along the last axis once it is along the rest
+            for axis in self.extended.axes[:-1]:
+                even = (even + even.flip(axis).roll(1, axis)) / 2
+            mirroring = 2 ** (self.extended.rank / 2)
+            gain = float(even.abs().max() + mirroring * (self.response - even).abs().max())
         reason = "the method is a convolution, and this bounds its frequency response"
         if self.denoiser is not None:
             if self.denoiser.certificate is None:
@@ -79,22 +76,24 @@ class LinearFilter(Reconstructor):
         return Certificate(gain * self.operator.norm, reason, ("every setting stays fixed",))
 
 
-def _grid(A: Operator) -> tuple[int, ...]:
-    return tuple(n if A.circulant else 2 * n for n in A.data_shape)
+def _extended(A: Operator) -> Space:
+    """One period of the data, as it wraps around or is mirrored."""
+    return A.image_space.resized([n if A.circulant else 2 * n for n in A.data_shape])
 
 
-def can_filter(A: Operator) -> bool:
-    """Whether A is a convolution on the data's own extension: periodic, or mirror-symmetric."""
+def filterable(A: Operator) -> Blur | None:
+    """A, if it is a blur that acts on the data's own extension: periodic, or mirror-symmetric."""
     if not isinstance(A, Blur):
-        return False
+        return None
     odd = all(k % 2 for k in A.psf.shape)
-    return A.circulant or (odd and all(torch.allclose(A.psf, A.psf.flip(k)) for k in (0, 1)))
+    symmetric = odd and all(torch.allclose(A.psf, A.psf.flip(k)) for k in A.image_space.axes)
+    return A if A.circulant or symmetric else None
 
 
 def capped_wiener(A: Blur, weight: float, max_gain: float) -> Tensor:
     """The kernel of the Wiener filter for ½‖Dx‖², with its response clipped at `max_gain`."""
-    grid = _grid(A)
-    H = transfer(A.psf, grid) / A.norm
-    response = H.conj() / (H.abs().square() + weight * differences_spectrum(grid) + 1e-30)
+    space = _extended(A)
+    H = space.transfer(A.psf) / A.norm
+    response = H.conj() / (H.abs().square() + weight * differences_spectrum(space) + 1e-30)
     response = response / (response.abs() / (max_gain * (1 - 1e-6))).clamp_min(1)
-    return torch.fft.fftshift(torch.fft.irfft2(response / A.norm, grid))
+    return torch.fft.fftshift(space.ifft(response / A.norm))

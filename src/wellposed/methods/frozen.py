@@ -1,16 +1,21 @@
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from wellposed import progress
+from wellposed.arrays import Map, per_item
+from wellposed.chunks import Chunks
 from wellposed.errors import InputError
+from wellposed.layout import Layout
 from wellposed.methods.base import Reconstructor, data_batch
 from wellposed.methods.certificate import Certificate
-from wellposed.methods.sensor import Sensor
+from wellposed.noise import Noise
 from wellposed.operators import Operator
-from wellposed.solvers import Solution
+from wellposed.solvers import Callback, Solution
+from wellposed.solvers.solution import lasting
 
 # Solved at once. On a CPU, larger batches only leave the cache.
 CHUNK_PIXELS, DEVICE_CHUNK_PIXELS = 2**18, 2**23
@@ -19,95 +24,89 @@ CHUNK_PIXELS, DEVICE_CHUNK_PIXELS = 2**18, 2**23
 class Frozen(Reconstructor):
     """What a one-call function chose, for data laid out as the caller's was.
 
-    `parts` and `sensors` each hold one for all items, or one for each. `volume` data is
-    (views, slices, bins). `border` pixels all round are solved for, and not returned.
+    It whitens each item for its noise, solves it with its part, and crops the image. `parts` and
+    `noises` each hold one for all items, or one for each item of the layout's batch.
     """
 
     def __init__(
         self,
         A: Operator,
+        layout: Layout,
         parts: Sequence[Reconstructor],
-        sensors: Sequence[Sensor],
-        channel_axis: int | None = None,
-        volume: bool = False,
-        border: int = 0,
+        noises: Sequence[Noise],
+        crop: Map,
     ) -> None:
         super().__init__(A)
-        self.parts, self.sensors, self.channel_axis = list(parts), list(sensors), channel_axis
-        self.volume, self.border = volume, border
+        self.layout, self.crop = layout, crop
+        self.parts, self.noises = list(parts), list(noises)
+        self.is_per_item = len(parts) > 1 or len(noises) > 1
+
+    @property
+    def item_ndim(self) -> int:
+        """Where items have settings of their own, only the whole batch is data for this method."""
+        if not self.is_per_item:
+            return super().item_ndim
+        return len(self.layout.batch_shape) + len(self.layout.data.own)
 
     def view(self, x: Tensor) -> Tensor:
-        inside = slice(self.border, -self.border or None)
-        return self.parts[0].view(x)[..., inside, inside]
+        return self.crop(x)
 
     def to_batch(self, y: Tensor) -> Tensor:
-        y = y.movedim(-3, -2) if self.volume else y
-        return data_batch(self.operator, y, self.channel_axis, finite=False)
-
-    def from_batch(self, x: Tensor, y: Tensor) -> Tensor:
-        if self.channel_axis is None:
-            return super().from_batch(x, y.movedim(-3, -2) if self.volume else y)
-        rank = len(self.operator.data_shape)
-        x = super().from_batch(x, y.movedim(self.channel_axis, -rank - 1))
-        leading = self.channel_axis % y.ndim < y.ndim - rank
-        return x.movedim(y.ndim - rank - 1, self.channel_axis if leading or rank == 2 else -1)
-
-    def item(self, index: int) -> tuple[Reconstructor, Sensor]:
-        return self.parts[index % len(self.parts)], self.sensors[index % len(self.sensors)]
-
-    def _pieces(self, y: Tensor, slack: bool) -> Iterator[tuple[Solution, Tensor]]:
-        """Solve in chunks, and halve them whenever the device runs out of memory."""
-        if (chosen := max(len(self.parts), len(self.sensors))) > 1 and len(y) != chosen:
+        batch = data_batch(self.operator, self.layout, y)
+        chosen, given = self.layout.batch_shape, self.layout.data.batch_shape(y)
+        count, repeats_batch = math.prod(chosen), given[len(given) - len(chosen) :] == chosen
+        if self.is_per_item and len(batch) != count and not repeats_batch:
             raise InputError(
-                f"this method's settings were chosen item by item for a batch of "
-                f"{chosen}, not {len(y)}: use one of method.parts on other data"
+                f"this method's settings were chosen item by item for a batch of {count}, not "
+                f"{len(batch)}: use one of method.parts on other data"
             )
-        rows, columns = self.operator.image_shape
-        fitting = (CHUNK_PIXELS if y.is_cpu else DEVICE_CHUNK_PIXELS) // (
-            rows * columns * y.shape[1]
-        )
-        size, done = 1 if len(self.parts) > 1 else max(fitting, self.parts[0].together), 0
-        while done < len(y):
-            items = range(done, min(done + size, len(y)))
-            with progress.bar(f"item {done + 1} of {len(y)}") as show:
-                show(done / len(y))
-                try:
-                    piece = self._piece(y, items, slack)
-                except torch.OutOfMemoryError:
-                    if (size := len(items) // 2) == 0:
-                        raise
-                    continue
-            yield piece
-            done = items.stop
+        return batch
 
-    def _piece(self, y: Tensor, items: range, slack: bool) -> tuple[Solution, Tensor]:
-        part, sensors = self.item(items[0])[0], [self.item(index)[1] for index in items]
-        data = _joined(
-            [sensor(y[i][None], self.operator) for i, sensor in zip(items, sensors, strict=True)]
-        )
-        solution, bound = (
-            part.solve_with_slack(data) if slack else (part.solve(data), torch.zeros(0))
-        )
-        if any(backgrounds := [sensor.background for sensor in sensors]):
-            solution = replace(
-                solution, x=solution.x + solution.x.new_tensor(backgrounds).view(-1, 1, 1, 1)
-            )
-        return solution, bound
+    def item(self, index: int) -> tuple[Reconstructor, Noise]:
+        return self.parts[index % len(self.parts)], self.noises[index % len(self.noises)]
 
-    def solve(self, y: Tensor) -> Solution:
-        return Solution.joined([solution for solution, _ in self._pieces(y, slack=False)])
+    def solve(
+        self,
+        y: Tensor,
+        start: Tensor | None = None,
+        callback: Callback | None = None,
+        *,
+        with_slack: bool = False,
+    ) -> Solution:
+        callback = lasting(callback)
 
-    def solve_with_slack(self, y: Tensor) -> tuple[Solution, Tensor]:
-        solutions, slacks = zip(*self._pieces(y, slack=True), strict=True)
-        return Solution.joined(solutions), torch.cat(slacks)
+        def solve_chunk(chunk: slice) -> Solution:
+            part = self.item(chunk.start)[0]
+            noises = [self.item(index)[1] for index in range(len(y))[chunk]]
+            items = [
+                n.whiten(self.operator, v[None]) for n, v in zip(noises, y[chunk], strict=True)
+            ]
+            backgrounds = [noise.background for noise in noises]
+            guess = None if start is None else _raised(start[chunk], [-b for b in backgrounds])
+            watch = callback and (lambda x: callback(_raised(x, backgrounds)))
+            with progress.bar(f"item {chunk.start + 1} of {len(y)}") as show:
+                show(chunk.start / len(y))
+                data = items[0] if len(items) == 1 else torch.cat(items)
+                solution = part.solve(data, guess, watch, with_slack=with_slack)
+            return replace(solution, x=_raised(part.view(solution.x), backgrounds), dual=None)
+
+        return Solution.joined(list(Chunks(self._chunk_size(y)).map(solve_chunk, len(y))))
+
+    def _chunk_size(self, y: Tensor) -> int:
+        if len(self.parts) > 1:
+            return 1
+        pixels = CHUNK_PIXELS if y.is_cpu else DEVICE_CHUNK_PIXELS
+        fitting = pixels // (self.operator.image_space.pixels * y.shape[1])
+        return max(fitting, self.parts[0].together)
 
     @property
     def certificate(self) -> Certificate | None:
         weakest = Certificate.weakest([part.certificate for part in self.parts])
-        if weakest and any(sensor.weights is not None for sensor in self.sensors):
+        if weakest and any(noise.weights is not None for noise in self.noises):
             return replace(weakest, norm="weighted")
         return weakest
 
 
-def _joined(items: list[Tensor]) -> Tensor:
-    return items[0] if len(items) == 1 else torch.cat(items)
+def _raised(x: Tensor, levels: list[float]) -> Tensor:
+    """Each item plus its own constant."""
+    return x + per_item(x.new_tensor(levels), x) if any(levels) else x

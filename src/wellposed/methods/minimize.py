@@ -6,10 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from wellposed.arrays import Map, dot
+from wellposed.arrays import Map, dot, product
 from wellposed.methods.objective import FAINT, Objective
-from wellposed.operators.fourier import fourier_filter
-from wellposed.regularizers.differences import differences, differences_adjoint
+from wellposed.regularizers.base import SumOfNorms
 from wellposed.solvers import Solution, Stop, accelerated_gradient, cg, primal_dual, quasi_newton
 from wellposed.solvers.primal_dual import majorizing
 
@@ -21,9 +20,8 @@ class Smooth:
         self.objective, self.nonnegative = objective, nonnegative
         self.linear = objective.regularizer.quadratic and not nonnegative
         # A ridge prior is flatter on real images than on the flat one that `spectrum` describes.
-        self.prior = prior = (
-            objective.weight * spectrum * (1 if objective.regularizer.quadratic else 0.7)
-        )
+        flattening = 1 if objective.regularizer.quadratic else 0.7
+        self.prior = prior = objective.weight * spectrum * flattening
         self.penalty: Tensor | None = None
         rho = 0.0
         if nonnegative:  # as stiff as the objective's softer directions
@@ -38,10 +36,12 @@ class Smooth:
         if self.linear:
             flat = f.flat()
             start = None if start is None else start - flat
+            if (watch := stop.callback) is not None:
+                stop = replace(stop, callback=lambda change: watch(change + flat))
             solution = cg(f.hessian(flat), -f.gradient(flat), stop, self.precondition, start)
             return replace(solution, x=solution.x + flat)
         if start is None:
-            prior = fourier_filter(self.prior, f.A.grid, f.backprojection)
+            prior = f.A.grid_space.filter(self.prior, f.backprojection)
             start = _first_guess(f, lambda v: f.curvature(v) + prior(v), self.precondition)
         solver = quasi_newton if f.regularizer.smooth else accelerated_gradient
         return solver(f.gradient, start, stop, self.precondition, self.penalty)
@@ -57,34 +57,39 @@ class Smooth:
 
     def optimality(self, solution: Solution) -> tuple[Tensor, Tensor]:
         """A subgradient of the objective without the constraint, and its ε (here 0)."""
-        return self.objective.gradient(solution.x), solution.x.new_zeros(len(solution.x))
+        return self.objective.gradient(solution.x), torch.zeros_like(solution.residual)
 
 
 @dataclass(frozen=True)
 class _Split:
-    """radius·TV(x) as max ⟨p, Dx⟩ over ‖p‖ ≤ radius, and x ≥ 0 as max ⟨n, x⟩ over n ≤ 0."""
+    """radius·R(x) as max ⟨p, Kx⟩ over ‖p‖ ≤ radius, and x ≥ 0 as max ⟨n, x⟩ over n ≤ 0.
 
+    The dual variable holds the `channels` of p, and then those of n.
+    """
+
+    prior: SumOfNorms
     radius: Tensor
     sigma: Tensor
     channels: int
     nonnegative: bool
 
     def K(self, x: Tensor) -> Tensor:
-        return torch.cat([differences(x), x], 1) if self.nonnegative else differences(x)
+        return torch.cat([self.prior.K(x), x], 1) if self.nonnegative else self.prior.K(x)
 
     def KT(self, dual: Tensor) -> Tensor:
         p, n = self.parts(dual)
-        return differences_adjoint(p) + n if self.nonnegative else differences_adjoint(p)
+        return self.prior.KT(p) + n if self.nonnegative else self.prior.KT(p)
 
     def parts(self, dual: Tensor) -> tuple[Tensor, Tensor]:
-        return dual[:, : 2 * self.channels], dual[:, 2 * self.channels :]
+        return dual[:, : self.channels], dual[:, self.channels :]
 
     def excess(self, p: Tensor) -> Tensor:
-        return (p.square().sum(1, keepdim=True).sqrt_() / self.radius).clamp_(min=1)
+        return (product(p, p).sum(1, keepdim=True).sqrt_() / self.radius).clamp_(min=1)
 
     def project(self, dual: Tensor) -> Tensor:
         p, n = self.parts(dual)
-        return torch.cat([p / self.excess(p), n.clamp_max(0)], 1)
+        p = p / self.excess(p)
+        return torch.cat([p, n.clamp_max(0)], 1) if self.nonnegative else p
 
 
 class _LinearizedSplit:
@@ -93,28 +98,30 @@ class _LinearizedSplit:
     def __init__(self, split: _Split, x: Tensor, dual: Tensor) -> None:
         self.sigma, self.K, self.KT, self.parts = split.sigma, split.K, split.KT, split.parts
         p, n = split.parts(dual + split.sigma * split.K(x))
-        self.excess, self.held = split.excess(p), n < 0
+        self.excess, self.held = split.excess(p), n.real < 0
         self.normal = p / (self.excess * split.radius) * (self.excess > 1)
 
     def project(self, dual: Tensor) -> Tensor:
         p, n = self.parts(dual)
-        p = p - self.normal * (self.normal * p).sum(1, keepdim=True)
+        p = p - self.normal * product(self.normal, p).sum(1, keepdim=True)
         return torch.cat([p / self.excess, n * self.held], 1)
 
 
 class NonSmooth:
-    """Total variation, by the primal-dual method."""
+    """A regularizer that has a split, such as total variation: the primal-dual method."""
 
-    def __init__(self, objective: Objective, nonnegative: bool, spectrum: Tensor) -> None:
+    def __init__(
+        self, objective: Objective, nonnegative: bool, spectrum: Tensor, prior: SumOfNorms
+    ) -> None:
         self.objective, self.nonnegative = objective, nonnegative
         b = objective.backprojection
         radius = (objective.weight * objective.scale).clamp_min(1e-12)
-        contrast = b.std((1, 2, 3), correction=0, keepdim=True).clamp_min(1e-4)
+        contrast = b.std(tuple(range(1, b.ndim)), correction=0, keepdim=True).clamp_min(1e-4)
         sigma = 2 * radius / contrast + 0.07 * (radius / contrast).sqrt()  # found by trial
         floor = sigma * 0.5 * nonnegative
-        channels = b.shape[1]
-        steps = [sigma] * 2 * channels + [floor] * channels * nonnegative
-        self.split = _Split(radius, torch.cat(steps, 1), channels, nonnegative)
+        channels = prior.K(b[:1]).shape[1]
+        steps = [sigma] * channels + ([floor] * b.shape[1] if nonnegative else [])
+        self.split = _Split(prior, radius, torch.cat(steps, 1), channels, nonnegative)
         self.inverse = objective.inverse(sigma * spectrum.to(sigma) + floor)
         self.precondition: Map | None = None
 
@@ -144,13 +151,19 @@ class NonSmooth:
         return primal_dual(lambda u: f.curvature(u) - v, split, precondition(v), stop, precondition)
 
     def optimality(self, solution: Solution) -> tuple[Tensor, Tensor]:
-        """Dᵀp is an ε-subgradient of TV for any feasible p, where ε is the duality gap."""
+        """Kᵀp is an ε-subgradient of the prior for any feasible p, where ε is the duality gap."""
         assert solution.dual is not None
-        x, p = solution.x, self.split.parts(self.split.project(solution.dual))[0]
-        Dx = differences(x)
-        variation = self.split.radius.flatten() * Dx.square().sum(1).sqrt().flatten(1).sum(1)
-        gap = (variation - dot(p, Dx).flatten()).clamp_min(0)
-        return self.objective.data_gradient(x) + differences_adjoint(p), gap
+        x, prior = solution.x, self.split.prior
+        p = self.split.parts(self.split.project(solution.dual))[0]
+        gap = self.split.radius.flatten() * prior.value(x) - dot(p, prior.K(x)).flatten()
+        return self.objective.data_gradient(x) + prior.KT(p), gap.clamp_min(0)
+
+
+def minimizer(objective: Objective, nonnegative: bool, spectrum: Tensor) -> Smooth | NonSmooth:
+    """`spectrum` is the regularizer's, on the operator's grid."""
+    if (split := objective.regularizer.split) is None:
+        return Smooth(objective, nonnegative, spectrum)
+    return NonSmooth(objective, nonnegative, spectrum, split)
 
 
 def _first_guess(f: Objective, H: Map, precondition: Map) -> Tensor:

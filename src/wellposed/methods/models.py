@@ -12,7 +12,7 @@ from wellposed.networks.certified import Certified
 from wellposed.networks.primal_dual import LearnedPrimalDual
 from wellposed.networks.unet import UNet
 from wellposed.regularizers import Critic, InputConvex, Ridge
-from wellposed.storage import read_tensors, write_tensors
+from wellposed.storage import check_finite, read_tensors, write_tensors
 
 SHIPPED = Path(__file__).parents[1] / "weights"
 
@@ -68,4 +68,6 @@ def read_model(
         module.load_state_dict(tensors, assign=True)
     except (KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a model that this version reads: {error}") from error
+    # A buffer of a user's module, such as an attention mask, may well be infinite.
+    check_finite(path, tensors.values() if custom is None else module.parameters())
     return module.requires_grad_(False).eval(), header

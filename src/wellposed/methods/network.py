@@ -17,8 +17,8 @@ from wellposed.methods.pseudo_inverse import PseudoInverse
 from wellposed.methods.stabilizers import stabilizer
 from wellposed.networks.certified import Certified
 from wellposed.networks.primal_dual import LearnedPrimalDual
-from wellposed.operators import Blur, Operator
-from wellposed.solvers import Solution
+from wellposed.operators import Operator
+from wellposed.solvers import Callback, Solution
 
 STARTS = ("pseudo-inverse", "data", "stabilizer")
 
@@ -67,16 +67,13 @@ class Network(Reconstructor):
     def _inverse(self) -> PseudoInverse:
         return PseudoInverse(self.operator)
 
-    def view(self, x: Tensor) -> Tensor:
-        return self.operator.frame(x) if self.frame and isinstance(self.operator, Blur) else x
-
     def inputs(self, y: Tensor) -> Tensor:
         """The front's result, for data (batch, 1, ...)."""
         if self.stabilizer is not None:
             x = self.stabilizer.solve(y).x
             if self.front.start == "stabilizer":
                 return self.stabilizer.view(x)
-            y = self.operator.forward(x)
+            y = self.operator.forward(self.operator.scene(x))
         return y if self.front.start == "data" else self._inverse.adjoint(y)
 
     def after_front(self, z: Tensor, y: Tensor) -> Tensor:
@@ -87,27 +84,33 @@ class Network(Reconstructor):
         z, y = in_precision(z, precision), in_precision(y, precision)
         if self.applies_operator:
             return self.network(z, y, A)
-        if not (halo and isinstance(A, Blur) and A.circulant):
+        if not (halo and A.wraps_around):
             return self.network(z)
         down, across = (torch.arange(-halo, n + halo, device=z.device) % n for n in z.shape[-2:])
         wrapped = z.index_select(-2, down).index_select(-1, across)
         return self.network(wrapped)[..., halo:-halo, halo:-halo]
 
-    def solve(self, y: Tensor) -> Solution:
+    def solve(
+        self,
+        y: Tensor,
+        start: Tensor | None = None,
+        callback: Callback | None = None,
+        *,
+        with_slack: bool = False,
+    ) -> Solution:
         A, data = self.operator, y.flatten(0, 1)[:, None] / self.scale
-        x = self.after_front(self.inputs(data), data).to(y.dtype.to_real()) * self.scale
-        if isinstance(A, Blur) and x.shape[-2:] == A.data_shape:
-            x = A.scene(x)
-        if x.shape != (len(data), 1, *A.image_shape):
-            expected = (len(data), 1, *A.image_shape)
+        x = self.after_front(self.inputs(data), data)
+        x = x.to(A.image_space.dtype(y.dtype)) * self.scale
+        expected = (len(data), 1, *A.image_shape)
+        if x.shape != expected and not (A.has_margin and x.shape == data.shape):
             raise InputError(f"the network returns shape {tuple(x.shape)}, not {expected}")
-        return Solution.exact(x.reshape(*y.shape[:2], *A.image_shape))
-
-    def solve_with_slack(self, y: Tensor) -> tuple[Solution, Tensor]:
-        if self.certificate is None or self.stabilizer is None:
-            return super().solve_with_slack(y)
-        slacks = self.stabilizer.solve_with_slack(y.flatten(0, 1)[:, None] / self.scale)[1]
-        return self.solve(y), self.scale * slacks.view(len(y), -1).norm(dim=1)
+        x = x if self.frame else A.scene(x)
+        solution = Solution.exact(x.reshape(*y.shape[:2], *x.shape[2:]))
+        if not (with_slack and self.certificate and self.stabilizer):
+            return solution
+        slacks = self.stabilizer.solve(data, with_slack=True).slack
+        assert slacks is not None
+        return replace(solution, slack=self.scale * slacks.view(len(y), -1).norm(dim=1))
 
     @cached_property
     def certificate(self) -> Certificate | None:

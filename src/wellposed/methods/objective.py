@@ -8,9 +8,7 @@ from torch import Tensor
 
 from wellposed.arrays import Map, dot, magnitude, per_item, ratio
 from wellposed.methods.caps import Cap
-from wellposed.operators import Blur, Identity, Operator
-from wellposed.operators.fourier import fourier_filter
-from wellposed.operators.weighted import unweighted
+from wellposed.operators import Operator
 from wellposed.regularizers import Regularizer
 
 FAINT = 0.03  # the share of the data's weight below which a pixel counts as unseen
@@ -78,10 +76,10 @@ class Objective:
     @cached_property
     def cover(self) -> Tensor | None:
         """The data's weight on each pixel, where some pixels are unseen: an open margin, a hole."""
-        if self.A.circulant or not isinstance(unweighted(self.A), Blur | Identity):
+        if self.A.circulant or not self.A.is_local:
             return None
         ones = torch.ones_like(self.backprojection[:1, :1])
-        cover = (self.A.adjoint(self.A.forward(ones)) / self.A.norm**2).clamp(0, 1)
+        cover = (self.A.adjoint(self.A.forward(ones)).real / self.A.norm**2).clamp(0, 1)
         return cover if cover.min() < 0.3 else None
 
     def inverse(self, prior: Tensor, penalty: float = 0) -> Map:
@@ -89,23 +87,25 @@ class Objective:
         data = self.cap.spectrum().to(prior.device) + penalty
         if not (self.A.circulant and self.regularizer.circulant):
             prior = prior + 1e-7
-        blur = unweighted(self.A)
-        if isinstance(blur, Blur) and (blur.boundary == "reflect" or blur is not self.A):
-            prior = prior + FAINT  # mirrors and masks let through what the PSF alone removes
+        if self.A.spectrum_leaks:
+            prior = prior + FAINT
         response = torch.where(data + prior > 1e-14, 1 / (data + prior), 0)
-        seen = fourier_filter(response, self.A.grid, self.backprojection)
+        seen = self.A.grid_space.filter(response, self.backprojection)
         if self.cover is None:
             return seen
         # Where only the prior acts, steps can be far longer. A second filter adds the difference.
         window = (FAINT / (self.cover + FAINT) * (1 - self.cover)).sqrt()
-        unseen = fourier_filter(1 / (FAINT * data + prior) - response, self.A.grid, window)
+        unseen = self.A.grid_space.filter(1 / (FAINT * data + prior) - response, window)
         return lambda r: seen(r).addcmul_(window, unseen(window * r))
 
 
 def best_constant(A: Operator, y: Tensor) -> Tensor:
     """For each item and channel of y, the constant image x that minimizes ‖Ax − y‖."""
-    ones = torch.ones(1, 1, *A.image_shape, dtype=y.dtype.to_real(), device=y.device)
-    response = A.forward(ones) / A.norm
+    ones, targets = A.image_space.ones(y), y.flatten(0, 1) / A.norm
+    response = A.forward(ones)[0] / A.norm
     seen = dot(response, response).view(())
-    level = dot(response[0], y.flatten(0, 1) / A.norm).view(*y.shape[:2], 1, 1)
+    level = dot(response, targets)
+    if A.image_space.complex:
+        level = torch.complex(level, dot(A.forward(1j * ones)[0] / A.norm, targets))
+    level = level.view(*y.shape[:2], *[1] * A.image_space.rank)
     return ones * ratio(level, seen * (seen > 1e-6 * ones.numel()))

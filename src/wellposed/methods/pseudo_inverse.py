@@ -4,9 +4,8 @@ import torch
 from torch import Tensor
 
 from wellposed.arrays import norm, ratio
-from wellposed.methods.fbp import FBP
 from wellposed.methods.tikhonov import Tikhonov
-from wellposed.operators import Identity, Operator, Projection
+from wellposed.operators import Operator
 
 DAMPING = 1e-3
 
@@ -14,17 +13,20 @@ DAMPING = 1e-3
 class PseudoInverse(Operator):
     """The operator (A†)ᵀ, so that `adjoint` is A† and both are differentiable to any order.
 
-    A† is FBP for CT, and otherwise Tikhonov's (AᵀA + damping·‖A‖²)⁻¹Aᵀ.
+    A† is A's own rough inverse, such as FBP, or else Tikhonov's (AᵀA + damping·‖A‖²)⁻¹Aᵀ.
     """
 
     def __init__(self, A: Operator) -> None:
-        super().__init__(A.image_shape)
+        super().__init__(A.image_shape, complex=A.image_space.complex)
         self.A, self.data_shape, self.complex_data = A, A.data_shape, A.complex_data
-        damping = 0 if isinstance(A, Identity) else DAMPING
-        self.method = FBP(A) if isinstance(A, Projection) else Tikhonov(A, damping, tolerance=1e-4)
+        self._inverse = A.rough_inverse or self._damped_inverse
+        self._tikhonov = Tikhonov(A, DAMPING, tolerance=1e-4)
+
+    def _damped_inverse(self, y: Tensor) -> Tensor:
+        return self._tikhonov.solve(self._tikhonov.to_batch(y)).x[:, 0]
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return self.method.solve(self.method.to_batch(y)).x[:, 0]
+        return self._inverse(y)
 
     def _forward(self, x: Tensor) -> Tensor:
         dtype = x.dtype.to_complex() if self.complex_data else x.dtype

@@ -11,10 +11,10 @@ from wellposed.arrays import Map
 from wellposed.errors import InputError, positive
 from wellposed.methods.base import Reconstructor
 from wellposed.methods.certificate import Certificate
-from wellposed.methods.filters import LinearFilter, can_filter, capped_wiener
+from wellposed.methods.filters import LinearFilter, capped_wiener, filterable
 from wellposed.methods.tikhonov import Tikhonov
-from wellposed.operators import Blur, Identity, Operator
-from wellposed.solvers import Solution, Stop, cgls
+from wellposed.operators import Operator
+from wellposed.solvers import Callback, Solution, Stop, cgls
 
 MOST_STEPS = 1000
 Schedule = list[tuple[float, float]]  # (momentum, step size) for each step
@@ -28,7 +28,14 @@ class CGLS(Reconstructor):
         self.stop = Stop(0, _whole(steps))
         self.weight = positive(weight, "the weight", or_zero=True)
 
-    def solve(self, y: Tensor) -> Solution:
+    def solve(
+        self,
+        y: Tensor,
+        start: Tensor | None = None,
+        callback: Callback | None = None,
+        *,
+        with_slack: bool = False,
+    ) -> Solution:
         A = self.operator
         return Solution.exact(cgls(A, y, self.stop, self.weight * A.norm**2).x)
 
@@ -48,7 +55,14 @@ class Polynomial(Reconstructor):
             x = x + velocity
         return x
 
-    def solve(self, y: Tensor) -> Solution:
+    def solve(
+        self,
+        y: Tensor,
+        start: Tensor | None = None,
+        callback: Callback | None = None,
+        *,
+        with_slack: bool = False,
+    ) -> Solution:
         A = self.operator
         return Solution.exact(self._iterate(A.forward, lambda r: A.adjoint(r) / self.bound**2, y))
 
@@ -90,10 +104,12 @@ def chebyshev(A: Operator, steps: float) -> Polynomial:
 def capped(A: Operator, gain: float) -> Reconstructor:
     """A sharp linear reconstructor with at most this proved gain, for any operator."""
     positive(gain, "the maximum gain")
-    if isinstance(A, Identity):
-        return LinearFilter(A, [[min(gain, 1.0)]])
-    if isinstance(A, Blur) and can_filter(A):
-        return LinearFilter(A, capped_wiener(A, 0.01 / gain**2, gain))
+    if A.is_isometry:
+        return LinearFilter(
+            A, torch.full([1] * A.image_space.rank, min(gain, 1.0), dtype=torch.double)
+        )
+    if blur := filterable(A):
+        return LinearFilter(blur, capped_wiener(blur, 0.01 / gain**2, gain))
     for steps in range(min(math.ceil(2.2 * gain), MOST_STEPS), 0, -1):
         if (proof := (method := chebyshev(A, steps)).certificate) is None:
             break

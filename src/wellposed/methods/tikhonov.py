@@ -1,6 +1,6 @@
 from wellposed.errors import InputError
 from wellposed.methods.variational import Variational
-from wellposed.operators import Blur, Operator
+from wellposed.operators import Operator
 from wellposed.regularizers import Regularizer, SquaredDifferences, SquaredNorm
 
 
@@ -31,5 +31,5 @@ def quadratic_penalty(A: Operator, penalty: str) -> Regularizer:
     if penalty == "identity":
         return SquaredNorm()
     if penalty == "differences":
-        return SquaredDifferences(periodic=isinstance(A, Blur) and A.circulant)
+        return SquaredDifferences(periodic=A.wraps_around)
     raise InputError(f'the penalty is "identity" or "differences", not {penalty!r}')

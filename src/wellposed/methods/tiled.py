@@ -1,7 +1,7 @@
-"""Large photos, solved tile by tile in bounded memory."""
+"""Large pictures, solved tile by tile in bounded memory."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
@@ -12,95 +12,113 @@ from torch import Tensor
 
 from wellposed import progress
 from wellposed.methods.base import Reconstructor
-from wellposed.methods.certificate import Certificate
-from wellposed.operators import Blur, Operator
-from wellposed.operators.weighted import unweighted
-from wellposed.operators.windows import Window, is_photo, windows_of
-from wellposed.solvers import Solution
+from wellposed.methods.certificate import Certificate, round_up
+from wellposed.operators import Operator
+from wellposed.operators.base import Window
+from wellposed.solvers import Callback, Solution
+from wellposed.solvers.solution import lasting
+from wellposed.spaces import cut, outer
 
 LARGEST_WHOLE = 2**23  # values in one item
-TILE = 768  # pixels along a side, unless the PSF needs more
+# By rank, in pixels. Both grow if the PSF needs it.
+TILE = {1: 2**19, 2: 768, 3: 192}
+OVERLAP = {1: 48, 2: 48, 3: 24}
+OVERLAPS_IN_A_TILE = 6  # at least
 
 
-class Tiled(Reconstructor):
-    """Overlapping tiles, each with an open boundary, blended. It returns the frame.
+def needs_tiles(A: Operator, channels: int) -> bool:
+    return A.is_local and channels * math.prod(A.data_shape) > LARGEST_WHOLE
 
-    A pixel of the data lies in at most four tiles, so the gain doubles.
-    """
 
-    TILES_IN_OVERLAPS = 6  # the least width of a tile
+class Tiling:
+    """Overlapping windows that cover a local operator's data, and their operators."""
 
-    def __init__(self, A: Operator, build: Callable[[Operator], Reconstructor]) -> None:
-        super().__init__(A)
-        blur = unweighted(A)
-        self.overlap = 48 + (2 * max(blur.psf.shape) if isinstance(blur, Blur) else 0)
-        self.windows: list[Window] = list(product(*(self._spans(n) for n in A.data_shape)))  # type: ignore[arg-type]
-        operators = windows_of(A, self.windows)
-        built = {operator: build(operator) for operator in dict.fromkeys(operators)}
-        self.parts = [built[operator] for operator in operators]
+    def __init__(self, A: Operator) -> None:
+        self.A, self.rank = A, A.image_space.rank
+        self.overlap = OVERLAP[self.rank] + 2 * A.psf_width
+        self.windows: list[Window] = list(product(*map(self._spans, A.data_shape)))
+        self.operators = A.windows(self.windows)
 
-    @staticmethod
-    def needed(A: Operator, channels: int) -> bool:
-        return is_photo(A) and channels * math.prod(A.data_shape) > LARGEST_WHOLE
+    @property
+    def gain_factor(self) -> float:
+        """The whole's gain over a tile's. A pixel lies in at most two tiles along each axis."""
+        return 2 ** (self.rank / 2)
+
+    @property
+    def norm_ratio(self) -> float:
+        """The whole operator's norm over a tile's, by which their gains are measured."""
+        return self.A.norm / self.operators[0].norm
 
     def _spans(self, length: int) -> list[slice]:
-        step = max(TILE, self.TILES_IN_OVERLAPS * self.overlap) - self.overlap
+        step = max(TILE[self.rank], OVERLAPS_IN_A_TILE * self.overlap) - self.overlap
         count = max(1, math.ceil((length - self.overlap) / step))
         size = math.ceil((length + (count - 1) * self.overlap) / count)
-        return [
-            slice(k, k + size) for k in np.linspace(0, length - size, count).round().astype(int)
-        ]
+        starts = np.linspace(0, length - size, count).round().astype(int)
+        return [slice(start, start + size) for start in starts]
+
+    def share(self, window: Window) -> Tensor:
+        """How much each pixel of a tile counts in the blend."""
+        return outer(list(map(self._ramp, window, self.A.data_shape)))
 
     def _ramp(self, span: slice, length: int) -> Tensor:
         """Zero over the outer quarter of an overlap, where the tile's own edge is felt."""
-        at, far = torch.arange(span.start, span.stop), 2 * self.overlap
-        inside = torch.minimum(
-            at - (span.start or -far), span.stop + far * (span.stop == length) - 1 - at
-        )
+        # At the image's edge, there is no other tile to fade into.
+        first = span.start if span.start > 0 else -2 * self.overlap
+        last = span.stop - 1 if span.stop < length else length + 2 * self.overlap
+        places = torch.arange(span.start, span.stop)
+        inside = torch.minimum(places - first, last - places)
         return (2 * inside / self.overlap - 0.5).clamp(0, 1)
 
-    def view(self, x: Tensor) -> Tensor:
-        blur = unweighted(self.operator)
-        return blur.frame(x) if isinstance(blur, Blur) else x
 
-    def _tiles(self, y: Tensor, slack: bool) -> Iterator[tuple[Solution, Tensor]]:
+class Tiled(Reconstructor):
+    """Each tile is solved with an open boundary by the method that `build` makes, and blended."""
+
+    frame = True
+
+    def __init__(self, A: Operator, build: Callable[[Operator], Reconstructor]) -> None:
+        super().__init__(A)
+        self.tiling = Tiling(A)
+        built = {operator: build(operator) for operator in dict.fromkeys(self.tiling.operators)}
+        self.parts = [built[operator] for operator in self.tiling.operators]
+
+    def solve(
+        self,
+        y: Tensor,
+        start: Tensor | None = None,
+        callback: Callback | None = None,
+        *,
+        with_slack: bool = False,
+    ) -> Solution:
+        x, total = torch.zeros_like(y), y.new_zeros(self.operator.data_shape)
+        callback = lasting(callback)
+        records: list[tuple] = []  # all but the images, which would fill the memory
         with progress.bar("tiles") as show:
-            for done, (part, window) in enumerate(zip(self.parts, self.windows, strict=True)):
-                show(done / len(self.parts))
-                data = y[..., *window].contiguous()
-                solution, bound = (
-                    part.solve_with_slack(data)
-                    if slack
-                    else (part.solve(data), torch.zeros(len(y)))
-                )
-                yield replace(solution, x=part.view(solution.x)), bound
-
-    def _blend(self, y: Tensor, slack: bool) -> tuple[Solution, Tensor]:
-        A, records, squares = self.operator, [], torch.zeros(len(y), dtype=torch.float64)
-        x, total = torch.zeros_like(y), y.new_zeros(A.data_shape)
-        for window, (tile, bound) in zip(self.windows, self._tiles(y, slack), strict=True):
-            share = torch.outer(*map(self._ramp, window, A.data_shape)).to(y)
-            x[..., *window] += share * tile.x
-            total[window] += share
-            records.append((tile.iterations, tile.residual, tile.converged))
-            squares += bound.square()
-        iterations, residual, converged = map(torch.stack, zip(*records, strict=True))
-        blur = unweighted(A)
-        x = blur.scene(x.div_(total)) if isinstance(blur, Blur) else x.div_(total)
-        return Solution(x, iterations.amax(0), residual.amax(0), converged.all(0)), squares.sqrt()
-
-    def solve(self, y: Tensor) -> Solution:
-        return self._blend(y, slack=False)[0]
-
-    def solve_with_slack(self, y: Tensor) -> tuple[Solution, Tensor]:
-        return self._blend(y, slack=True)
+            for part, window in zip(self.parts, self.tiling.windows, strict=True):
+                show(len(records) / len(self.parts))
+                data = cut(y, window).contiguous()
+                guess = None if start is None else cut(self.view(start), window)
+                tile = part.solve(data, guess, callback, with_slack=with_slack)
+                share = self.tiling.share(window).to(y)
+                cut(x, window).add_(share * part.view(tile.x))
+                total[window] += share
+                records.append((tile.iterations, tile.residual, tile.converged, tile.slack))
+        iterations, residuals, converged, slacks = zip(*records, strict=True)
+        return Solution(
+            x.div_(total),
+            torch.stack(iterations).amax(0),
+            torch.stack(residuals).amax(0),
+            torch.stack(converged).all(0),
+            slack=torch.stack(slacks).norm(dim=0) if with_slack else None,
+        )
 
     @cached_property
     def certificate(self) -> Certificate | None:
         tile = Certificate.weakest([part.certificate for part in self.parts])
+        factor = self.tiling.gain_factor
         return tile and replace(
             tile,
-            gain=2 * tile.gain * self.operator.norm / self.parts[0].operator.norm,
+            gain=factor * tile.gain * self.tiling.norm_ratio,
             measured_gain=None,
-            reason=f"overlapping tiles at most double the gain of one, where {tile.reason}",
+            reason=f"overlapping tiles multiply the gain of one by at most {round_up(factor)}, "
+            f"where {tile.reason}",
         )

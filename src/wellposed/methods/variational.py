@@ -1,23 +1,21 @@
 import math
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from wellposed.arrays import Map, in_precision, magnitude, per_item
+from wellposed.arrays import Map, full_precision, in_precision, magnitude, per_item
 from wellposed.errors import InputError, positive
 from wellposed.methods.base import Reconstructor, warn_if_unconverged
-from wellposed.methods.caps import Cap, Shrink, TowardData
+from wellposed.methods.caps import cap_for
 from wellposed.methods.certificate import Certificate
-from wellposed.methods.minimize import NonSmooth, Smooth
+from wellposed.methods.minimize import NonSmooth, Smooth, minimizer
 from wellposed.methods.objective import Objective
-from wellposed.operators import Blur, Identity, Operator, Weighted
-from wellposed.operators.fourier import fourier_filter
-from wellposed.operators.weighted import unweighted
-from wellposed.regularizers import Regularizer, TotalVariation
-from wellposed.solvers import Solution, Stop, implicit
+from wellposed.operators import Operator
+from wellposed.regularizers import Regularizer
+from wellposed.solvers import Callback, Solution, Stop, implicit
+from wellposed.solvers.solution import lasting
 
 
 class Variational(Reconstructor):
@@ -25,7 +23,9 @@ class Variational(Reconstructor):
 
     `max_gain` adds the quadratic term that proves that gain, for a convex regularizer; what it
     shrinks, it shrinks toward `anchor`. `frame` returns only the frame of an open blur's scene.
-    The solver works in float32 unless that is too coarse for the data or the `tolerance`.
+    A regularizer that is not convex has many minimizers, and `start_from` is a method whose image
+    the solver descends from. The solver works in float32 unless that is too coarse for the data or
+    the `tolerance`.
     """
 
     def __init__(
@@ -42,9 +42,13 @@ class Variational(Reconstructor):
         tolerance: float | None = None,
         iterations: int | None = None,
         derivative_stop: Stop | None = None,
+        start_from: Reconstructor | None = None,
     ) -> None:
         super().__init__(A)
-        self.regularizer, self.nonnegative, self.frame = regularizer, nonnegative, frame
+        if nonnegative and A.image_space.complex:
+            raise InputError("a complex image cannot be non-negative: leave that option out")
+        self.regularizer = regularizer = regularizer.on(A.image_space)
+        self.nonnegative, self.frame, self.start_from = nonnegative, frame, start_from
         self.weight = positive(weight, "the weight", or_zero=True)
         self.scale = positive(scale, "the scale")
         if tolerance is None:
@@ -61,25 +65,16 @@ class Variational(Reconstructor):
             if not regularizer.convex:
                 raise InputError("a maximum gain can be proved only for a convex regularizer")
         # In denoising, the data term's curvature of 1 can outweigh a prior's negative curvature.
-        convex, floor = regularizer.convex, self.weight * regularizer.strong_convexity
-        if not convex and isinstance(A, Identity):
+        convex, curvature = regularizer.convex, self.weight * regularizer.strong_convexity
+        if not convex and A.is_isometry:
             lowest = -self.weight * regularizer.weak_convexity(A.image_shape)
-            convex, floor = (True, lowest) if lowest > -1 else (False, 0)
-        self.convex = convex
-        cap: Cap = Shrink(A, math.inf, floor)
-        if gain < cap.gain * (1 - 1e-12):
-            all_seen = isinstance(A, Blur) and (frame or A.boundary != "open")
-            if isinstance(A, Blur) and all_seen and TowardData.suits(A, gain):
-                cap = TowardData(A, gain)
-            else:
-                cap = Shrink(A, gain, floor, anchor)
-        self.cap = cap
-        periodic = A.circulant and cap.circulant and regularizer.circulant
+            convex, curvature = (True, lowest) if lowest > -1 else (False, 0)
+        self.convex, self.cap = convex, cap_for(A, gain, curvature, anchor, frame)
+        periodic = A.circulant and self.cap.circulant and regularizer.circulant
         self.is_convolution = periodic and not nonnegative and not self._learning()
 
-    def view(self, x: Tensor) -> Tensor:
-        blur = unweighted(self.operator)
-        return blur.frame(x) if self.frame and isinstance(blur, Blur) else x
+    def as_variational(self) -> "Variational":
+        return self
 
     def _precision(self, y: Tensor) -> torch.dtype:
         if self.stop.tolerance < 1e-5 or has_bright_background(self.operator, y):
@@ -91,13 +86,13 @@ class Variational(Reconstructor):
 
     def _spectrum(self) -> Tensor:
         if self._cached_spectrum is None or self._learning():
-            self._cached_spectrum = self.regularizer.spectrum(self.operator.grid)
+            space = self.operator.grid_space
+            self._cached_spectrum = space.from_real(self.regularizer.spectrum(space.shape))
         return self._cached_spectrum
 
     def _minimizer(self, y: Tensor) -> Smooth | NonSmooth:
         objective = Objective.of(self.cap, self.regularizer, self.weight, self.scale, y)
-        kind = NonSmooth if isinstance(self.regularizer, TotalVariation) else Smooth
-        return kind(objective, self.nonnegative, self._spectrum())
+        return minimizer(objective, self.nonnegative, self._spectrum())
 
     @cached_property
     @torch.inference_mode(False)
@@ -105,47 +100,63 @@ class Variational(Reconstructor):
         """Of a method that is a convolution: Aᵀ over the objective's curvature."""
         A = self.operator
         impulse = torch.zeros(A.data_shape, dtype=torch.float64)
-        impulse[0, 0] = 1 / A.norm**2
+        impulse.view(-1)[0] = 1 / A.norm**2
         curvature = self.cap.spectrum() + self.weight * self._spectrum()
-        return torch.where(curvature > 1e-14, torch.fft.rfft2(A.adjoint(impulse)) / curvature, 0)
+        return torch.where(curvature > 1e-14, A.grid_space.fft(A.adjoint(impulse)) / curvature, 0)
 
     def _filter(self, y: Tensor) -> Tensor:
         with torch.inference_mode(False):
             if (key := (y.dtype, y.device)) not in self._filters:
-                self._filters[key] = fourier_filter(self._response, self.operator.grid, y)
+                self._filters[key] = self.operator.grid_space.filter(self._response, y)
         return self._filters[key](y)
 
-    def solve(self, y: Tensor, start: Tensor | None = None) -> Solution:
-        """`start` changes the result only within the tolerance."""
+    @full_precision()
+    def solve(
+        self,
+        y: Tensor,
+        start: Tensor | None = None,
+        callback: Callback | None = None,
+        *,
+        with_slack: bool = False,
+    ) -> Solution:
+        """For a convex regularizer, `start` changes the result only within the tolerance."""
         if self.is_convolution:
             return Solution.exact(self._filter(y))
-        working = in_precision(y, self._precision(y))
+        working, callback = in_precision(y, self._precision(y)), lasting(callback)
         with torch.no_grad():
-            minimizer = self._minimizer(working)
-            unit = minimizer.objective.unit
-            solution = minimizer.solve(self.stop, None if start is None else start.to(unit) / unit)
+            if start is None and self.start_from is not None:
+                start = self.start_from.solve(y, callback=callback).x
+            solver = self._minimizer(working)
+            unit, stop = solver.objective.unit, self.stop
+            if start is not None:
+                start = self.operator.scene(start).to(solver.objective.backprojection) / unit
+            if callback is not None:
+                stop = replace(stop, callback=lambda x: callback(x * unit))
+            solution = solver.solve(stop, start)
         x = solution.x
-        learning = self._learning()
-        if torch.is_grad_enabled() and (y.requires_grad or learning):
-            gradient = torch.zeros_like(x)  # only its dependence on y and the parameters matters
-            if y.requires_grad:
-                gradient = -self.operator.adjoint(working) / self.operator.norm**2 / unit
-            if learning:
-                scale = minimizer.objective.scale
-                gradient = gradient + self.weight * scale * self.regularizer.gradient(x / scale)
+        if torch.is_grad_enabled() and (y.requires_grad or self._learning()):
+            x = self._differentiable(solver, solution, working)
+        solution = replace(solution, x=in_precision(x * unit, y.dtype))
+        return replace(solution, slack=self.slack(y, solution)) if with_slack else solution
 
-            def solve_hessian(v: Tensor) -> Tensor:
-                size = per_item(magnitude(v), v)
-                derivative = minimizer.solve_hessian(solution, v / size, self.derivative_stop)
-                warn_if_unconverged(derivative)
-                return derivative.x * size
+    def _differentiable(self, solver: Smooth | NonSmooth, solution: Solution, y: Tensor) -> Tensor:
+        """The solution's image, with its derivatives in y and in the regularizer's parameters."""
+        A, x, objective = self.operator, solution.x, solver.objective
+        gradient = torch.zeros_like(x)  # only its dependence on y and the parameters matters
+        if y.requires_grad:
+            gradient = -A.adjoint(y) / A.norm**2 / objective.unit
+        if self._learning():
+            prior = self.regularizer.gradient(x / objective.scale)
+            gradient = gradient + self.weight * objective.scale * prior
 
-            x = implicit(x, gradient, solve_hessian)
-        return replace(solution, x=(x * unit).to(y.dtype.to_real()))
+        @full_precision()
+        def solve_hessian(v: Tensor) -> Tensor:
+            size = per_item(magnitude(v), v)
+            derivative = solver.solve_hessian(solution, v / size, self.derivative_stop)
+            warn_if_unconverged(derivative)
+            return derivative.x * size
 
-    def solve_with_slack(self, y: Tensor) -> tuple[Solution, Tensor]:
-        solution = self.solve(y)
-        return solution, self.slack(y, solution)
+        return implicit(x, gradient, solve_hessian)
 
     @torch.no_grad()
     def slack(self, y: Tensor, solution: Solution) -> Tensor:
@@ -154,10 +165,10 @@ class Variational(Reconstructor):
             return torch.full((len(y),), math.inf, dtype=torch.float64)
         if self.is_convolution:
             return torch.zeros(len(y), dtype=torch.float64)
-        minimizer = self._minimizer(in_precision(y, torch.float64))
-        unit = minimizer.objective.unit
-        dual = None if solution.dual is None else solution.dual.double()
-        residual, gap = minimizer.optimality(replace(solution, x=solution.x / unit, dual=dual))
+        solver = self._minimizer(in_precision(y, torch.float64))
+        unit = solver.objective.unit
+        dual = None if solution.dual is None else in_precision(solution.dual, torch.float64)
+        residual, gap = solver.optimality(replace(solution, x=solution.x / unit, dual=dual))
         if self.nonnegative:
             residual = torch.where(solution.x > 0, residual, residual.clamp_max(0))
         return (self.cap.slack(residual, gap) * unit.flatten()).cpu()
@@ -177,19 +188,9 @@ class Variational(Reconstructor):
         return Certificate(gain, reason, assumptions, measured)
 
 
-class Sharpened(Variational):
-    """For a prior that is not convex: the local minimizer below the result of a convex method."""
-
-    def __init__(self, first: Reconstructor, *arguments: Any, **settings: Any) -> None:
-        super().__init__(first.operator, *arguments, **settings)
-        self.first = first
-
-    def solve(self, y: Tensor, start: Tensor | None = None) -> Solution:
-        return super().solve(y, self.first.solve(y.detach()).x.detach() if start is None else start)
-
-
 def has_bright_background(A: Operator, y: Tensor) -> bool:
     """Whether some item varies by so little of its level that float32 would blur the details."""
-    values = y.detach()[..., A.weights.to(y.device) != 0] if isinstance(A, Weighted) else y.detach()
+    mask = A.measured_mask
+    values = y.detach() if mask is None else y.detach()[..., mask.to(y.device)]
     values = values.flatten(1) / magnitude(values)[:, None]
     return bool((values.std(1, correction=0) < 0.05 * values.mean(1).abs()).any())

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, conv_transpose2d, hardtanh
 
 from wellposed.errors import InputError, positive
-from wellposed.operators import Blur, Operator
-from wellposed.operators.fourier import convolve, squared_norm_bound
+from wellposed.operators import Operator
+from wellposed.operators.fourier import squared_norm_bound
 
 
 class Nonexpansive(nn.Module):
@@ -53,7 +53,7 @@ class Certified(nn.Module):
     @staticmethod
     def applies(A: Operator) -> bool:
         """Whether `forward` uses A and y."""
-        return isinstance(A, Blur) and A.circulant
+        return A.wraps_around
 
     def forward(self, start: Tensor, y: Tensor | None = None, A: Operator | None = None) -> Tensor:
         if start.is_cuda and not self.training:  # in float32, convolutions may round to TF32
@@ -66,5 +66,5 @@ class Certified(nn.Module):
             if A is None:
                 x = layer((x + tau * start) / (1 + tau))
             else:
-                x = layer(convolve(x + tau * target, 1 / (1 + tau * M), A.grid))
+                x = layer(A.grid_space.convolve(x + tau * target, 1 / (1 + tau * M)))
         return x

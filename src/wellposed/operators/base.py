@@ -18,36 +18,52 @@ from wellposed.arrays import (
     Shape,
     as_tensor,
     dot,
+    in_precision,
     leading_shape,
     norm,
+    real_values,
     same_kind,
     seeded,
     white_noise,
 )
 from wellposed.errors import InputError
-from wellposed.operators.fourier import fast_shape, transfer
+from wellposed.operators.linear import Linear
+from wellposed.spaces import Space, fast_shape, outer
 
-LARGEST_IMAGE = 2**28  # pixels
+Window = tuple[slice, ...]
 
 
 class Operator(ABC):
-    """A linear, immutable map y = A(x) from real images. Leading dimensions are a batch.
+    """A linear, immutable map y = A(x). Leading dimensions are a batch.
 
-    A subclass gives `_forward` and `_adjoint` on tensors with one leading dimension. It gets
-    derivatives of every order, the norm and a preconditioner from here.
+    Images have one to three dimensions, and are real unless `complex` is set. `spacing` is the
+    distance from pixel to pixel along each axis, if those differ.
+
+    A subclass sets `data_shape`, and gives `_forward` and `_adjoint` on tensors with one leading
+    dimension. It gets derivatives of every order, the norm and a preconditioner from here. The
+    rest of the library asks an operator what it can do, and not which class it has.
     """
 
     data_shape: Shape
-    keeps_sign = False  # whether non-negative images always give non-negative data
     complex_data = False
+    keeps_sign = False  # whether non-negative images always give non-negative data
     circulant = False  # whether A is a periodic convolution, so that `spectrum` is exact
+    is_local = False  # whether the data is a picture of the image, so that it has `windows`
+    psf_width = 0  # the most pixels along an axis that one value of such a picture mixes
+    has_margin = False  # whether the image reaches beyond the picture's `frame`
+    spectrum_leaks = False  # whether mirrors or a mask let through what `spectrum` removes
+    is_isometry = False  # whether ‖Ax‖ = ‖A‖·‖x‖ for every x
+    least_singular_value = 0.0  # a proved lower bound on ‖Ax‖/(‖A‖·‖x‖)
 
-    def __init__(self, image_shape: Sequence[int]) -> None:
-        if len(image_shape) != 2 or any(n < 1 or n != int(n) for n in image_shape):
-            raise InputError(f"an image's shape is (rows, columns), not {tuple(image_shape)}")
-        self.image_shape = (int(image_shape[0]), int(image_shape[1]))
-        if self.image_shape[0] * self.image_shape[1] > LARGEST_IMAGE:
-            raise InputError(f"an image of {self.image_shape} is past the limit of 16384² pixels")
+    def __init__(
+        self,
+        image_shape: Sequence[int],
+        *,
+        spacing: Sequence[float] | None = None,
+        complex: bool = False,
+    ) -> None:
+        self.image_space = Space.checked(image_shape, spacing, complex)
+        self.image_shape = self.image_space.shape
 
     @abstractmethod
     def _forward(self, x: Tensor) -> Tensor: ...
@@ -63,32 +79,105 @@ class Operator(ABC):
         return same_kind(self.adjoint(as_tensor(data, finite=False)), data)
 
     def forward(self, x: Tensor) -> Tensor:
-        """A(x) for a float tensor."""
+        """A(x) for a float or complex tensor."""
         batch = leading_shape(x, self.image_shape, "the image")
-        if x.is_complex():
-            raise InputError("the image is complex, and images are real: pass each part alone")
-        y = _Linear.apply(x.reshape(-1, *self.image_shape), self._forward, self._adjoint)
+        if self.image_space.complex:
+            x = x.to(x.dtype.to_complex())
+        elif x.is_complex():
+            raise InputError("the image is complex, but this operator's images are real")
+        y = Linear.apply(x.reshape(-1, *self.image_shape), self._forward, self._adjoint)
         return y.reshape(batch + self.data_shape)
 
     def adjoint(self, y: Tensor) -> Tensor:
         batch = leading_shape(y, self.data_shape, "the data")
-        x = _Linear.apply(y.reshape(-1, *self.data_shape), self._adjoint, self._forward)
-        return x.reshape(batch + self.image_shape)
+        y = self.as_data(y).reshape(-1, *self.data_shape)
+        return Linear.apply(y, self._adjoint, self._forward).reshape(batch + self.image_shape)
+
+    def as_data(self, y: Tensor) -> Tensor:
+        """y with the kind of values that A gives."""
+        if y.is_complex() and not self.complex_data:
+            raise InputError("the data is complex, but the operator's is real")
+        return y.to(y.dtype.to_complex()) if self.complex_data else y
 
     def describe(self) -> dict[str, Any]:
-        """The operator as JSON values."""
-        return {"type": type(self).__name__, "image_shape": list(self.image_shape)}
+        """The operator as JSON values, which differ between operators that act differently."""
+        kind = {"type": type(self).__name__, "image_shape": list(self.image_shape)}
+        return kind | {"complex": self.image_space.complex} | self._parameters()
+
+    def _parameters(self) -> dict[str, Any]:
+        """What sets this operator apart. By default, a few sums of its response to one image."""
+        random = np.random.RandomState(0)  # its numbers are the same in every release of NumPy
+        parts = torch.from_numpy(random.standard_normal((2, *self.image_shape))).float()
+        image = torch.complex(*parts) if self.image_space.complex else parts[0]
+        response = real_values(self.forward(image)).double().numpy()
+        sums = [float(response @ random.standard_normal(len(response))) for _ in range(4)]
+        return {"response": sums}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.image_shape} -> {self.data_shape})"
 
+    # Weights. Only `Weighted` has any.
+
+    @property
+    def unweighted(self) -> "Operator":
+        return self
+
+    def weigh(self, y: Tensor) -> Tensor:
+        return y
+
+    @property
+    def measured_mask(self) -> Tensor | None:
+        """Where the data has a weight other than 0, or None if it has no weights."""
+        return None
+
+    @property
+    def measurement_count(self) -> int:
+        """How many real numbers A measures."""
+        mask = self.measured_mask
+        count = math.prod(self.data_shape) if mask is None else int(mask.count_nonzero())
+        return 2 * count if self.complex_data else count
+
+    def fill_unmeasured(self, y: Tensor, value: float = 0) -> Tensor:
+        mask = self.measured_mask
+        return y if mask is None else torch.where(mask.to(y.device), y, value)
+
+    # Pictures. Only a local operator has windows, and only an open blur has a margin.
+
+    @property
+    def wraps_around(self) -> bool:
+        """Whether the image's opposite edges are neighbors."""
+        return self.circulant and self.psf_width > 0
+
+    def frame(self, x: Tensor) -> Tensor:
+        """The part of an image that lies over the data. A frame is left as it is."""
+        return x
+
+    def scene(self, x: Tensor) -> Tensor:
+        """An image with this frame, mirrored into the margins. A whole image is left as it is."""
+        return x
+
+    def windows(self, windows: Sequence[Window]) -> list["Operator"]:
+        """The operators that give these parts of the data, which all have one shape."""
+        return [self._window(tuple(span.stop - span.start for span in windows[0]))] * len(windows)
+
+    def _window(self, shape: Shape) -> "Operator":
+        raise NotImplementedError
+
+    # Norms and inverses.
+
+    @property
+    def rough_inverse(self) -> Map | None:
+        """A linear map from data to image that needs no iteration, if one is known."""
+        return None
+
     @cached_property
     def norm(self) -> float:
         """‖A‖, by Lanczos iteration from a fixed start: deterministic, and a hair low."""
-        v = torch.randn(1, *self.image_shape, generator=seeded(0), dtype=torch.float32)
         if self.keeps_sign:  # then the top singular vector is positive, and usually smooth
-            rows, columns = (torch.linspace(0, torch.pi, n + 2)[1:-1] for n in self.image_shape)
-            v = (rows.sin()[:, None] * columns.sin()).float()[None]
+            arches = [torch.linspace(0, torch.pi, n + 2)[1:-1].sin() for n in self.image_shape]
+            v = outer(arches).to(self.image_space.dtype(torch.float32))[None]
+        else:
+            v = self.image_space.random(1, seeded(0), torch.float32)
         largest = 0.0
         for values, _ in islice(self.ritz_values(v), 100):
             before, largest = largest, values[-1]
@@ -123,7 +212,7 @@ class Operator(ABC):
             values, vectors = eigh_tridiagonal(diagonal, off_diagonal[1:])
             yield values, vectors[0] ** 2
             w = w - diagonal[-1] * v - off_diagonal[-1] * previous
-            off_diagonal.append(float(norm(w.double())))
+            off_diagonal.append(float(norm(in_precision(w, torch.float64))))
             if off_diagonal[-1] <= 1e-5 * values[-1]:
                 return
             v, previous = w / off_diagonal[-1], v
@@ -134,42 +223,30 @@ class Operator(ABC):
         return self.image_shape if self.circulant else fast_shape(self.image_shape)
 
     @cached_property
+    def grid_space(self) -> Space:
+        return self.image_space.resized(self.grid)
+
+    @cached_property
     def spectrum(self) -> Tensor:
-        """The convolution nearest to AᵀA/‖A‖², as an `rfft2` on `grid`.
+        """The convolution nearest to AᵀA/‖A‖², as a spectrum on `grid`.
 
         This default averages the responses to a few impulses and tapers the result.
         """
-        places = [(0.5, 0.5), (0.41, 0.55), (0.57, 0.38)]
-        rows, columns = self.image_shape
-        impulses = torch.zeros(len(places), rows, columns, dtype=torch.float32)
-        origins = [(int(r * rows), int(c * columns)) for r, c in places]
+        shape, space = self.image_shape, self.image_space
+        places = [(0.5, 0.5, 0.5), (0.46, 0.41, 0.55), (0.53, 0.57, 0.38)]
+        origins = [tuple(int(place[axis] * shape[axis]) for axis in space.axes) for place in places]
+        impulses = torch.zeros(len(origins), *shape, dtype=space.dtype(torch.float32))
         for impulse, origin in zip(impulses, origins, strict=True):
             impulse[origin] = 1 / self.norm
         total = torch.zeros(1, dtype=torch.float64)
         for response, origin in zip(self.adjoint(self.forward(impulses)), origins, strict=True):
-            down, across = (
-                (1 - (torch.arange(n) - at).abs() / (n / 2 + 1)).clamp_min(0)
-                for n, at in zip(self.image_shape, origin, strict=True)
-            )
-            total = total + transfer(response * down[:, None] * across, self.grid, origin).real
-        return (total / (len(places) * self.norm)).clamp_min(0)
+            taper = outer([_tent(n, at) for n, at in zip(shape, origin, strict=True)])
+            total = total + self.grid_space.transfer(response * taper, origin).real
+        return (total / (len(origins) * self.norm)).clamp_min(0)
 
 
-class _Linear(torch.autograd.Function):
-    """The derivative of a linear map is the map, and its transpose is the adjoint."""
-
-    @staticmethod
-    def forward(context: Any, x: Tensor, apply: Map, transpose: Map) -> Tensor:
-        context.maps = apply, transpose
-        return apply(x.detach())
-
-    @staticmethod
-    def backward(context: Any, y: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
-        return _Linear.apply(y, *context.maps[::-1]), None, None
-
-    @staticmethod
-    def jvp(context: Any, x: Tensor, *_: Any) -> Tensor:  # type: ignore[override]
-        return _Linear.apply(x, *context.maps)
+def _tent(length: int, peak: int) -> Tensor:
+    return (1 - (torch.arange(length) - peak).abs() / (length / 2 + 1)).clamp_min(0)
 
 
 def dot_test(A: Operator, dtype: torch.dtype = torch.float32) -> float:
@@ -178,7 +255,7 @@ def dot_test(A: Operator, dtype: torch.dtype = torch.float32) -> float:
     Below 1e-5 in float32 for a linear operator with an exact adjoint.
     """
     generator = seeded(0)
-    x = torch.randn(4, *A.image_shape, generator=generator, dtype=dtype)
+    x = A.image_space.random(4, generator, dtype)
     Ax = A.forward(x)
     y = white_noise(Ax, generator)
     difference = dot(Ax, y).flatten() - dot(x, A.adjoint(y)).flatten()

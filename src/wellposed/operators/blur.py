@@ -6,104 +6,132 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from wellposed.arrays import Array, as_tensor, in_precision
+from wellposed.arrays import Array, Shape, as_tensor, in_precision
 from wellposed.errors import InputError
+from wellposed.immutable import Immutable
 from wellposed.operators.base import Operator
-from wellposed.operators.fourier import convolve, fast_shape, transfer
-from wellposed.operators.mirror import fold, mirror
+from wellposed.operators.mirror import fold, mirror, pad_widths
+from wellposed.spaces import Space, corner, cut, fast_shape
 
 LARGEST_PSF = 8193  # pixels along a side
 BOUNDARIES = ("open", "reflect", "periodic")
 
 
-class Blur(Operator):
+class Blur(Operator, Immutable):
     """True convolution with `psf`, as it is given. The PSF's origin is index k // 2.
 
     Beyond its edges the image wraps around ("periodic"), is mirrored ("reflect") or is unknown
-    ("open"). An open image is the scene, larger than the data by psf.shape − 1.
+    ("open"). An open image is the scene, larger than the data by psf.shape − 1. The PSF has as
+    many dimensions as the image.
     """
 
-    def __init__(self, psf: Array, image_shape: Sequence[int], boundary: str) -> None:
-        super().__init__(image_shape)
+    is_local = True
+
+    def __init__(
+        self,
+        psf: Array,
+        image_shape: Sequence[int],
+        boundary: str,
+        *,
+        spacing: Sequence[float] | None = None,
+    ) -> None:
+        super().__init__(image_shape, spacing=spacing)
         if boundary not in BOUNDARIES:
             raise InputError(f"the boundary is one of {', '.join(BOUNDARIES)}, not {boundary!r}")
-        self.psf, self.boundary = checked_psf(psf), boundary
-        self.keeps_sign = bool((self.psf >= 0).all())
+        self.psf, self.boundary = checked_psf(psf, self.image_space.rank), boundary
+        self.keeps_sign, self.psf_width = bool((self.psf >= 0).all()), max(self.psf.shape)
         self.circulant = boundary == "periodic"
+        self.has_margin = boundary == "open"
+        self.spectrum_leaks = boundary == "reflect"
         self.margins = tuple((k - 1 - k // 2, k // 2) for k in self.psf.shape)
-        sizes = list(zip(self.image_shape, self.psf.shape, strict=True))
-        self.data_shape = tuple(n - (k - 1) * (boundary == "open") for n, k in sizes)
+        shrunk = tuple(n - k + 1 for n, k in zip(self.image_shape, self.psf.shape, strict=True))
+        self.data_shape = shrunk if self.has_margin else self.image_shape
         if min(self.data_shape) < 1:
             raise InputError(
                 f"the PSF, {tuple(self.psf.shape)}, is larger than the scene, {self.image_shape}"
             )
-        scene = tuple(n + (k - 1) * (boundary == "reflect") for n, k in sizes)
-        self._grid = scene if self.circulant else fast_shape(scene)
+        self._scene_shape = scene_shape(self.data_shape, self.psf.shape)
+        self._padded = Space(self.image_shape if self.circulant else fast_shape(self._scene_shape))
         self._transfers: dict[Any, Tensor] = {}
 
     def frame(self, x: Tensor) -> Tensor:
-        """The part of an image that lies over the data."""
-        if self.boundary != "open":
+        if not self.has_margin or self._is_frame(x):
             return x
-        (top, _), (left, _) = self.margins
-        return x[..., top : top + self.data_shape[0], left : left + self.data_shape[1]]
+        starts = (before for before, _ in self.margins)
+        return cut(x, (slice(k, k + n) for k, n in zip(starts, self.data_shape, strict=True)))
 
     def embed(self, y: Tensor) -> Tensor:
         """The transpose of `frame`."""
-        return pad(y, self.margins[1] + self.margins[0]) if self.boundary == "open" else y
+        return pad(y, pad_widths(self.margins)) if self.has_margin else y
 
-    def scene(self, frame: Tensor) -> Tensor:
-        """An image with this frame, mirrored into the margins."""
-        return mirror(frame, self.margins) if self.boundary == "open" else frame
+    def scene(self, x: Tensor) -> Tensor:
+        return mirror(x, self.margins) if self.has_margin and self._is_frame(x) else x
+
+    def _is_frame(self, x: Tensor) -> bool:
+        return tuple(x.shape[-self.psf.ndim :]) == self.data_shape
+
+    def _window(self, shape: Shape) -> "Blur":
+        scene = scene_shape(shape, self.psf.shape)
+        return Blur(self.psf, scene, "open", spacing=self.image_space.spacing)
 
     def _transfer(self, like: Tensor) -> Tensor:
         if (key := (like.dtype, like.device)) not in self._transfers:
             # With the origin at the PSF's last index, the valid part starts at index 0.
             origin = None if self.circulant else tuple(k - 1 for k in self.psf.shape)
-            response = transfer(self.psf, self._grid, origin)
+            response = self._padded.transfer(self.psf, origin)
             self._transfers[key] = in_precision(response, like.dtype).to(like.device)
         return self._transfers[key]
 
     def _forward(self, x: Tensor) -> Tensor:
         if self.boundary == "reflect":
             x = mirror(x, self.margins)
-        rows, columns = self.data_shape
-        return convolve(x, self._transfer(x), self._grid)[..., :rows, :columns]
+        y = self._padded.convolve(x, self._transfer(x))
+        return y if self.circulant else corner(y, self.data_shape)
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        x = convolve(y, self._transfer(y).conj(), self._grid)
+        x = self._padded.convolve(y, self._transfer(y).conj())
         if self.circulant:
             return x
-        rows, columns = (n + k - 1 for n, k in zip(self.data_shape, self.psf.shape, strict=True))
-        x = x[..., :rows, :columns]
+        x = corner(x, self._scene_shape)
         return fold(x, self.margins, self.image_shape) if self.boundary == "reflect" else x
+
+    def _parameters(self) -> dict[str, Any]:
+        return {"boundary": self.boundary, "psf": self.psf.tolist()}
 
     @cached_property
     def norm(self) -> float:
-        if self.circulant:
-            return float(transfer(self.psf, self.grid).abs().max())
-        return super().norm
+        return self.norm_bound if self.circulant else super().norm
 
     @cached_property
     def norm_bound(self) -> float:
-        if self.boundary == "open":  # a crop of a periodic convolution
-            return float(transfer(self.psf, self._grid).abs().max())
-        return super().norm_bound
+        if self.boundary == "reflect":
+            return super().norm_bound
+        # An open blur is a crop of a periodic convolution.
+        return float(self._padded.transfer(self.psf).abs().max())
+
+    @cached_property
+    def least_singular_value(self) -> float:  # type: ignore[override]
+        return float(self.spectrum.min().sqrt()) if self.circulant else 0
 
     @cached_property
     def spectrum(self) -> Tensor:
-        return (transfer(self.psf, self.grid).abs() / self.norm).square()
-
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | {"boundary": self.boundary, "psf": self.psf.tolist()}
+        return (self.grid_space.transfer(self.psf).abs() / self.norm).square()
 
 
-def checked_psf(psf: Array) -> Tensor:
-    """A float64 copy of a 2-D PSF."""
+def scene_shape(data_shape: Sequence[int], psf_shape: Sequence[int]) -> Shape:
+    """The shape of all that sends light into a frame."""
+    return tuple(n + k - 1 for n, k in zip(data_shape, psf_shape, strict=True))
+
+
+def checked_psf(psf: Array, rank: int = 2) -> Tensor:
+    """A float64 copy of a PSF."""
     psf = as_tensor(psf, "the PSF")
-    if psf.ndim != 2 or psf.is_complex():
-        hint = ": 3-D deconvolution is not offered" * (psf.ndim > 2)
-        raise InputError(f"the PSF must be one real 2-D image, not {tuple(psf.shape)}{hint}")
+    if psf.is_complex():
+        raise InputError("the PSF must be real")
+    if psf.ndim != rank:
+        raise InputError(
+            f"the PSF is {psf.ndim}-D, of shape {tuple(psf.shape)}: it must be {rank}-D"
+        )
     if max(psf.shape) > LARGEST_PSF:
         raise InputError(f"the PSF, {tuple(psf.shape)}, is past the limit of {LARGEST_PSF} a side")
     return psf.detach().to("cpu", torch.float64, copy=True)

@@ -3,16 +3,19 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from wellposed.arrays import Array, as_tensor, in_precision
+from wellposed.arrays import Array, as_tensor, full_precision, in_precision
 from wellposed.errors import InputError
+from wellposed.immutable import Immutable
 from wellposed.operators.base import Operator, dot_test
 
 
-class CustomOperator(Operator):
+class CustomOperator(Operator, Immutable):
     """A linear function of one image tensor. Its data may have any shape, and be complex.
 
-    The adjoint comes from autograd unless it is given. Linearity and the adjoint are checked
-    here, because solvers and certificates both rest on them.
+    The image has one to three dimensions, and is real unless `complex` is set. `spacing` is the
+    distance from pixel to pixel along each axis, if those differ. The adjoint comes from autograd
+    unless it is given. Linearity and the adjoint are checked here, because solvers and
+    certificates both rest on them.
     """
 
     def __init__(
@@ -21,19 +24,22 @@ class CustomOperator(Operator):
         image_shape: Sequence[int],
         *,
         adjoint: Callable[[Array], Array] | None = None,
+        complex: bool = False,
+        spacing: Sequence[float] | None = None,
     ) -> None:
-        super().__init__(image_shape)
+        super().__init__(image_shape, spacing=spacing, complex=complex)
         self._function, self._transpose = forward, adjoint
         # A function that holds a matrix or a filter may accept that tensor's dtype only.
         self._precisions, failure = [], None
         for precision in (torch.float32, torch.float64):
+            zeros = torch.zeros(self.image_shape, dtype=self.image_space.dtype(precision))
             try:
-                blank = as_tensor(forward(torch.zeros(self.image_shape, dtype=precision)))
+                blank = as_tensor(forward(zeros))
                 self._precisions.append(precision)
             except (RuntimeError, TypeError) as error:
                 failure = error
         if not self._precisions:
-            message = f"the operator fails on a tensor of shape {self.image_shape}: {failure}"
+            message = f"the operator fails on {self.image_space}: {failure}"
             raise InputError(message) from failure
         self.data_shape, self.complex_data = tuple(blank.shape), blank.is_complex()
         if blank.any():
@@ -42,6 +48,7 @@ class CustomOperator(Operator):
             fault = "is not linear" + (", or its adjoint is not exact" if adjoint else "")
             raise InputError(f"the operator {fault}: the dot test is off by {error_size:.1e}")
 
+    @full_precision()
     def _each(self, function: Callable[[Array], Array], batch: Tensor) -> Tensor:
         given = batch.dtype.to_real()
         batch = in_precision(batch, given if given in self._precisions else self._precisions[0])
@@ -52,15 +59,17 @@ class CustomOperator(Operator):
         return self._each(self._function, x)
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        y = y.to(y.dtype.to_complex()) if self.complex_data else y
-        x = self._each(self._transpose or self._by_autograd, y).real
+        x = self._each(self._transpose or self._by_autograd, y)
+        x = x.to(x.dtype.to_complex()) if self.image_space.complex else x.real
         if x.shape[1:] != self.image_shape:
             raise InputError(f"the adjoint gives {tuple(x.shape[1:])}, not {self.image_shape}")
         return x
 
     def _by_autograd(self, y: Tensor) -> Tensor:
         with torch.inference_mode(False), torch.enable_grad():
-            x = torch.zeros(self.image_shape, dtype=y.dtype.to_real(), device=y.device)
+            x = torch.zeros(
+                self.image_shape, dtype=self.image_space.dtype(y.dtype), device=y.device
+            )
             try:
                 return torch.autograd.grad(self._function(x.requires_grad_() + 0), x, y)[0]
             except (RuntimeError, TypeError) as error:

@@ -48,6 +48,10 @@ class FanBeam(Projection):
     def spacing(self) -> float:
         return self.bin_width * self.source_to_axis / self.source_to_detector
 
+    @property
+    def fan_angles(self) -> np.ndarray:
+        return np.arctan(self.offsets / self.source_to_detector)
+
     def _lines(self, along: np.ndarray, toward: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         direction = along * self.offsets - toward * self.source_to_detector
         return np.broadcast_to(toward * self.source_to_axis, direction.shape), direction
@@ -57,8 +61,8 @@ class FanBeam(Projection):
 
         return MarchProjector
 
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | {
+    def _parameters(self) -> dict[str, Any]:
+        return super()._parameters() | {
             "source_to_axis": self.source_to_axis,
             "source_to_detector": self.source_to_detector,
         }

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from wellposed.arrays import Shape
 
-Widths = tuple[tuple[int, int], ...]  # (before, after), for rows and for columns
+Widths = tuple[tuple[int, int], ...]  # (before, after), for each of the last axes
 
 
 @lru_cache(256)
@@ -18,7 +18,7 @@ def _source(length: int, widths: tuple[int, int], device: torch.device) -> Tenso
 
 
 def mirror(x: Tensor, widths: Widths) -> Tensor:
-    for axis in (-2, -1):
+    for axis in range(-len(widths), 0):
         index = _source(x.shape[axis], widths[axis], x.device)
         x = x.index_select(axis, index)
     return x
@@ -26,9 +26,14 @@ def mirror(x: Tensor, widths: Widths) -> Tensor:
 
 def fold(padded: Tensor, widths: Widths, shape: Shape) -> Tensor:
     """Add each pixel of the padding to the pixel that it mirrors."""
-    for axis in (-2, -1):
+    for axis in range(-len(widths), 0):
         size = list(padded.shape)
         size[axis] = shape[axis]
         index = _source(shape[axis], widths[axis], padded.device)
         padded = padded.new_zeros(size).index_add(axis, index, padded)
     return padded
+
+
+def pad_widths(widths: Widths) -> list[int]:
+    """The same widths as PyTorch's `pad` takes them: flat, from the last axis to the first."""
+    return [width for pair in reversed(widths) for width in pair]

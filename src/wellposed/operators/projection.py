@@ -10,16 +10,18 @@ import torch
 from torch import Tensor
 
 from wellposed import kernels
-from wellposed.arrays import Array, as_tensor
+from wellposed.arrays import Array, Map, as_tensor
 from wellposed.errors import InputError, positive
+from wellposed.immutable import Immutable
 from wellposed.kernels.plain import PlainProjector
 from wellposed.kernels.rays import Bundle, BundleProjector, Projector, Rays
+from wellposed.operators.backprojection import FilteredBackprojection
 from wellposed.operators.base import Operator
 
 LARGEST_SINOGRAM = 2**26  # rays
 
 
-class Projection(Operator):
+class Projection(Operator, Immutable):
     """Line integrals in the unit of `pixel_size`, as (views, bins), in ASTRA's geometry.
 
     `center` is the bin that the rotation axis projects to: (bins − 1)/2 by default. `axis` is
@@ -41,6 +43,8 @@ class Projection(Operator):
         axis: tuple[float, float] | None = None,
     ) -> None:
         super().__init__(image_shape)
+        if self.image_space.rank != 2:
+            raise InputError(f"a beam's image is (rows, columns), not {self.image_shape}")
         self.degrees = checked_degrees(degrees)
         self.bins = int(positive(bins, "the number of bins"))
         self.bin_width = positive(bin_width, "the bin width")
@@ -48,11 +52,14 @@ class Projection(Operator):
         self.center = (self.bins - 1) / 2 if center is None else float(center)
         if not np.isfinite(self.center):
             raise InputError(f"the center must be a number, not {center}")
-        self.axis = (np.array(self.image_shape) - 1) / 2 if axis is None else np.array(axis, float)
+        self._middle = (np.array(self.image_shape) - 1) / 2
+        self.axis = self._middle if axis is None else np.array(axis, float)
+        self.degrees.flags.writeable = self.axis.flags.writeable = False
         self.data_shape = (len(self.degrees), self.bins)
         if len(self.degrees) * self.bins > LARGEST_SINOGRAM:
             raise InputError(f"a sinogram of {self.data_shape} is past the limit of 8192² rays")
         self._projectors: dict[torch.device, Any] = {}
+        self._backprojections: dict[int, FilteredBackprojection] = {}
 
     @abstractmethod
     def _lines(self, along: np.ndarray, toward: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -66,6 +73,11 @@ class Projection(Operator):
     def offsets(self) -> np.ndarray:
         """Each bin's place on the detector."""
         return (np.arange(self.bins) - self.center) * self.bin_width
+
+    @property
+    def fan_angles(self) -> np.ndarray:
+        """From the ray through the axis to each bin's ray, in radians."""
+        return np.zeros(self.bins)
 
     @property
     def spacing(self) -> float:
@@ -82,8 +94,9 @@ class Projection(Operator):
         angle = np.deg2rad(self.degrees)[:, None]
         sin, cos = np.sin(angle), np.cos(angle)
         point, direction = self._lines(np.stack([-sin, cos]), np.stack([cos, sin]))
+        rows, columns = self.image_shape
         return Rays(
-            self.image_shape,
+            (rows, columns),
             self.axis[:, None, None] + point / self.pixel_size,
             direction,
             self.pixel_size,
@@ -128,13 +141,23 @@ class Projection(Operator):
     def _adjoint(self, y: Tensor) -> Tensor:
         return self._projector(y).adjoint(y)
 
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | {
+    def filtered_backprojection(self, overhang: int = 0) -> FilteredBackprojection:
+        if overhang not in self._backprojections:
+            self._backprojections[overhang] = FilteredBackprojection(self, overhang)
+        return self._backprojections[overhang]
+
+    @property
+    def rough_inverse(self) -> Map:
+        return self.filtered_backprojection()
+
+    def _parameters(self) -> dict[str, Any]:
+        return {
             "degrees": self.degrees.tolist(),
             "bins": self.bins,
             "bin_width": self.bin_width,
             "pixel_size": self.pixel_size,
             "center": self.center,
+            "axis_offset": (self.axis - self._middle).tolist(),
         }
 
 

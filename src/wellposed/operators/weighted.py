@@ -1,34 +1,48 @@
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from torch import Tensor
 
-from wellposed.arrays import Array, as_tensor
+from wellposed.arrays import Array, Shape, as_tensor
 from wellposed.errors import InputError
-from wellposed.operators.base import Operator
+from wellposed.immutable import Immutable
+from wellposed.operators.base import Operator, Window
 
 
-class Weighted(Operator):
-    """`inner`, with each measurement times its weight. A mask is weights of 0 and 1."""
+class Weighted(Operator, Immutable):
+    """`inner`, with each measurement times its real weight. A mask is weights of 0 and 1."""
 
     def __init__(self, inner: Operator, weights: Array) -> None:
-        super().__init__(inner.image_shape)
-        self.inner, self.data_shape = inner, inner.data_shape
-        self.complex_data = inner.complex_data
-        self.weights = as_tensor(weights, "the mask").detach().clone()
-        self._copies: dict[Any, Tensor] = {}
-        if self.weights.shape != self.data_shape:
+        space = inner.image_space
+        super().__init__(space.shape, spacing=space.spacing, complex=space.complex)
+        weights = as_tensor(weights, "the mask").detach()
+        if weights.is_complex():
+            raise InputError("weights are real: put a complex factor into a CustomOperator")
+        if weights.shape != inner.data_shape:
             raise InputError(
-                f"the mask has shape {tuple(self.weights.shape)}, the data {self.data_shape}"
+                f"the mask has shape {tuple(weights.shape)}, the data {inner.data_shape}"
             )
+        # Weights on weights multiply, so `self.inner` never has any.
+        self.inner, self.weights = inner.unweighted, inner.weigh(weights).clone()
         if not self.weights.any():
             raise InputError("the mask is all zero: it must be non-zero where data was measured")
-        self.keeps_sign = inner.keeps_sign and bool((self.weights >= 0).all())
+        self.data_shape, self.complex_data = inner.data_shape, inner.complex_data
+        self.keeps_sign = self.inner.keeps_sign and bool((self.weights >= 0).all())
+        self.is_local, self.psf_width = inner.is_local, inner.psf_width
+        self.has_margin = inner.has_margin
+        self.spectrum_leaks = inner.psf_width > 0
+        self._copies: dict[Any, Tensor] = {}
 
-    def weigh(self, y: Tensor) -> Tensor:
-        if (key := (y.device, y.dtype.to_real())) not in self._copies:
-            self._copies[key] = self.weights.to(*key)
-        return y * self._copies[key]
+    @classmethod
+    def keeping_norm(cls, A: Operator, weights: Tensor) -> "Weighted":
+        """A with weights up to 1, which goes on being measured by A's norm, an upper bound.
+
+        So a regularization weight and a gain mean the same in every slice and every tile.
+        """
+        weighted = cls(A, weights)
+        weighted.norm = A.norm
+        return weighted
 
     def _forward(self, x: Tensor) -> Tensor:
         return self.weigh(self.inner._forward(x))
@@ -36,30 +50,49 @@ class Weighted(Operator):
     def _adjoint(self, y: Tensor) -> Tensor:
         return self.inner._adjoint(self.weigh(y))
 
+    def _parameters(self) -> dict[str, Any]:
+        return {"inner": self.inner.describe()} | super()._parameters()
+
     @property
-    def grid(self) -> tuple[int, ...]:
+    def unweighted(self) -> Operator:
+        return self.inner
+
+    def weigh(self, y: Tensor) -> Tensor:
+        if (key := (y.device, y.dtype.to_real())) not in self._copies:
+            self._copies[key] = self.weights.to(*key)
+        return y * self._copies[key]
+
+    @cached_property
+    def measured_mask(self) -> Tensor:
+        return self.weights != 0
+
+    def frame(self, x: Tensor) -> Tensor:
+        return self.inner.frame(x)
+
+    def scene(self, x: Tensor) -> Tensor:
+        return self.inner.scene(x)
+
+    def windows(self, windows: Sequence[Window]) -> list[Operator]:
+        operators = self.inner.windows(windows)
+        for index, window in enumerate(windows):
+            weights = self.weights[window]
+            # A window with nothing measured holds zeros, which any weights turn into a blank image.
+            if weights.any() and (weights != 1).any():
+                operators[index] = Weighted.keeping_norm(operators[index], weights)
+        return operators
+
+    @cached_property
+    def least_singular_value(self) -> float:  # type: ignore[override]
+        if not self.inner.least_singular_value:
+            return 0
+        faintest = float(self.weights.abs().min())
+        return faintest * self.inner.least_singular_value * self.inner.norm / self.norm
+
+    @property
+    def grid(self) -> Shape:
         return self.inner.grid
 
     @cached_property
     def spectrum(self) -> Tensor:
         share = float(self.weights.square().mean())
         return self.inner.spectrum * share * (self.inner.norm / self.norm) ** 2
-
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | {"inner": self.inner.describe()}
-
-
-class Whitened(Weighted):
-    """`A` with weights up to 1 that even out its noise.
-
-    It goes on being measured by A's own norm, which is an upper bound. So a weight and a gain
-    mean the same in every slice of a volume and every tile of a photo.
-    """
-
-    def __init__(self, A: Operator, weights: Tensor) -> None:
-        super().__init__(unweighted(A), A.weigh(weights) if isinstance(A, Weighted) else weights)
-        self.norm = A.norm
-
-
-def unweighted(A: Operator) -> Operator:
-    return A.inner if isinstance(A, Weighted) else A

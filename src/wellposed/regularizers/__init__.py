@@ -1,4 +1,4 @@
-"""What images look like: penalties R(x) on tensors (batch, channels, rows, columns)."""
+"""What images look like: penalties R(x) on tensors (batch, channels, ...)."""
 
 from wellposed.regularizers.base import Regularizer
 from wellposed.regularizers.critic import Critic

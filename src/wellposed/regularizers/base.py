@@ -1,27 +1,61 @@
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from wellposed.arrays import Map, Shape, seeded
-from wellposed.operators.fourier import transfer
+from wellposed.regularizers.checks import check_phase, check_shortcuts
+from wellposed.spaces import Space, corner, outer
+
+REACH = 7  # pixels, of the convolution that stands in for a Hessian
+
+
+@dataclass(frozen=True)
+class SumOfNorms:
+    """The penalty Σ ‖(Kx)ₚ‖ over pixels p, where the norm runs across the channels of Kx."""
+
+    K: Map
+    KT: Map
+
+    def value(self, x: Tensor) -> Tensor:
+        return torch.linalg.vector_norm(self.K(x), dim=1).flatten(1).sum(1)
 
 
 class Regularizer(torch.nn.Module):
-    """A penalty R(x), one value an image.
+    """A penalty R(x), one value an image, on tensors (batch, channels, ...).
 
     A smooth subclass needs only `forward`: autograd gives the rest, and overriding it is for
-    speed. Certificates rest on `convex`, so set it only where convexity is a theorem.
+    speed. Certificates rest on `convex`, so set it only where convexity is a theorem. One that
+    takes only planes says `rank = 2`, and then serves signals and volumes too.
     """
 
     convex = False
+    rank: int | None = None  # of the images that `forward` takes; None for any
     tolerance, iterations = 3e-4, 3000  # where a solver stops, unless it is told
     settings: dict[str, Any]  # the constructor's arguments, if it can be saved
     smooth = False  # whether the gradient has no jumps, so that L-BFGS can follow it
     quadratic = False  # whether the gradient is linear
     circulant = False  # whether the gradient is exactly the convolution that `spectrum` gives
     strong_convexity = 0.0  # an m for which R(x) − ½m‖x‖² is convex
+    scale_follows_noise = False  # whether it acts on small steps, and not on the image's levels
+    descent: tuple[float, int] | None = None  # a step and a count, if it must not be minimized
+
+    def on(self, space: Space) -> "Regularizer":
+        """This penalty for the images of a space. It shares the parameters."""
+        from wellposed.regularizers.over_planes import OverPlanes
+
+        probe_shape = (self.probe_size,) * 2 if self.rank == 2 else (5,) * space.rank
+        check_shortcuts(self, Regularizer, probe_shape)
+        if space.complex:
+            check_phase(self, probe_shape if self.rank else space.shape)
+        return OverPlanes(self, space) if self.rank == 2 and space.rank != 2 else self
+
+    @property
+    def split(self) -> SumOfNorms | None:
+        """The same penalty in a form that needs no gradient. Its `spectrum` is then that of KᵀK."""
+        return None
 
     def weak_convexity(self, shape: Shape) -> float:
         """A proved ρ for which R(x) + ½ρ‖x‖² is convex on images of this shape."""
@@ -43,20 +77,22 @@ class Regularizer(torch.nn.Module):
 
     @torch.no_grad()
     def spectrum(self, grid: Shape) -> Tensor:
-        """A convolution near the Hessian on nearly flat images, as an `rfft2`, to precondition.
+        """A convolution near the Hessian on nearly flat images, as an `rfftn`, to precondition.
 
         This default regresses the gradient on faint noise, which works at corners too.
         """
-        like, size = next(self.parameters(), torch.zeros(1)), self.probe_size
-        noise = 0.02 * torch.randn(max(1, 256 // size), 1, size, size, generator=seeded(0)).to(like)
+        like, rank = next(self.parameters(), torch.zeros(1)), len(grid)
+        size = self.probe_size if rank < 3 else 2 * REACH + 2
+        probe = Space((size,) * rank)
+        noise = 0.02 * torch.randn(max(1, 256 // size), 1, *probe.shape, generator=seeded(0))
+        noise = noise.to(like)
         response = self.gradient(0.3 + noise) - self.gradient(0.3 - noise)
-        probe = torch.fft.rfft2(2 * noise)
-        kernel = torch.fft.irfft2(
-            (torch.fft.rfft2(response) / probe.sgn()).mean((0, 1)) / probe.abs().mean((0, 1))
-        )
-        taper = 1 - torch.arange(-7, 8).abs() / 8
-        near = kernel.roll((7, 7), (0, 1))[:15, :15].cpu().double() * taper * taper[:, None]
-        return transfer(near, grid).abs()
+        given = probe.fft(2 * noise)
+        regressed = (probe.fft(response) / given.sgn()).mean((0, 1)) / given.abs().mean((0, 1))
+        kernel = probe.ifft(regressed).roll((REACH,) * rank, probe.axes)
+        near = corner(kernel, (2 * REACH + 1,) * rank).cpu().double()
+        taper = 1 - torch.arange(-REACH, REACH + 1).abs() / (REACH + 1)
+        return Space(grid).transfer(near * outer([taper] * rank)).abs()
 
     @property
     def probe_size(self) -> int:

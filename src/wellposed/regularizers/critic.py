@@ -14,7 +14,12 @@ class Critic(Regularizer):
     With `size`, the head is the paper's, and takes images of that width only. Without it, the
     dense layers act at each place and are averaged, so any size works. The value is multiplied
     by the number of pixels, which makes weights independent of the size.
+
+    It is trained only between rough and clean images, and its minimizers lie far from both. So, as
+    in the paper, it gets a short descent.
     """
+
+    rank, descent = 2, (1, 40)
 
     def __init__(self, width: int = 16, size: int | None = 512) -> None:
         super().__init__()

@@ -25,7 +25,7 @@ class InputConvex(Regularizer):
     Solves stop at `tolerance`: sharp corners keep the gradient large after the image has settled.
     """
 
-    convex = True
+    convex, rank = True, 2
     iterations = 300
 
     def __init__(

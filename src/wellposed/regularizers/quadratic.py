@@ -5,11 +5,8 @@ from torch import Tensor
 
 from wellposed.arrays import Shape, dot
 from wellposed.regularizers.base import Regularizer
-from wellposed.regularizers.differences import (
-    differences,
-    differences_adjoint,
-    differences_spectrum,
-)
+from wellposed.regularizers.differences import OfDifferences
+from wellposed.spaces import Space
 
 
 class SquaredNorm(Regularizer):
@@ -19,16 +16,16 @@ class SquaredNorm(Regularizer):
     strong_convexity = 1.0
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.square().flatten(1).sum(1) / 2
+        return dot(x, x).flatten() / 2
 
     def gradient(self, x: Tensor) -> Tensor:
         return x
 
     def spectrum(self, grid: Shape) -> Tensor:
-        return torch.ones(grid[0], grid[1] // 2 + 1, dtype=torch.float64)
+        return torch.ones(Space(grid).spectrum_shape, dtype=torch.float64)
 
 
-class SquaredDifferences(Regularizer):
+class SquaredDifferences(OfDifferences):
     """R(x) = ½‖Dx‖², with the differences across the edges too if `periodic`."""
 
     convex = smooth = quadratic = True
@@ -41,9 +38,9 @@ class SquaredDifferences(Regularizer):
         return dot(x, self.gradient(x)).flatten() / 2
 
     def gradient(self, x: Tensor) -> Tensor:
-        if self.circulant:
-            return 4 * x - sum(x.roll(shift, axis) for shift in (-1, 1) for axis in (-2, -1))
-        return differences_adjoint(differences(x))
-
-    def spectrum(self, grid: Shape) -> Tensor:
-        return differences_spectrum(grid)
+        if not self.circulant:
+            return self.DT(self.D(x))
+        total = torch.zeros_like(x)
+        for axis, factor in enumerate(self.closeness or [1] * (x.ndim - 2), 2):
+            total = total + factor**2 * (2 * x - x.roll(1, axis) - x.roll(-1, axis))
+        return total

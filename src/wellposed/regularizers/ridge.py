@@ -17,9 +17,10 @@ from wellposed import kernels
 from wellposed.arrays import Map, Shape
 from wellposed.errors import InputError
 from wellposed.operators import pyramid
-from wellposed.operators.fourier import autocorrelation, squared_norm_bound, transfer
+from wellposed.operators.fourier import autocorrelation, squared_norm_bound
 from wellposed.operators.mirror import fold, mirror
 from wellposed.regularizers.base import Regularizer
+from wellposed.spaces import Space
 
 GROUP = 4
 # Training sharpens the potentials for ever smaller gains, and solves slow down with it.
@@ -35,10 +36,12 @@ class Ridge(Regularizer):
     level before. If `convex`, b = 0, and R is convex for any parameters, because a > 0. With
     `features`, a small network sets each group's heights and sharpness from that many numbers: see
     `at`. The norm of a group's filters then stays below `sharpest`, as solves slow down with it.
-    Edges are mirrored. Color is first turned into brightness and color differences.
+    Edges are mirrored. Color is first turned into brightness and color differences. In a complex
+    image, z holds the real and the imaginary responses, so that the phase does not matter.
     """
 
-    smooth, tolerance = True, 6e-4
+    smooth = scale_follows_noise = True
+    rank, tolerance = 2, 6e-4
 
     def __init__(
         self,
@@ -95,12 +98,15 @@ class Ridge(Regularizer):
             filters = filters * (sharpness / filters.flatten(1).norm(dim=1)).view(-1, 1, 1, 1)
             a, b = a * slope.exp() / sharpness, b * bend.exp() / sharpness
         heights = torch.stack([a, b], 1).view(self.levels, -1, 2)
-        return filters.reshape(self.levels, -1, *filters.shape[2:]).to(like), heights.to(like)
+        filters = filters.reshape(self.levels, -1, *filters.shape[2:])
+        kind = (like.device, like.dtype.to_real())
+        return filters.to(*kind), heights.to(*kind)
 
     def forward(self, x: Tensor) -> Tensor:
-        total, x = x.new_zeros(len(x)), mix_channels(x)
+        parts, x = _part_count(x), _to_planes(x)
+        total = x.new_zeros(len(x))
         for filters, heights in zip(*self.weights(x), strict=True):
-            squares = _responses(filters, x).square().sum(2)
+            squares = _responses(filters, x, parts).square().sum((1, 3))
             sums = [((1 + squares).sqrt() - 1).sum((2, 3)), squares.log1p().sum((2, 3)) / 2]
             total = total + (torch.stack(sums, 2) * heights).view(len(x), -1).sum(1)
             if min(x.shape[-2:]) < 2:
@@ -129,9 +135,9 @@ class Ridge(Regularizer):
         return self._fused or self._derivative(x, fused=True)
 
     def _derivative(self, like: Tensor, fused: bool) -> Derivative:
-        levels = list(zip(*self.weights(like), strict=True))
+        levels, parts = list(zip(*self.weights(like), strict=True)), _part_count(like)
         steps: Any = pyramid
-        terms: list[Derivative] = [partial(_plain_derivative, *level) for level in levels]
+        terms: list[Derivative] = [partial(_plain_derivative, *level, parts) for level in levels]
         if fused and kernels.on_triton(like):
             if like.dtype == torch.float32:
                 terms = [_gpu_derivative(f.detach(), h.detach()) for f, h in levels]
@@ -139,9 +145,8 @@ class Ridge(Regularizer):
             from wellposed.kernels.cpu import pyramid as steps  # type: ignore[no-redef]
             from wellposed.kernels.cpu import ridge
 
-            terms = [
-                partial(ridge.derivative, ridge.pack(f.detach(), h.detach())) for f, h in levels
-            ]
+            banks = [ridge.pack(f.detach(), h.detach(), paired=parts == 2) for f, h in levels]
+            terms = [partial(ridge.derivative, bank) for bank in banks]
 
         def from_level(level: int, *images: Tensor) -> Tensor:
             result = terms[level](*images)
@@ -150,8 +155,8 @@ class Ridge(Regularizer):
             return steps.add_transposed(from_level(level + 1, *map(steps.halve, images)), result)
 
         def derivative(*images: Tensor) -> Tensor:
-            mixed = (mix_channels(x.detach() if fused else x) for x in images)
-            return mix_channels(from_level(0, *mixed), back=True)
+            planes = (_to_planes(x.detach() if fused else x) for x in images)
+            return _from_planes(from_level(0, *planes), parts)
 
         return derivative
 
@@ -168,7 +173,7 @@ class Ridge(Regularizer):
         for own in reversed(finer):
             kernel = pyramid.at_full_size(kernel)
             kernel = kernel + pad(own, [(len(kernel) - len(own)) // 2] * 4)
-        return transfer(kernel, grid).real.clamp_min(0)
+        return Space(grid).transfer(kernel).real.clamp_min(0)
 
     @torch.no_grad()
     def weak_convexity(self, shape: Shape) -> float:
@@ -186,26 +191,41 @@ def _margins(filters: Tensor) -> tuple[tuple[int, int], ...]:
     return ((filters.shape[-1] // 2,) * 2,) * 2
 
 
-def _responses(filters: Tensor, x: Tensor) -> Tensor:
-    """(planes, groups, 4, rows, columns)."""
+def _part_count(x: Tensor) -> int:
+    return 2 if x.is_complex() else 1
+
+
+def _to_planes(x: Tensor) -> Tensor:
+    """Real planes of brightness and color differences, each imaginary part after its real one."""
+    x = mix_channels(x)
+    return torch.stack([x.real, x.imag], 2).flatten(1, 2) if x.is_complex() else x
+
+
+def _from_planes(planes: Tensor, parts: int) -> Tensor:
+    x = torch.complex(planes[:, ::2], planes[:, 1::2]) if parts == 2 else planes
+    return mix_channels(x, back=True)
+
+
+def _responses(filters: Tensor, x: Tensor, parts: int) -> Tensor:
+    """(planes, parts, groups, 4, rows, columns)."""
     padded = mirror(x, _margins(filters)).flatten(0, 1)[:, None]
-    return conv2d(padded, filters[:, None]).unflatten(1, (-1, GROUP))
+    return conv2d(padded, filters[:, None]).unflatten(1, (-1, GROUP)).unflatten(0, (-1, parts))
 
 
 def _plain_derivative(
-    filters: Tensor, heights: Tensor, x: Tensor, v: Tensor | None = None
+    filters: Tensor, heights: Tensor, parts: int, x: Tensor, v: Tensor | None = None
 ) -> Tensor:
     """One level's gradient, or Hessian product: the formulas that the kernels fuse."""
     a, b = heights.T[..., None, None, None]
-    z = _responses(filters, x)
-    r = (1 + (z * z).sum(2, keepdim=True)).rsqrt()
+    z = _responses(filters, x, parts)
+    r = (1 + (z * z).sum((1, 3), keepdim=True)).rsqrt()
     s = (a + b * r) * r
     if v is None:
         z = s * z
     else:
-        d = _responses(filters, v)
-        z = s * d - (a + 2 * b * r) * r**3 * (z * d).sum(2, keepdim=True) * z
-    spread = conv_transpose2d(z.flatten(1, 2), filters[:, None])
+        d = _responses(filters, v, parts)
+        z = s * d - (a + 2 * b * r) * r**3 * (z * d).sum((1, 3), keepdim=True) * z
+    spread = conv_transpose2d(z.flatten(2, 3).flatten(0, 1), filters[:, None])
     return fold(spread, _margins(filters), x.shape[-2:]).view(x.shape)
 
 

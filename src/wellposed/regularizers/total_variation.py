@@ -1,17 +1,17 @@
 from torch import Tensor
 
-from wellposed.arrays import Shape
-from wellposed.regularizers.base import Regularizer
-from wellposed.regularizers.differences import differences, differences_spectrum
+from wellposed.regularizers.base import SumOfNorms
+from wellposed.regularizers.differences import OfDifferences
 
 
-class TotalVariation(Regularizer):
+class TotalVariation(OfDifferences):
     """R(x) = Σ ‖(Dx)ₚ‖ over pixels p: isotropic, and joint over the channels. Not smooth."""
 
     convex = True
 
     def forward(self, x: Tensor) -> Tensor:
-        return differences(x).norm(dim=1).flatten(1).sum(1)
+        return self.split.value(x)
 
-    def spectrum(self, grid: Shape) -> Tensor:
-        return differences_spectrum(grid)
+    @property
+    def split(self) -> SumOfNorms:
+        return SumOfNorms(self.D, self.DT)

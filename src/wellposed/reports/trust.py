@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from wellposed.api.trust import Trust
 from wellposed.reports.page import picture, write_page
-from wellposed.tasks.trust import Trust
 
 
 def write_report(path: Path, source: str, choices: dict[str, str], trust: Trust) -> None:

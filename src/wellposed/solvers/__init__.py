@@ -6,9 +6,10 @@ from wellposed.solvers.cgls import cgls
 from wellposed.solvers.implicit import implicit
 from wellposed.solvers.primal_dual import primal_dual
 from wellposed.solvers.quasi_newton import quasi_newton
-from wellposed.solvers.solution import Solution, Stop
+from wellposed.solvers.solution import Callback, Solution, Stop
 
 __all__ = [
+    "Callback",
     "Solution",
     "Stop",
     "accelerated_gradient",

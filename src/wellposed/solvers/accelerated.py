@@ -3,7 +3,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from wellposed.arrays import Map, dot, norm, ratio
+from wellposed.arrays import Map, dot, filled, norm, ratio
+from wellposed.solvers.multipliers import Multipliers
 from wellposed.solvers.solution import Iterate, Solution, Stop, relative
 
 
@@ -13,32 +14,29 @@ def accelerated_gradient(
     """Minimize a smooth convex f by Nesterov's method in the metric M, where `precondition` = M⁻¹.
 
     Momentum restarts when it points uphill (O'Donoghue and Candès 2015). The step is 1/L, where
-    L follows the curvature met along the way, so no Lipschitz constant is needed.
-
-    A `penalty` ρ imposes x ≥ 0. Clamping a preconditioned step would converge to the wrong
-    image, so this is the method of multipliers: minimize f + ‖max(0, μ − ρx)‖²/2ρ, and update μ
-    whenever the constraint is further from met than that problem is from solved. M should
-    include ρ.
+    L follows the curvature met along the way, so no Lipschitz constant is needed. A `penalty`
+    imposes x ≥ 0: see `Multipliers`.
     """
 
     def iterates() -> Iterator[Iterate]:
         z, g = start, gradient(start)
-        velocity = M_velocity = multiplier = torch.zeros_like(z)
-        L, age = z.new_ones(len(z), 1, 1, 1), z.new_zeros(len(z), 1, 1, 1)
+        velocity = M_velocity = torch.zeros_like(z)
+        L, age = filled(1, z), filled(0, z)
+        wall = None if penalty is None else Multipliers(penalty, z)
         while True:
-            if penalty is None:
+            if wall is None:
                 force = -g
                 step = precondition(force)
                 yield z, relative(norm(step), z), None
             else:
-                wall = multiplier.addcmul(penalty, z, value=-1).clamp_(min=0)
-                force, held = wall - g, wall.sign()
+                push = wall.push(z)
+                force, stiffness = push - g, push.sign() * wall.penalty
                 step = precondition(force)
-                x = z.addcmul(held, z, value=-1).clamp_(min=0)
-                unsolved, unmet = norm(step), norm(x - z)
+                x, unmet = wall.feasible(z, push)
+                unsolved = norm(step)
                 yield x, relative(torch.maximum(unsolved, unmet), z), None
-                due = (unsolved < unmet / 2).to(z.dtype)
-                multiplier, age = multiplier.lerp(wall, due), age * (1 - due / 2)
+                updated = wall.update(push, unsolved, unmet)
+                age = torch.where(updated, age / 2, age)
 
             step, force, momentum = step / L, force / L, age / (age + 3)
             velocity = step.addcmul(momentum, velocity)
@@ -50,8 +48,8 @@ def accelerated_gradient(
             z, previous = z + move, g
             g = gradient(z)
             change = g - previous
-            if penalty is not None:
-                change.addcmul_(held * penalty, move)
+            if wall is not None:
+                change.addcmul_(stiffness, move)
             L = torch.maximum(0.95 * L, ratio(dot(change, move), dot(move, M_move)))
 
     return stop.run(iterates())

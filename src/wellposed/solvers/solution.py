@@ -1,7 +1,7 @@
 """How a solver ends: the stopping rule, and the record of it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -13,30 +13,46 @@ from wellposed.arrays import norm, per_item
 DEVICE_INTERVAL = 8  # iterations
 # An image, its residual, and the dual variable of a solver that has one.
 Iterate = tuple[Tensor, Tensor, Tensor | None]
+# It sees the image so far. If it returns True, the solve ends there, as not converged.
+Callback = Callable[[Tensor], bool | None]
 
 
 @dataclass(frozen=True)
 class Solution:
+    """The images `x`, and for each item of the batch how its solve ended.
+
+    `slack` is a proved bound on each image's distance from the exact one, or None if it was not
+    asked for.
+    """
+
     x: Tensor
     # One entry for each item of the batch:
     iterations: Tensor
     residual: Tensor
     converged: Tensor
     dual: Tensor | None = None
+    slack: Tensor | None = None
 
     @classmethod
     def exact(cls, x: Tensor) -> "Solution":
         """The result of a formula."""
-        zero = x.new_zeros(len(x))
-        return cls(x, zero.long(), zero, zero == 0)
+        zero = x.new_zeros(len(x), dtype=x.dtype.to_real())
+        slack = torch.zeros(len(x), dtype=torch.float64, device="cpu")
+        return cls(x, zero.long(), zero, zero == 0, slack=slack)
 
     @classmethod
     def joined(cls, parts: Sequence["Solution"]) -> "Solution":
         """One batch from several, without their dual variables."""
         if len(parts) == 1:
             return replace(parts[0], dual=None)
-        names = ("x", "iterations", "residual", "converged")
-        return cls(*(torch.cat([getattr(part, name) for part in parts]) for name in names))
+        slacks = [part.slack for part in parts if part.slack is not None]
+        return cls(
+            torch.cat([part.x for part in parts]),
+            torch.cat([part.iterations for part in parts]),
+            torch.cat([part.residual for part in parts]),
+            torch.cat([part.converged for part in parts]),
+            slack=torch.cat(slacks) if len(slacks) == len(parts) else None,
+        )
 
 
 @dataclass(frozen=True)
@@ -49,6 +65,7 @@ class Stop:
 
     tolerance: float = 1e-4
     iterations: int = 2000
+    callback: Callback | None = None
 
     def run(self, iterates: Iterator[Iterate]) -> Solution:
         """Keep each item's first iterate that is good enough, as if it had been solved alone."""
@@ -61,7 +78,7 @@ class Stop:
             for k in range(self.iterations):
                 running = residual > self.tolerance  # NaN ends an item too, as not converged
                 if k % interval == 0:
-                    if not running.any():
+                    if not running.any() or (self.callback and self.callback(x)):
                         break
                     worst = float(residual.detach().max())
                     show(math.log(worst + 1e-30) / math.log(self.tolerance + 1e-30))
@@ -72,6 +89,20 @@ class Stop:
                     dual = select(running, new_dual, dual)
                 counts += running
         return Solution(x, counts, residual, residual <= self.tolerance, dual)
+
+
+def lasting(callback: Callback | None) -> Callback | None:
+    """For a method that makes several solves: once the callback ends one, it ends all the rest."""
+    if callback is None:
+        return None
+    ended = False
+
+    def ask(x: Tensor) -> bool:
+        nonlocal ended
+        ended = ended or bool(callback(x))
+        return ended
+
+    return ask
 
 
 def _is_free_to_ask(x: Tensor) -> bool:
@@ -92,5 +123,5 @@ def relative(length: Tensor, x: Tensor) -> Tensor:
 
     Problems are scaled so that images are of order 1. The floors keep clear of rounding.
     """
-    variation = norm(x - x.mean((-2, -1), keepdim=True))
+    variation = norm(x - x.mean(tuple(range(2, x.ndim)), keepdim=True))
     return length / (variation + 3e5 * torch.finfo(x.dtype).eps * norm(x) + 1e-4)

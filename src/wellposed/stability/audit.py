@@ -1,5 +1,6 @@
 """Measure how much a reconstructor amplifies noise (Evangelista et al. 2023, and beyond it)."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,10 +8,11 @@ from statistics import fmean
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from wellposed import progress
 from wellposed.arrays import Array, in_precision, seeded, white_noise
-from wellposed.errors import positive
+from wellposed.errors import InputError, positive
 from wellposed.methods.base import Reconstructor
 from wellposed.methods.certificate import Certificate
 from wellposed.operators import Operator
@@ -21,6 +23,8 @@ from wellposed.stability.search import Search
 from wellposed.stability.site import Found, Site
 from wellposed.stability.subject import Subject, flat
 from wellposed.stability.trials import Trials
+
+MOST_EFFORT = 1000
 
 
 def audit(
@@ -45,14 +49,12 @@ def audit(
     `levels` times the noise.
     """
     positive(noise, "the noise")
-    positive(effort, "the effort")
+    if positive(effort, "the effort") > MOST_EFFORT:
+        raise InputError(f"the effort is at most {MOST_EFFORT} times the usual one, not {effort:g}")
     positive(trials, "the number of trials")
     if isinstance(method, Reconstructor):
         A = A or method.operator
-        channel_axis = (
-            getattr(method, "channel_axis", None) if channel_axis is None else channel_axis
-        )
-    evidence = Evidence.gather(A, images, data, channel_axis)
+    evidence = Evidence.gather(method, A, images, data, channel_axis)
     subject, generator = Subject(method, evidence.data, evidence.numpy), seeded(seed)
     y = evidence.data
     if subject.dtype in (torch.float32, torch.float64):
@@ -144,7 +146,16 @@ def _violates(method: Any, sites: list[Site], worst: Found, bound: float) -> boo
     site, size = sites[worst.index], float(flat(worst.perturbation).norm())
     rounding = torch.finfo(site.x.dtype).eps * float(flat(site.x).norm())
     excess = (worst.value - bound * 1.0001) * size - 10 * rounding
-    if excess > 0 and isinstance(method, Reconstructor):
-        for y in (site.y, site.y + worst.perturbation):
-            excess -= float(method.solve_with_slack(method.to_batch(y))[1].norm())
+    if excess > 0:
+        excess -= _slack(method, site.y) + _slack(method, site.y + worst.perturbation)
     return excess > 0
+
+
+def _slack(method: Any, y: Tensor) -> float:
+    """A method that offers no slack claims to be exact."""
+    if not isinstance(method, Reconstructor):
+        return 0
+    if "with_slack" not in inspect.signature(method.solve).parameters:
+        return 0
+    slack = method.solve(method.to_batch(y), with_slack=True).slack
+    return 0 if slack is None else float(slack.norm())

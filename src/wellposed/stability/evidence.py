@@ -1,15 +1,17 @@
 """The data that an audit runs on: simulated, measured in pairs, or measured alone."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from wellposed.arrays import Array, Map, as_tensor, leading_shape
+from wellposed.arrays import Array, Map, as_tensor
 from wellposed.errors import InputError
-from wellposed.operators import Blur, Operator
-from wellposed.operators.weighted import unweighted
+from wellposed.layout import Layout, from_the_end
+from wellposed.methods.base import Reconstructor, data_batch
+from wellposed.operators import Operator
 
 
 @dataclass(frozen=True)
@@ -17,13 +19,17 @@ class Evidence:
     A: Operator | None
     data: Tensor  # items along the first axis
     images: Tensor | None
-    simulated: bool
     numpy: bool
-    channel_axis: int | None
+    layout: Layout
 
     @classmethod
     def gather(
-        cls, A: Operator | None, images: Array | None, data: Array | None, channel_axis: int | None
+        cls,
+        method: Any,
+        A: Operator | None,
+        images: Array | None,
+        data: Array | None,
+        channel_axis: int | None,
     ) -> "Evidence":
         if A is not None and not isinstance(A, Operator):
             raise InputError("A must be an operator: pass images and data by name")
@@ -33,48 +39,52 @@ class Evidence:
         numpy = not isinstance(given[0] if isinstance(given, list) and given else given, Tensor)
         x = None if images is None else _stacked(images, "the set of images")
         y = None if data is None else _stacked(data, "the data")
-        color = channel_axis is not None
-        if x is not None:
-            single = x.ndim <= 2 + color
+        if isinstance(method, Reconstructor) and channel_axis is None:
+            layout, item_ndim = method.layout, method.item_ndim
         else:
-            assert y is not None
-            single = y.ndim <= (2 if A is None else len(A.data_shape)) + color
-        if single:
+            layout = _plain_layout(A, x, y, channel_axis)
+            item_ndim = layout.data.span
+
+        # A lone item becomes a set of one.
+        if x is not None:
+            item_ndim += len(layout.image.own) - len(layout.data.own)
+        first = y if x is None else x
+        if first is not None and first.ndim <= item_ndim:
             x, y = (None if t is None else t[None] for t in (x, y))
-            channel_axis = (
-                channel_axis if channel_axis is None or channel_axis < 0 else channel_axis + 1
-            )
+
         if y is None:
             assert A is not None and x is not None
-            return cls(A, _forward(A, x, channel_axis), x, True, numpy, channel_axis)
-        if A is not None and not color:
-            leading_shape(y, A.data_shape, "the data")
+            return cls(A, _forward(A, layout, x), x, numpy, layout)
+        if A is not None:
+            data_batch(A, layout, y)  # refuses data that A does not give
+            y = A.as_data(y)
         if x is not None and len(x) != len(y):
             raise InputError(
                 f"there are {len(x)} images but {len(y)} measurements: they must pair up"
             )
-        return cls(A, y, x, False, numpy, channel_axis)
+        return cls(A, y, x, numpy, layout)
 
     def truth(self, result: Tensor) -> Tensor | None:
         """The images as the method should return them. For an open blur, that may be the frame."""
         if self.images is None:
             return None
-        truth, blur = self.images, self.A and unweighted(self.A)
-        if truth.shape != result.shape and isinstance(blur, Blur):
-            truth = _over_planes(blur.frame, truth, self.channel_axis)
+        truth, axes = self.images, self.layout.image
+        if truth.shape != result.shape and self.A is not None and self.A.has_margin:
+            truth = axes.scatter(self.A.frame(axes.gather(truth)), axes.batch_shape(truth))
         if truth.shape != result.shape:
             raise InputError(
                 f"the method returned shape {tuple(result.shape)}, but the images have "
                 f"{tuple(self.images.shape)}"
             )
-        return truth
+        return truth.to(truth.dtype.to_complex()) if result.is_complex() else truth
 
     def to_data(self, result: Tensor) -> Map | None:
         """A map from the method's images to data: A if it fits them, or else the identity."""
-        planes = result if self.channel_axis is None else result.movedim(self.channel_axis, 1)
-        A = self.A
-        if A is not None and planes.shape[-2:] == A.image_shape and not result.is_complex():
-            return lambda x: _forward(A, x, self.channel_axis)
+        A, axes = self.A, self.layout.image
+        if A is not None and result.ndim >= axes.span:
+            fits = axes.item_shape(result) == A.image_shape
+            if fits and (A.image_space.complex or not result.is_complex()):
+                return lambda x: _forward(A, self.layout, x)
         if result.shape == self.data.shape and result.is_complex() == self.data.is_complex():
             return lambda x: x
         return None
@@ -88,11 +98,17 @@ def _stacked(items: Array, name: str) -> Tensor:
     return as_tensor(items, name).detach()
 
 
-def _over_planes(function: Map, x: Tensor, channel_axis: int | None) -> Tensor:
-    if channel_axis is None:
-        return function(x)
-    return function(x.movedim(channel_axis, 1)).movedim(1, channel_axis)
+def _plain_layout(
+    A: Operator | None, x: Tensor | None, y: Tensor | None, channel_axis: int | None
+) -> Layout:
+    """`channel_axis` is an axis of the images, or of the data if there are none."""
+    data_rank, image_rank = (2, 2) if A is None else (len(A.data_shape), A.image_space.rank)
+    if x is None:
+        assert y is not None
+        return Layout.plain(data_rank, image_rank, from_the_end(channel_axis, y))
+    backward = Layout.plain(image_rank, data_rank, from_the_end(channel_axis, x))
+    return Layout(data=backward.image, image=backward.data)
 
 
-def _forward(A: Operator, x: Tensor, channel_axis: int | None) -> Tensor:
-    return _over_planes(A.forward, x, channel_axis)
+def _forward(A: Operator, layout: Layout, x: Tensor) -> Tensor:
+    return layout.data.scatter(A.forward(layout.image.gather(x)), layout.image.batch_shape(x))

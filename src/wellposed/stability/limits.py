@@ -1,7 +1,7 @@
 """What no method can avoid: the trade-off and the threshold of Evangelista et al. 2023."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -57,11 +57,11 @@ def share_below(A: Operator, limit: float) -> float:
     Exact for a periodic convolution. Otherwise an estimate, by Lanczos quadrature.
     """
     if A.circulant:
-        columns = np.arange(A.spectrum.shape[1])
-        repeats = np.where((columns == 0) | (2 * columns == A.grid[1]), 1, 2)
-        return float(np.average((A.spectrum.numpy() < limit**2).mean(0), weights=repeats))
-    pixels = A.image_shape[0] * A.image_shape[1]
-    signs = torch.randn(min(8, 1 + 20_000 // pixels), 1, *A.image_shape, generator=seeded(0)).sign()
+        whole = replace(A.grid_space, complex=True)  # an `rfftn` leaves half the frequencies out
+        spectrum = A.spectrum if A.image_space.complex else whole.from_real(A.spectrum)
+        return float((spectrum < limit**2).double().mean())
+    count = min(8, 1 + 20_000 // A.image_space.pixels)
+    signs = A.image_space.random(count, seeded(0), torch.float32)[:, None].sgn()
     shares = []
     for probe in signs:
         values, weights = deque(islice(A.ritz_values(probe), 40), 1)[0]

@@ -9,7 +9,6 @@ from torch import Tensor
 from wellposed.arrays import Array, as_tensor, leading_shape, norm
 from wellposed.errors import InputError
 from wellposed.methods.network import Network
-from wellposed.operators import Blur
 from wellposed.stability.audit import audit
 from wellposed.stability.record import Gain
 
@@ -44,7 +43,7 @@ def audit_parts(
     x = x.reshape(-1, 1, *A.image_shape)
 
     def phi(x: Tensor) -> Tensor:
-        return stabilizer.solve(A.forward(x)).x
+        return A.scene(stabilizer.solve(A.forward(x)).x)
 
     def network(z: Tensor) -> Tensor:
         if method.front.start == "stabilizer":
@@ -64,7 +63,7 @@ def audit_parts(
     with torch.no_grad():
         for _ in range(16):
             hidden = hidden - phi(hidden)
-            apart = norm(A.frame(hidden) if isinstance(A, Blur) else hidden)
+            apart = norm(A.frame(hidden))
             least = max(
                 least, float((apart - lipschitz * norm(phi(x) - phi(x - hidden))).max()) / 2
             )

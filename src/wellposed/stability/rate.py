@@ -14,8 +14,6 @@ from wellposed.methods.base import Reconstructor
 from wellposed.methods.bregman import bregman, convex_method
 from wellposed.methods.pseudo_inverse import DAMPING
 from wellposed.methods.variational import Variational
-from wellposed.operators.fourier import fourier_filter
-from wellposed.regularizers import TotalVariation
 from wellposed.solvers import Stop, cg
 from wellposed.stability.subject import flat, inner
 
@@ -73,9 +71,9 @@ def convergence_rate(
     """
     given = convex_method(method)
     A, R, scale = given.operator, given.regularizer, given.scale
-    if isinstance(R, TotalVariation):
+    if R.split is not None:
         raise InputError("the rate check needs a regularizer with a gradient")
-    stack = as_tensor(images, "the set of images").double()
+    stack = as_tensor(images, "the set of images").to(A.image_space.dtype(torch.float64))
     leading_shape(stack, A.image_shape, "the set of images")
 
     def solver(weight: float) -> Variational:
@@ -120,5 +118,5 @@ def convergence_rate(
 
 def _damped_inverse(method: Variational, g: Tensor) -> Tensor:
     A = method.operator
-    inverse = fourier_filter(1 / (A.spectrum + DAMPING), A.grid, g)
+    inverse = A.grid_space.filter(1 / (A.spectrum + DAMPING), g)
     return cg(lambda v: A.adjoint(A.forward(v)) / A.norm**2 + DAMPING * v, g, Stop(1e-4), inverse).x

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wellposed.arrays import Array, Map, Shape, as_tensor, in_precision
+from wellposed.arrays import Array, Map, Shape, as_tensor, in_precision, real_values
+from wellposed.chunks import Chunks
 from wellposed.errors import InputError
 from wellposed.methods.base import Reconstructor
 
@@ -34,7 +35,7 @@ class Subject:
                     self.dtype, self.device = tensor.dtype, tensor.device
                     break
         self.method = method
-        self.batch_size = max(1, BATCH_VALUES // data[0].numel())
+        self.chunks = Chunks(max(1, BATCH_VALUES // data[0].numel()))
         self.output_shape: Shape | None = None
         self.calls = 0  # items evaluated
         self.differentiable = not self.numpy
@@ -62,13 +63,7 @@ class Subject:
 
     @torch.no_grad()
     def __call__(self, y: Tensor) -> Tensor:
-        while True:
-            try:
-                return torch.cat([self._call(chunk).detach() for chunk in y.split(self.batch_size)])
-            except torch.OutOfMemoryError:
-                if min(self.batch_size, len(y)) == 1:
-                    raise
-                self.batch_size = min(self.batch_size, len(y)) // 2
+        return torch.cat(list(self.chunks.map(lambda chunk: self._call(y[chunk]).detach(), len(y))))
 
     def linearize(self, y: Tensor) -> tuple[Tensor, Map]:
         """The image of y, and the transposed Jacobian there."""
@@ -112,11 +107,11 @@ class Subject:
             with torch.no_grad():
                 together = self._call(torch.cat([y, other]))[:1]
         except Exception:  # whatever a model with a fixed batch size raises
-            self.batch_size = 1
+            self.chunks.size = 1
             self.notes.append("The method fails on a batch of two, so it got one item a call.")
             return
         if (together - x).norm() > allowed:
-            self.batch_size, self.batch_dependent = 1, True
+            self.chunks.size, self.batch_dependent = 1, True
             self.notes.append(
                 "The method's result depends on the rest of the batch. It got one item a call, "
                 "and may behave differently in a batch."
@@ -152,4 +147,4 @@ def inner(a: Tensor, b: Tensor) -> float:
 
 def flat(a: Tensor) -> Tensor:
     """As a real float64 vector."""
-    return (torch.view_as_real(a.resolve_conj()) if a.is_complex() else a).flatten().double()
+    return real_values(a).double()

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from wellposed.arrays import per_item, white_noise
 from wellposed.errors import InputError
+from wellposed.scores import psnr
 from wellposed.stability.record import Level
 from wellposed.stability.site import Site
 from wellposed.stability.subject import Subject, flat
@@ -50,14 +51,15 @@ class Trials:
         change, gain = float(changes.mean()), float((changes / sizes).max())
         if self.truth is None:
             return Trial(Level(sigma, change, None, None), gain, None)
-        errors, values = _norms(x - self.truth), flat(self.truth)
+        errors = _norms(x - self.truth)
+        values = self.truth.abs() if self.truth.is_complex() else self.truth
         level = Level(
             sigma, change, float(errors.mean()), float(((errors - self.eta) / sizes).max())
         )
         low, high = float(values.min()), float(values.max())
         peak = 1 if 0 <= low <= high <= 1 or low == high else high - low
-        rms = errors.clip(1e-30) / math.sqrt(x[0].numel())
-        return Trial(level, gain, float(np.mean(20 * np.log10(peak / rms))))
+        ratios = [psnr(error**2 / x[0].numel(), peak) for error in errors]
+        return Trial(level, gain, float(np.mean(ratios)))
 
 
 def _norms(batch: Tensor) -> np.ndarray:

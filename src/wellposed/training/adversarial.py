@@ -16,9 +16,9 @@ from wellposed.methods.descent import stopped_early
 from wellposed.methods.pseudo_inverse import PseudoInverse
 from wellposed.methods.variational import Variational
 from wellposed.operators import Operator, Projection
-from wellposed.regularizers import Regularizer, Ridge
+from wellposed.regularizers import Regularizer
 from wellposed.training.examples import Examples
-from wellposed.training.patches import psnr
+from wellposed.training.patches import patch_psnr
 from wellposed.training.recipe import Recipe
 
 TUNING_PIXELS = 25_000
@@ -52,7 +52,7 @@ class Adversarial:
         clean, rough = examples.validation
         self.distance = float((rough - clean).square().mean().sqrt())
         # A ridge prior has no biases: its knee must lie among the errors, not at the peak.
-        self.stretch = self.distance if isinstance(regularizer, Ridge) else 1
+        self.stretch = self.distance if regularizer.scale_follows_noise else 1
         probe = white_noise(examples.whole.validation[:1], seeded(0))
         self.amplification = float(norm(self.inverse.source(probe)[0]).sum() / probe.norm())
 
@@ -102,14 +102,14 @@ class Adversarial:
         scores = []
         for _ in range(8):
             x = x - self.distance / 6 * self.model.gradient(x / self.stretch)
-            scores.append(psnr(x, clean))
+            scores.append(patch_psnr(x, clean))
         return max(scores)
 
     @torch.no_grad()
     def finish(self, record: dict[str, float]) -> Prior:
         """Set the weight on held-out images, and measure the source condition there."""
         A, examples, R = self.examples.A, self.examples, self.model.requires_grad_(False)
-        count = max(1, TUNING_PIXELS // (A.image_shape[0] * A.image_shape[1]))
+        count = max(1, TUNING_PIXELS // A.image_space.pixels)
         clean, y = examples.whole.validation[:count], examples.validation_data[:count]
         conditions, scale = measure(A, y, examples.noise), examples.scale * self.stretch
         nonnegative = A.keeps_sign and bool(examples.whole.validation.min() >= 0)
@@ -120,7 +120,7 @@ class Adversarial:
             method = Variational(
                 A, R, start * 2**k, scale=scale, nonnegative=nonnegative, iterations=30
             )
-            return psnr(stopped_early(method).solve(y).x, clean)
+            return patch_psnr(stopped_early(method).solve(y).x, clean)
 
         best = -1.0
         for step in (1, 0.5):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from wellposed.arrays import seeded
+from wellposed.choices.adaptation import Adaptation
 from wellposed.choices.conditions import measure
 from wellposed.choices.prior import Prior
 from wellposed.distributed import mean, share
@@ -13,7 +14,7 @@ from wellposed.methods.variational import Variational
 from wellposed.operators import Operator
 from wellposed.regularizers import Ridge
 from wellposed.solvers import Stop
-from wellposed.training.patches import Patches, psnr, simulate
+from wellposed.training.patches import Patches, patch_psnr, simulate
 
 BATCH_PIXELS = 20_000
 
@@ -34,6 +35,10 @@ class Bilevel:
         # In these units every operator's problem is about as hard as denoising unit noise.
         weight = self.conditions.response
         scale = self.conditions.noise / math.sqrt(weight)
+        self.adaptation = Adaptation() if ridge.features else None
+        if self.adaptation is not None:
+            weight, scale = self.adaptation.weight_and_scale(self.conditions)
+            ridge = ridge.at(self.adaptation.features(self.conditions))
         self.method = Variational(
             A,
             ridge,
@@ -48,12 +53,14 @@ class Bilevel:
             "noise": noise,
             "images": patches.fingerprint,
             "model": ridge.settings,
-        } | ({"batch": batch} if batch else {})
+            "batch": batch,
+        }
 
     def optimizer(self) -> torch.optim.Optimizer:
+        rates = {"taps": 1.5 / self.model.taps.shape[-1], "log_heights": 0.03, "log_bends": 0.03}
         groups = [
-            {"params": [self.model.taps], "lr": 1.5 / self.model.taps.shape[-1]},
-            {"params": [self.model.log_heights], "lr": 0.03},
+            {"params": [parameter], "lr": rates.get(name, 0.003)}
+            for name, parameter in self.model.named_parameters()
         ]
         return torch.optim.Adam(groups, betas=(0.9, 0.99))
 
@@ -67,9 +74,9 @@ class Bilevel:
 
     @torch.no_grad()
     def validate(self) -> float:
-        return psnr(self.method.solve(self.validation_data).x, self.patches.validation)
+        return patch_psnr(self.method.solve(self.validation_data).x, self.patches.validation)
 
     def finish(self, record: dict[str, float]) -> Prior:
         weight, scale = self.method.weight, self.method.scale
-        ridge = self.model.requires_grad_(False)
-        return Prior(ridge, weight, scale, self.conditions, self.settings | record)
+        ridge, training = self.model.requires_grad_(False), self.settings | record
+        return Prior(ridge, weight, scale, self.conditions, training, adaptation=self.adaptation)

@@ -9,7 +9,7 @@ from torch import Tensor
 from wellposed import progress
 from wellposed.arrays import Map, Shape, magnitude, seeded
 from wellposed.errors import InputError
-from wellposed.operators import Blur, Operator
+from wellposed.operators import Operator
 from wellposed.training.patches import Patches, fingerprint, simulate
 
 POOL_PIXELS = 2**24  # computed once, and then cut into patches
@@ -39,8 +39,7 @@ class Examples:
         """`draws` is how many patches training will take, which bounds the simulation."""
         self.A, self.noise, self.patch, generator = A, noise, patch, seeded(0)
         self.settings = {"operator": A.describe(), "noise": noise, "patch": list(patch)}
-        if measured is not None:
-            self.settings["measured"] = fingerprint([measured])
+        self.settings["measured"] = None if measured is None else fingerprint([measured])
         if teacher is not None and measured is not None:
             if len(measured) < 2:
                 raise InputError("training needs two measurements or more: one is held out")
@@ -54,11 +53,12 @@ class Examples:
             self.validation_data = simulate(A, self.whole.validation, noise, generator)
             targets = self.whole.batch(min(POOL_PIXELS, draws * patch[0] * patch[1]), generator)
             y = simulate(A, targets, noise, generator) if measured is None else measured
-        self.scale = scale or float(magnitude(self.validation_images).max())
+        self.peak = float(magnitude(self.validation_images).max())
+        self.scale = scale or self.peak
         self.rough = lambda y: _mapped(front, y / self.scale)
         self.inputs = self.rough(y)
         self.targets = (targets if teacher is None else _mapped(teacher, y)) / self.scale
-        if isinstance(A, Blur) and self.targets.shape[-2:] != self.inputs.shape[-2:]:
+        if A.has_margin and self.targets.shape[-2:] != self.inputs.shape[-2:]:
             self.targets = A.frame(self.targets)
         self.paired = measured is None or teacher is not None
         # A network must see a lopsided blur the right way up.

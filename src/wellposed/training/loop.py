@@ -13,7 +13,7 @@ from torch import Tensor
 from wellposed import distributed, progress
 from wellposed.arrays import seeded
 from wellposed.errors import InputError
-from wellposed.storage import read_tensors, write_tensors
+from wellposed.storage import check_finite, check_resumable, read_tensors, write_tensors
 
 log = logging.getLogger(__name__)
 
@@ -93,23 +93,11 @@ def _save(
     write_tensors(path, "checkpoint", tensors, header)
 
 
-def _differs(saved: Any, now: Any) -> bool:
-    """A checkpoint says nothing of the options that came after its release."""
-    if isinstance(saved, dict) and isinstance(now, dict):
-        return any(_differs(value, now.get(name)) for name, value in saved.items())
-    return bool(saved != now)
-
-
 def _restore(
     path: Path, model: torch.nn.Module, optimizer: torch.optim.Optimizer, settings: dict[str, Any]
 ) -> int:
     tensors, header = read_tensors(path, "checkpoint")
-    saved = header["settings"]
-    if changed := [name for name in settings if _differs(saved.get(name), settings[name])]:
-        raise InputError(
-            f"{path} is from a run with different {', '.join(changed)}: repeat that run's "
-            "settings to resume it, or delete the file to start over"
-        )
+    check_resumable(path, header["settings"], settings)
     try:
         model.load_state_dict({name: tensors[f"model.{name}"] for name in model.state_dict()})
     except (KeyError, RuntimeError) as error:
@@ -119,5 +107,7 @@ def _restore(
         if key.startswith("optimizer."):
             _, index, name = key.split(".")
             state.setdefault(int(index), {})[name] = tensor
+            check_finite(path, [tensor])
+    check_finite(path, model.parameters())
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
     return int(header["step"])

@@ -1,14 +1,15 @@
 """Random patches of clean images, with some images held out for validation."""
 
 import hashlib
-import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from wellposed.arrays import Shape, seeded, white_noise
+from wellposed import scores
+from wellposed.arrays import Shape, seeded
 from wellposed.errors import InputError
+from wellposed.noise import Noise
 from wellposed.operators import Operator
 
 VALIDATION_PIXELS = 400_000
@@ -82,10 +83,9 @@ def fingerprint(tensors: Sequence[Tensor]) -> str:
 
 def simulate(A: Operator, x: Tensor, noise: float, generator: torch.Generator) -> Tensor:
     y = A.forward(x)
-    return y + noise * white_noise(y, generator)
+    return y + Noise(noise).sample(y, generator)
 
 
-def psnr(x: Tensor, clean: Tensor) -> float:
+def patch_psnr(x: Tensor, clean: Tensor) -> float:
     """Over all patches together, with their range as the peak."""
-    error = (x - clean) / (clean.max() - clean.min())
-    return -10 * math.log10(float(error.square().mean()) + 1e-30)
+    return scores.psnr(float((x - clean).square().mean()), float(clean.max() - clean.min()) or 1)

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from wellposed.choices.adaptation import FEATURES
 from wellposed.errors import InputError
 from wellposed.operators import Operator
 
@@ -11,7 +12,7 @@ PRESETS = ("quick", "cpu", "paper")
 
 @dataclass(frozen=True)
 class Recipe:
-    objective: str  # bilevel, adversarial or supervised
+    objective: str  # bilevel, adaptive, adversarial or supervised
     architecture: str
     sizes: dict[str, Any] = field(default_factory=dict)  # the architecture's arguments
     steps: int = 1000
@@ -28,6 +29,7 @@ class Recipe:
     start: str = "pseudo-inverse"  # what the network sees without a stabilizer
     rim: int = 0  # pixels at a patch's edge that the loss leaves out
     settled: float = 0  # the last share of the steps, in which batch norm's statistics stay fixed
+    stream: str | None = None  # of an adaptive prior: the problems that it learns from
 
     def patch_shape(self, A: Operator) -> tuple[int, ...]:
         return tuple(min(n, self.patch or n) for n in A.image_shape)
@@ -58,27 +60,44 @@ _NETWORKS = {
     "stnn": replace(_NN, stabilizer="cgls:2"),
     "strenn": replace(_NN, teacher="tikhonov", stabilizer="cgls:2"),
 }
-_CPU = _NETWORKS | {
-    "certified": Recipe("supervised", "certified", {}, 1200, 3, 64, 0.01, rim=5),
-    "ridge": Recipe("bilevel", "ridge", {"count": 32, "size": 5}, steps=2000),
-    "acr-sc": replace(_ACR, source_penalty=0.3),
-    "acr": replace(_ACR, sizes=_CONVEX | {"filters": 8}),
-    "ar": replace(
-        _ACR,
-        architecture="critic",
-        sizes={"width": 4, "size": None},
-        steps=1000,
-        patch=64,
-        rate=1e-3,
-    ),
-    "ridge-sc": replace(_ACR, architecture="ridge", sizes={}, rate=0.03, source_penalty=0.3),
-    "unet": Recipe(
-        "supervised", "unet", {"widths": [16, 32, 64]}, patch=64, steps=1200, batch=4, rate=3e-3
-    ),
-    "lpd": Recipe(
-        "supervised", "lpd", {"iterations": 4, "channels": 8, "size": 3}, 200, 1, None, 5e-3
-    ),
+
+
+def _adaptive(stream: str, steps: int, rate: float = 0.03, **sizes: Any) -> Recipe:
+    sizes |= {"features": FEATURES}
+    return Recipe("adaptive", "ridge", sizes, steps, batch=3, rate=rate, stream=stream)
+
+
+_SHIPPED = {
+    "ridge-photo": _adaptive("photo", 1800, count=32, size=5, levels=2, sharpest=60),
+    "ridge-ct": _adaptive("ct", 1200, 0.009, count=28, size=9, sharpest=36),
+    "sharp-photo": _adaptive("photo", 3500, count=48, size=5, levels=3, sharpest=12, convex=False),
+    "sharp-ct": _adaptive("ct", 1800, count=32, size=9, sharpest=12, convex=False),
 }
+_CPU = (
+    _NETWORKS
+    | _SHIPPED
+    | {
+        "certified": Recipe("supervised", "certified", {}, 1200, 3, 64, 0.01, rim=5),
+        "ridge": Recipe("bilevel", "ridge", {"count": 32, "size": 5}, steps=2000),
+        "acr-sc": replace(_ACR, source_penalty=0.3),
+        "acr": replace(_ACR, sizes=_CONVEX | {"filters": 8}),
+        "ar": replace(
+            _ACR,
+            architecture="critic",
+            sizes={"width": 4, "size": None},
+            steps=1000,
+            patch=64,
+            rate=1e-3,
+        ),
+        "ridge-sc": replace(_ACR, architecture="ridge", sizes={}, rate=0.03, source_penalty=0.3),
+        "unet": Recipe(
+            "supervised", "unet", {"widths": [16, 32, 64]}, patch=64, steps=1200, batch=4, rate=3e-3
+        ),
+        "lpd": Recipe(
+            "supervised", "lpd", {"iterations": 4, "channels": 8, "size": 3}, 200, 1, None, 5e-3
+        ),
+    }
+)
 
 # Ten epochs of 2,250 slices in batches of four.
 _PAPER_SIZES: dict[str, dict[str, Any]] = {

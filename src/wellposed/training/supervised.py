@@ -9,7 +9,7 @@ from wellposed.errors import InputError
 from wellposed.methods.network import Network
 from wellposed.networks.unet import UNet
 from wellposed.training.examples import Examples
-from wellposed.training.patches import psnr, simulate
+from wellposed.training.patches import patch_psnr, simulate
 from wellposed.training.recipe import Recipe
 
 
@@ -75,16 +75,13 @@ class Supervised:
     @torch.no_grad()
     def validate(self) -> float:
         self.model.eval()
-        x, truth = (
-            self.method.solve(self.examples.validation_data).x,
-            self.examples.validation_images,
-        )
-        x = x if x.shape == truth.shape else self.method.view(x)
-        return psnr(x, truth)
+        x = self.method.solve(self.examples.validation_data).x
+        return patch_psnr(self.method.view(x), self.method.view(self.examples.validation_images))
 
     def finish(self, record: dict[str, float]) -> Network:
         network, front = self.model.eval().requires_grad_(False), self.method.front
-        return Network(self.examples.A, network, self.examples.scale, self.settings | record, front)
+        training = self.settings | record | {"peak": self.examples.peak}
+        return Network(self.examples.A, network, self.examples.scale, training, front)
 
 
 def has_bfloat16(device: torch.device) -> bool:

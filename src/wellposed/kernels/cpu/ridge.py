@@ -4,6 +4,7 @@ For groups of four filter responses z = Wx, with mirrored edges and r = 1/√(1 
 
     ∇R = Wᵀ(s·z)  and  ∇²R·v = Wᵀ(s·d − (a·r³ + 2b·r⁴)·⟨z, d⟩·z),  s = a·r + b·r²,  d = Wv.
 
+If the planes are `paired`, as real and imaginary parts, ‖z‖² and ⟨z, d⟩ sum over both of a pair.
 Both W and Wᵀ run on one register-blocked product, `_four_sums`.
 """
 
@@ -27,9 +28,10 @@ class Bank(NamedTuple):
     analysis: np.ndarray  # (groups, taps, 4 filters), flat
     synthesis: np.ndarray  # (blocks of taps, filters, 4 taps), flat
     heights: np.ndarray  # (groups, a and b), flat
+    paired: bool
 
 
-def pack(filters: Tensor, heights: Tensor) -> Bank:
+def pack(filters: Tensor, heights: Tensor, paired: bool = False) -> Bank:
     """Lay out filters (count, size, size) and each group's (a, b) in the order of use."""
     count, size = filters.shape[:2]
     taps = filters.flatten(1)
@@ -39,6 +41,7 @@ def pack(filters: Tensor, heights: Tensor) -> Bank:
         taps.view(-1, GROUP, size * size).mT.flatten().numpy(),
         synthesis.view(count, -1, 4).transpose(0, 1).flatten().numpy(),
         heights.flatten().numpy(),
+        paired,
     )
 
 
@@ -111,12 +114,14 @@ def _add_back(strip: np.ndarray, image: np.ndarray, top: int, halo: int) -> None
 
 @serial
 def _strip(bank: Bank, x: np.ndarray, v: np.ndarray, out: np.ndarray, item: int, top: int) -> None:
-    size, analysis, synthesis, heights = bank
+    size, analysis, synthesis, heights, paired = bank
     groups = len(heights) // 2
     halo, rows, width = size // 2, min(STRIP, x.shape[1] - top), x.shape[2]
     stride = (-(-width // LANES) + 1) * LANES
     image = _read(x[item], top, rows, halo, stride)
     direction = _read(v[item], top, rows, halo, stride) if len(v) else image
+    partner = _read(x[item ^ 1], top, rows, halo, stride) if paired else image
+    partner_direction = _read(v[item ^ 1], top, rows, halo, stride) if paired and len(v) else image
     result = np.zeros_like(image)
     window = np.array([r * stride + c for r in range(size) for c in range(size)])
     stack = np.arange(GROUP * groups) * LANES
@@ -132,12 +137,20 @@ def _strip(bank: Bank, x: np.ndarray, v: np.ndarray, out: np.ndarray, item: int,
             at = r * stride + c
             for g in range(groups if c < width else 0):
                 z0, z1, z2, z3 = _four_sums(analysis, g, image, at, window)
-                root = load(inside, c) / sqrt(one + z0 * z0 + z1 * z1 + z2 * z2 + z3 * z3)
+                squares = one + z0 * z0 + z1 * z1 + z2 * z2 + z3 * z3
+                shared = splat(image, 0)  # the partner's part of ⟨z, d⟩
+                if paired:
+                    p0, p1, p2, p3 = _four_sums(analysis, g, partner, at, window)
+                    squares = squares + p0 * p0 + p1 * p1 + p2 * p2 + p3 * p3
+                    if len(v):
+                        q0, q1, q2, q3 = _four_sums(analysis, g, partner_direction, at, window)
+                        shared = p0 * q0 + p1 * q1 + p2 * q2 + p3 * q3
+                root = load(inside, c) / sqrt(squares)
                 bend = splat(image, element(heights, 2 * g + 1)) * root * root
                 s = splat(image, element(heights, 2 * g)) * root + bend
                 if len(v):
                     d0, d1, d2, d3 = _four_sums(analysis, g, direction, at, window)
-                    k = (z0 * d0 + z1 * d1 + z2 * d2 + z3 * d3) * (s + bend) * root * root
+                    k = (z0 * d0 + z1 * d1 + z2 * d2 + z3 * d3 + shared) * (s + bend) * root * root
                     z0, z1 = s * d0 - k * z0, s * d1 - k * z1
                     z2, z3 = s * d2 - k * z2, s * d3 - k * z3
                 else:

@@ -1,0 +1,72 @@
+import numpy as np
+
+from wellposed.api.result import Result
+from wellposed.api.steps import run, shape_without_channels
+from wellposed.arrays import Array
+from wellposed.choices.methods import Method
+from wellposed.choices.settings import Settings
+from wellposed.errors import InputError
+from wellposed.instruments.scanner import Geometry, Survey, sinograms
+from wellposed.io.scans import Scan, check_central
+from wellposed.operators.projection import checked_degrees
+
+
+def ct(
+    sinogram: Array | Scan,
+    degrees: Array | None = None,
+    *,
+    center: float | None = None,
+    size: int | tuple[int, int] | None = None,
+    bin_width: float | None = None,
+    pixel_size: float | None = None,
+    source_to_axis: float | None = None,
+    source_to_detector: float | None = None,
+    rings: bool = True,
+    stacked_fans: bool = False,
+    method: Method | None = None,
+    noise: Array | None = None,
+    weight: float | np.ndarray | None = None,
+    scale: float | np.ndarray | None = None,
+    max_gain: float | None = None,
+    nonnegative: bool | np.ndarray | None = None,
+    mask: Array | None = None,
+    channel_axis: int | None = None,
+    tolerance: float | None = None,
+    bregman: bool | None = None,
+    solver: str | None = None,
+) -> Result:
+    """Reconstruct line integrals. The image is centered on the rotation axis, and holds
+    attenuation per unit length.
+
+    A scan's own geometry fills in what is not given. The arguments from `method` on are those of
+    `reconstruct`.
+
+    Args:
+        sinogram: An array (..., views, bins), a volume (views, slices, bins), or a scan. The
+            slices of a volume share one set of settings.
+        degrees: The angle of each view.
+        center: The bin that the rotation axis projects to. It is found unless it is given.
+        size: The image's width, or its rows and columns. By default it spans the detector.
+        bin_width: The distance from bin to bin, which is 1 by default. All lengths share one unit.
+        pixel_size: The width of a pixel: by default that of a bin at the axis, or 1 if `size` is
+            given.
+        source_to_axis: With `source_to_detector`, this distance makes the beam a fan.
+        source_to_detector: The distance from the source to the detector.
+        rings: Whether to suppress ring artifacts.
+        stacked_fans: Whether each row was scanned by itself. Otherwise a volume from a point
+            source is a cone beam, and is refused.
+    """
+    settings = Settings.among(locals())
+    scan = sinogram if isinstance(sinogram, Scan) else Scan(sinogram, None)
+    if (degrees := scan.degrees if degrees is None else degrees) is None:
+        raise InputError("the angles of the views are missing: give them in degrees")
+    degrees = checked_degrees(degrees)
+    shape = shape_without_channels(scan.projections, channel_axis, 2)
+    axes = sinograms.find_axes(shape, len(degrees), is_scan=scan is sinogram)
+    given = Geometry(size, bin_width, pixel_size, source_to_axis, source_to_detector, center)
+    geometry = given.over(scan.geometry)
+    if axes == sinograms.VOLUME and geometry.source_to_axis is not None and not stacked_fans:
+        check_central(range(shape[1]), shape[1])
+    bins = shape[axes.item[1]]
+    survey = Survey(degrees, bins, geometry, axes, rings, scan.exposure)
+    return run(scan.projections, survey, settings)

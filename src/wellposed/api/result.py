@@ -1,0 +1,82 @@
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from wellposed.arrays import Array
+from wellposed.choices.plan import Plan
+from wellposed.instruments import Model
+from wellposed.layout import Layout
+from wellposed.methods.certificate import Certificate
+from wellposed.methods.frozen import Frozen
+from wellposed.operators import Operator
+from wellposed.solvers import Solution
+
+
+@dataclass(frozen=True)
+class Result:
+    """An image, and every setting that made it, as given or chosen.
+
+    Settings that were chosen for each item of a batch are arrays of the batch's shape. A setting
+    that the method does not have is None. Where the noise varies over the data, `noise` is a
+    map of it.
+    """
+
+    image: Array
+    converged: bool
+    iterations: int
+    noise: float | np.ndarray
+    weight: float | np.ndarray | None
+    scale: float | np.ndarray | None
+    nonnegative: bool | np.ndarray
+    background: float | np.ndarray
+    center: float | None
+    operator: Operator
+    method: Frozen  # every choice frozen: method(y) is `image`
+    certificate: Certificate | None
+    model: Model = field(repr=False)
+    plans: list[Plan] = field(repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        image: Array,
+        layout: Layout,
+        model: Model,
+        plans: list[Plan],
+        method: Frozen,
+        solution: Solution,
+    ) -> "Result":
+        def collect(values: list[Any]) -> Any:
+            if len(plans) == 1 or values[0] is None:
+                return values[0]
+            return np.reshape(values, layout.batch_shape)
+
+        noise = collect([plan.noise for plan in plans])
+        if any(each.spread is not None for each in model.noises):
+            noise = _noise_map(model, layout)
+        assert solution.slack is not None
+        certificate = method.certificate
+        return cls(
+            image=image,
+            converged=bool(solution.converged.all()),
+            iterations=int(solution.iterations.max()),
+            noise=noise,
+            weight=collect([plan.weight for plan in plans]),
+            scale=collect([plan.scale for plan in plans]),
+            nonnegative=collect([plan.nonnegative for plan in plans]),
+            background=collect([each.background for each in model.noises]),
+            center=model.instrument.center,
+            operator=model.operator,
+            method=method,
+            certificate=certificate and replace(certificate, slack=float(solution.slack.norm())),
+            model=model,
+            plans=plans,
+        )
+
+
+def _noise_map(model: Model, layout: Layout) -> np.ndarray:
+    even = torch.ones(model.operator.data_shape, device="cpu")
+    maps = [(n.level or 0) * (even if n.spread is None else n.spread.cpu()) for n in model.noises]
+    return layout.values.scatter(torch.stack(maps)[:, None], layout.batch_shape).numpy()

@@ -1,0 +1,169 @@
+"""The third step of a call: from the model and the data to every setting."""
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from wellposed.choices import rules
+from wellposed.choices.build import build_variational
+from wellposed.choices.conditions import Conditions, measure
+from wellposed.choices.methods import fixed_map, prior_of
+from wellposed.choices.plan import Plan
+from wellposed.choices.settings import Settings
+from wellposed.choices.sign import allows_nonnegative
+from wellposed.errors import InputError
+from wellposed.methods.bregman import MOST_STEPS, convex_method, steps_to_noise
+from wellposed.methods.filters import capped_wiener, filterable
+from wellposed.methods.tiled import Tiling, needs_tiles
+from wellposed.operators import Identity, Operator
+
+if TYPE_CHECKING:
+    from wellposed.instruments import Generic, Model
+
+
+def choose(model: "Model", y: Tensor, settings: Settings) -> list[Plan]:
+    """A plan for each item of a batch, or one for all the slices of a volume."""
+    if (k := model.typical) is not None:
+        own = replace(settings, noise=None).of_item(0, 1)
+        return [choose_item(model.item(k), y[k][None], own)]
+    return [
+        choose_item(model.item(k), item, settings.of_item(k, len(y)))
+        for k, item in enumerate(y.split(1))
+    ]
+
+
+@torch.no_grad()
+def choose_item(model: "Model", y: Tensor, settings: Settings) -> Plan:
+    """For one item of data, (1, channels, *data_shape)."""
+    if not settings.adapts:
+        return _for_fixed_map(model, settings)
+    A, level = model.weighted_operator, model.noise.level or 0
+    y = model.noise.whiten(model.operator, y.detach())
+    draft = Plan(
+        settings.method,
+        level,
+        measure(A, y, level),
+        nonnegative=allows_nonnegative(A, y, level, model.instrument.drift),
+        anchor=_mean_level(A, y),
+    )
+    if settings.bregman:
+        return _with_bregman(model, draft, settings, y)
+    return complete(model, draft, settings, channels=y.shape[1])
+
+
+def _for_fixed_map(model: "Model", settings: Settings) -> Plan:
+    name = settings.method if settings.method == "fbp" else "a network"
+    refusal = InputError(f"{name} takes no weight, scale, maximum gain or constraint")
+    if settings.nonnegative or settings.weight is not None or settings.scale is not None:
+        raise refusal
+    if settings.bregman or settings.solver != "fast":
+        raise InputError("Bregman iteration and gradient descent need a variational method")
+    plan = Plan(settings.method, model.noise.level or 0, white=settings.white or 1)
+    if settings.max_gain is not None:  # which is no demand if the method has proved it already
+        proof = fixed_map(plan.method, model, plan.white).certificate
+        if (proof.gain if proof else math.inf) > settings.max_gain:
+            raise refusal
+    return plan
+
+
+def _mean_level(A: Operator, y: Tensor) -> float:
+    """What a cap shrinks in a picture should go gray, and not black."""
+    if not A.is_local or A.complex_data:
+        return 0
+    count = float(A.weigh(y.new_ones(())).expand(A.data_shape).sum())
+    return float(y.sum()) / (count * y.shape[1] * A.norm)
+
+
+def complete(model: "Model", draft: Plan, settings: Settings, channels: int = 1) -> Plan:
+    """The one path from a prior to its plan.
+
+    The draft says what the data is like: its conditions, its mean level, and whether it allows a
+    non-negative image. The settings are those of one item.
+    """
+    A, instrument, gain = model.weighted_operator, model.instrument, settings.max_gain
+    if needs_tiles(A, channels) and (instrument.frame or not A.has_margin):
+        tiling = Tiling(A)
+        # A tile's gain must be 1, or for a blur a little more, not to dim the image.
+        if gain is None or gain / tiling.gain_factor >= (1.05 if A.psf_width else 1):
+            share = gain and gain / (tiling.gain_factor * tiling.norm_ratio)
+            hardest = max(tiling.operators, key=lambda tile: tile.measured_mask is not None)
+            own = replace(settings, max_gain=share)
+            return replace(_in_one_piece(hardest, instrument, draft, own, frame=True), tiled=True)
+    return _in_one_piece(A, instrument, draft, settings, instrument.frame)
+
+
+def _in_one_piece(
+    A: Operator, instrument: "Generic", draft: Plan, settings: Settings, frame: bool
+) -> Plan:
+    """Under a tight cap on a blur, a clipped filter and then a denoiser give the better image."""
+    plan, c, gain = (
+        for_variational(A, instrument, draft, settings),
+        draft.conditions,
+        settings.max_gain,
+    )
+    assert c is not None
+    is_learned_and_convex = plan.scale is not None and plan.start is None
+    if gain is None or not 1 <= gain < rules.filter_limit(c) or not is_learned_and_convex:
+        return plan
+    if (blur := filterable(A)) is None or (A.has_margin and not frame):
+        return plan
+    filter_weight = rules.FILTER_WEIGHT * c.wiener_weight
+    noise = c.noise * A.norm * float(capped_wiener(blur, filter_weight, gain).norm())
+    identity = Identity(A.data_shape, spacing=A.image_space.spacing)
+    filtered = replace(draft, conditions=Conditions.of(identity, noise, c.contrast))
+    denoising = for_variational(identity, instrument, filtered, settings)
+    return replace(denoising, filter_weight=filter_weight)
+
+
+def for_variational(A: Operator, instrument: "Generic", draft: Plan, settings: Settings) -> Plan:
+    """The plan of one variational solve on all of A."""
+    c, gain = draft.conditions, settings.max_gain
+    assert c is not None
+    R, weight, scale = prior_of(draft.method, A, instrument.priors).adapted(c)
+    if settings.scale is not None:
+        if scale is None:
+            raise InputError("only a learned prior has an intensity scale: set the weight instead")
+        # A given scale moves the knee of the potentials, and keeps their slope at edges.
+        weight, scale = weight * scale / settings.scale, settings.scale
+    if R.strong_convexity:  # it proves a gain by itself, if its weight is high enough
+        weight = max(weight, 1 / (R.strong_convexity * (2 * (gain or math.inf)) ** 2))
+    elif gain is None and R.convex:
+        has_holes = instrument.masks_hide_pixels and A.measured_mask is not None
+        gain = rules.default_gain(c) * (rules.HOLES if has_holes else 1)
+    start = None
+    if not R.convex and R.descent is None:
+        rough = Settings(nonnegative=settings.nonnegative, tolerance=rules.START_TOLERANCE)
+        start = for_variational(A, instrument, replace(draft, method="convex"), rough)
+    nonnegative = settings.nonnegative
+    if nonnegative is None:  # Tikhonov stays linear unless it is asked
+        nonnegative = draft.nonnegative and not R.quadratic
+    return replace(
+        draft,
+        weight=float(weight if settings.weight is None else settings.weight),
+        scale=scale,
+        nonnegative=bool(nonnegative),
+        max_gain=gain,
+        tolerance=settings.tolerance,
+        solver=settings.solver,
+        start=start,
+    )
+
+
+def _with_bregman(model: "Model", draft: Plan, settings: Settings, y: Tensor) -> Plan:
+    """Start too smooth, and count the steps until the residual is as small as the noise."""
+    A, instrument, gain = model.weighted_operator, model.instrument, settings.max_gain
+    if needs_tiles(A, y.shape[1]):
+        raise InputError("Bregman iteration is limited to 8 million values: crop the image")
+    plan = for_variational(A, instrument, draft, replace(settings, max_gain=None))
+    if settings.weight is None:
+        plan = replace(plan, weight=rules.BREGMAN_WEIGHT * (plan.weight or 0))
+    method = convex_method(build_variational(A, instrument.priors, plan, instrument.frame))
+    values = A.measurement_count * y.shape[1] / (2 if A.complex_data else 1)
+    most = MOST_STEPS if gain is None else int(min(max(1, gain), MOST_STEPS))
+    steps = steps_to_noise(method, y, plan.noise * values**0.5, most)
+    return replace(
+        plan, bregman_steps=steps, max_gain=plan.max_gain if gain is None else gain / steps
+    )

@@ -1,0 +1,42 @@
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
+
+from wellposed.choices.conditions import Conditions
+from wellposed.choices.methods import Method, method_name
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Every setting of one item's method, as given or chosen. Tiles and slices share one.
+
+    A setting that the method does not have is None.
+    """
+
+    method: Method
+    noise: float
+    conditions: Conditions | None = None  # that the prior is adapted to
+    weight: float | None = None
+    scale: float | None = None
+    nonnegative: bool = False
+    max_gain: float | None = None  # of one solve: tiles and Bregman steps each have their share
+    anchor: float = 0  # the level that a cap shrinks toward
+    tolerance: float | None = None  # None: the regularizer's own
+    solver: str = "fast"
+    bregman_steps: int = 0
+    tiled: bool = False
+    filter_weight: float | None = None  # of a Wiener filter, after which the prior only denoises
+    start: "Plan | None" = None  # of the convex solve that a prior which is not convex starts from
+    white: float = 1  # the value of white in the data, for a network
+
+    def to_json(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self)} | {
+            "method": method_name(self.method),
+            "conditions": self.conditions and asdict(self.conditions),
+            "start": self.start and self.start.to_json(),
+        }
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> "Plan":
+        conditions = values["conditions"] and Conditions(**values["conditions"])
+        start = values["start"] and cls.from_json(values["start"])
+        return replace(cls(**values), conditions=conditions, start=start)

@@ -1,0 +1,23 @@
+"""All that is particular to a kind of data: one folder for each instrument."""
+
+from wellposed.instruments.base import Instrument
+from wellposed.instruments.camera import Camera
+from wellposed.instruments.generic import Generic
+from wellposed.instruments.model import Model
+from wellposed.instruments.scanner import Scanner
+from wellposed.operators import Blur, Identity, Operator, Projection
+
+__all__ = ["INSTRUMENTS", "Camera", "Generic", "Instrument", "Model", "Scanner", "instrument_for"]
+
+# The instrument that measures as each class of operators does. The nearest ancestor counts.
+INSTRUMENTS: dict[type, type[Generic]] = {
+    Operator: Generic,
+    Identity: Camera,
+    Blur: Camera,
+    Projection: Scanner,
+}
+
+
+def instrument_for(A: Operator, frame: bool = False) -> Generic:
+    listed = (INSTRUMENTS[kind] for kind in type(A.unweighted).__mro__ if kind in INSTRUMENTS)
+    return next(listed)(A, frame)

@@ -1,0 +1,126 @@
+"""What a blurred image holds besides white noise, as the white noise that would do the same harm.
+
+An exact PSF leaves only noise where its transfer function H is near zero; an inexact one lets
+the image through there. Demosaicing and compression smooth the noise, which hides it from the
+finest detail. So we fit the data's power spectrum with (|H|² + ε²)·S + σ² + C, by Whittle's
+likelihood, where S is a smooth model of the image's spectrum and C is noise with a cutoff.
+Saturated and hot pixels would pass for a huge ε, so their surroundings are faded out first.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+from scipy.fft import fftfreq, irfft2, rfft2, rfftfreq
+from scipy.optimize import minimize
+from threadpoolctl import ThreadpoolController
+
+from wellposed.instruments.camera.detector import saturated
+from wellposed.noise.patches import brightness
+
+TILE = 256
+MOST_TILES = 4  # along each axis
+FADE = 3  # pixels
+EVIDENCE = 0.004  # log-likelihood for each frequency that a term must gain to be believed
+_thread_pools = cache(ThreadpoolController)  # finding them scans every loaded library
+
+
+def noise_with_psf_error(values: np.ndarray, psf: np.ndarray, white: float) -> float:
+    """For (channels, rows, columns), where unmeasured pixels are NaN."""
+    sizes, unit = values.shape[1:], float(np.nanmax(np.abs(values))) or 1
+    shape = tuple(min(n, max(TILE, 4 * k)) for n, k in zip(sizes, psf.shape, strict=True))
+    if any(n < max(64, 2 * k) for n, k in zip(shape, psf.shape, strict=True)):
+        return white
+    tops, lefts = (
+        np.linspace(0, n - t, min(MOST_TILES, n // t), dtype=int)
+        for n, t in zip(sizes, shape, strict=True)
+    )
+    tiles = (values[:, r : r + shape[0], c : c + shape[1]] for r in tops for c in lefts)
+    usable = [x / unit for tile in tiles if (x := _without_faults(tile, white)) is not None]
+    with _thread_pools().limit(limits=1, user_api="blas"):  # they slow fits this small fourfold
+        return unit * _harm(usable, psf / np.abs(psf).sum(), white / unit) if usable else white
+
+
+def _without_faults(tile: np.ndarray, white: float) -> np.ndarray | None:
+    """A tile's brightness, with no detail near a faulty pixel. None if they are everywhere."""
+    data = brightness(tile.astype(np.float64))
+    faulty = ~np.isfinite(data)
+    if faulty.mean() > 0.5:
+        return None
+    data[faulty] = data[~faulty].mean()
+    spikes = np.abs(data - ndimage.median_filter(data, 3))
+    faulty |= spikes > max(10 * white, 6 * np.quantile(spikes, 0.99))
+    for channel in tile:
+        faulty |= saturated(channel[None], None)
+    if not faulty.any():
+        return data
+    kept = ndimage.gaussian_filter(1.0 - ndimage.maximum_filter(faulty, 8 * FADE + 1), FADE)
+    smooth = ndimage.gaussian_filter(data, 2 * FADE, truncate=6)
+    return smooth + kept * (data - smooth) if kept.mean() > 0.5 else None
+
+
+def _harm(tiles: list[np.ndarray], psf: np.ndarray, white: float) -> float:
+    shape, (power, response) = tiles[0].shape, _spectra(tiles, psf)
+    down, across = np.meshgrid(fftfreq(shape[0]), rfftfreq(shape[1]), indexing="ij")
+    radius, angle = np.hypot(down, across), np.arctan2(down, across)
+    kept = np.flatnonzero((radius > 0.02) & (power > 0))
+    kept = kept[:: len(kept) // 12_000 + 1]
+    if len(kept) < 100:
+        return white
+    power, response, radius, angle = (a.ravel()[kept] for a in (power, response, radius, angle))
+    level = np.log(radius / 0.1)
+    waves = [wave(k * angle) for k in (2, 4) for wave in (np.cos, np.sin)]
+    basis = np.stack([np.ones_like(level), level, level**2, *waves], 1)
+
+    def parts(theta: np.ndarray) -> tuple[np.ndarray, float, float, np.ndarray, np.ndarray]:
+        """S, ε², σ², and the smoothed noise with its share that is left at each frequency."""
+        error, floor, smoothed, cutoff = np.exp(theta[:4])
+        left = 1 / (1 + (radius / cutoff) ** 6)
+        return np.exp(np.clip(basis @ theta[4:], -80, 80)), error, floor, smoothed * left, left
+
+    def cost(theta: np.ndarray) -> tuple[float, np.ndarray]:
+        image, error, floor, smoothed, left = parts(theta)
+        signal = (response + error) * image
+        model = signal + floor + smoothed
+        slope = (1 - power / model) / model / len(model)
+        gradient = [error * slope @ image, floor * slope.sum(), slope @ smoothed]
+        gradient += [6 * slope @ (smoothed * (1 - left)), *(slope * signal) @ basis]
+        return float(np.mean(np.log(model) + power / model)), np.array(gradient)
+
+    floor, off = np.log(white**2 + 1e-14), (-40, -40)
+    strength = np.log(np.median((power * radius**2 / (response + 1e-3))[radius < 0.1]) * 100)
+
+    def fit(start: list[float], errors: tuple[float, float], smoothed: tuple[float, float]) -> Any:
+        bounds = [errors, (floor - 2, floor + 0.5), smoothed, np.log([0.15, 0.5])]
+        bounds += [(None, None), (-6, 0), (-1, 0), *[(-2, 2)] * len(waves)]
+        return minimize(cost, start, jac=True, bounds=bounds, options={"ftol": 1e-6})
+
+    best = exact = fit([-40, floor, -40, -1.3, strength, -2, 0, 0, 0, 0, 0], off, off)
+    # Outside this range, the smoothed noise would only mend the model of the image.
+    plausible = (floor + 1, floor + 3.5)
+    colored = fit([-40, floor, floor + 2, *exact.x[3:]], off, plausible)
+    if colored.fun < exact.fun - 5 * EVIDENCE:
+        # Compression also drops faint detail, which passes for a large ε but does no such harm.
+        best, inexact = colored, fit([-7, *colored.x[1:]], (-40, -5.5), plausible)
+    else:
+        inexact = fit([-7, *exact.x[1:]], (-40, -2), off)
+    if inexact.fun < best.fun - EVIDENCE:
+        best = inexact
+    if best is exact:
+        return white
+    image, error, _, smoothed, _ = parts(best.x)
+    harm = error * image + smoothed + white**2
+    amplification = response * (image / (response * image + harm)) ** 2  # of the Wiener filter
+    return float(np.sqrt(np.average(harm, weights=amplification)))
+
+
+def _spectra(tiles: list[np.ndarray], psf: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The data's power spectrum over windowed tiles, and |H|² as that window smears it."""
+    shape = tiles[0].shape
+    window = np.outer(*(np.hanning(n + 1)[:-1] for n in shape))
+    window /= np.linalg.norm(window)
+    power = np.mean([np.abs(rfft2((tile - tile.mean()) * window)) ** 2 for tile in tiles], 0)
+    wide = tuple(2 * n for n in shape)  # room for every lag of the two autocorrelations
+    of_psf, of_window = (irfft2(np.abs(rfft2(a, wide)) ** 2) for a in (psf, window))
+    return power, np.abs(rfft2(of_psf * of_window))[::2, ::2]

@@ -1,0 +1,99 @@
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+from torch import Tensor
+
+from wellposed.choices.settings import Settings
+from wellposed.errors import InputError
+from wellposed.instruments.base import Instrument
+from wellposed.instruments.model import Model
+from wellposed.instruments.smooth_fits import check_real_image, residual_noise
+from wellposed.layout import Layout
+from wellposed.noise import Noise
+from wellposed.operators import Operator, Weighted
+
+
+@dataclass(frozen=True)
+class Generic(Instrument):
+    """An instrument of which only the operator is known.
+
+    A subclass overrides what it knows better: `find_noise`, `noise_level`, `crop` and the class
+    attributes.
+    """
+
+    priors: ClassVar[str] = "photo"  # `convex` is the shipped model "ridge-" + this
+    weighting: ClassVar[float] = 1  # the power of 1/noise that weights follow
+    drift: ClassVar[float] = 0  # the share of the data's peak by which its zero may be off
+    masks_hide_pixels: ClassVar[bool] = True  # whether unmeasured values leave holes in the image
+
+    operator: Operator
+    frame: bool = False  # whether only the frame of an open blur's scene is wanted
+    overhang: int = 0  # bins by which a sample reaches beyond each end of a scanner's detector
+
+    def layout(self, channel_axis: int | None) -> Layout:
+        A = self.operator
+        return Layout.plain(len(A.data_shape), A.image_space.rank, channel_axis)
+
+    def calibrate(self, y: Tensor, settings: Settings) -> Model:
+        A = self.masked(settings).operator
+        if y.shape[2:] != A.data_shape:
+            raise InputError(
+                f"an item of the data has shape {tuple(y.shape[2:])}, but the operator gives "
+                f"{A.data_shape}"
+            )
+        y, noises = A.fill_unmeasured(A.as_data(y.detach())), []
+        for index, item in enumerate(y.split(1)):
+            own = settings.of_item(index, len(y))
+            given = self._given_noise(item, own)
+            whitened = given.whiten(A, item)  # which refuses what is not finite
+            if own.adapts and A.complex_data and not A.image_space.complex:
+                check_real_image(given.weighted(A), whitened)
+            noises.append(self.find_noise(A, item, given, own, index))
+        return self._with_levels(Model(self, A, tuple(noises)), y)
+
+    def masked(self, settings: Settings) -> Self:
+        """This instrument, with the user's mask as a part of its operator."""
+        if settings.mask is None:
+            return self
+        return replace(self, operator=Weighted(self.operator, settings.mask))
+
+    def _given_noise(self, y: Tensor, settings: Settings) -> Noise:
+        """What the user says of one item's noise."""
+        noise = Noise()
+        if settings.skips_nan and not (known := y[0].isfinite().all(0)).all():
+            noise = noise.times(known.float())
+        if not isinstance(settings.noise, Tensor):
+            return replace(noise, level=settings.noise)
+        power = self.weighting if settings.adapts else 0  # a fixed map cannot weigh its data
+        return noise.with_deviations(settings.noise.to(y.device), power)
+
+    def find_noise(
+        self, A: Operator, y: Tensor, given: Noise, settings: Settings, index: int
+    ) -> Noise:
+        """Add what the instrument did to item `index`, whose data is y. Its level may stay open."""
+        return given
+
+    def _with_levels(self, model: Model, y: Tensor) -> Model:
+        noises = (
+            self.with_level(model.operator, *pair)
+            for pair in zip(y.split(1), model.noises, strict=True)
+        )
+        return replace(model, noises=tuple(noises))
+
+    def with_level(self, A: Operator, y: Tensor, noise: Noise) -> Noise:
+        if noise.level is not None:
+            return noise
+        return replace(noise, level=self.noise_level(noise.weighted(A), noise.whiten(A, y)))
+
+    def noise_level(self, A: Operator, y: Tensor) -> float:
+        """The standard deviation of the noise in one item of whitened data."""
+        return residual_noise(A, y)
+
+    def crop(self, x: Tensor) -> Tensor:
+        """The part of the solved images that the user gets."""
+        return x
+
+    @property
+    def center(self) -> float | None:
+        """The bin that a scanner's rotation axis projects to."""
+        return None

@@ -1,0 +1,70 @@
+"""The level of white noise, from the quietest patches of the data."""
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.fft import dctn
+from torch import Tensor
+
+from wellposed.arrays import magnitude
+from wellposed.operators import Operator
+
+MOST_PATCHES = 10_000
+# By the patches' rank: their side, and how far a quiet one's middle band may exceed the noise.
+SIDE, ALLOWANCE = {1: 32, 2: 8}, {1: 6, 2: 1.5}
+
+
+def brightness(values: np.ndarray) -> np.ndarray:
+    """Of (channels, ...), scaled so that independent noise keeps its level."""
+    return values.sum(0) / math.sqrt(len(values))
+
+
+def measured_values(A: Operator, y: Tensor) -> np.ndarray:
+    """One item's data as (channels, ...), with NaN where A measures nothing."""
+    return A.fill_unmeasured(y[0], math.nan).cpu().numpy()
+
+
+def patch_noise(A: Operator, y: Tensor, rank: int) -> float | None:
+    """For one item, from patches along its last one or two axes. None if too few are measured.
+
+    Noise that the channels share shows in the brightness, which the eye weighs most.
+    """
+    size = float(magnitude(y))
+    patches = _patches(brightness(measured_values(A, y)) / size, rank)
+    return None if patches is None else size * _quiet_level(patches)
+
+
+def _patches(data: np.ndarray, rank: int) -> np.ndarray | None:
+    side = min(SIDE[rank], min(data.shape[-rank:]) // 2)
+    if side**rank < 9:
+        return None
+    step = max(1, round((data.size / MOST_PATCHES) ** (1 / data.ndim)))
+    windows = sliding_window_view(data, (side,) * rank, tuple(range(-rank, 0)))  # type: ignore[call-overload]
+    every = windows[(slice(None, None, step),) * data.ndim].reshape(-1, *[side] * rank)
+    own_axes = tuple(range(1, rank + 1))
+    patches = every[np.isfinite(every).all(own_axes)].astype(np.promote_types(data.dtype, float))
+    if len(patches) < min(200, len(every)):
+        return None
+    # Padding and saturation hold no noise. Where hardly anything else is left, there is none.
+    pinned = (patches == patches.min()) | (patches == patches.max())
+    usable = (pinned.mean(own_axes) < 0.2) & ((np.diff(patches) == 0).mean(own_axes) < 0.8)
+    return patches[usable] if usable.mean() > 0.05 else patches
+
+
+def _quiet_level(patches: np.ndarray) -> float:
+    """The energy at high frequencies, in the patches whose middle frequencies hold only noise.
+
+    White noise is independent between the two bands, so the selection does not bias the
+    estimate (Ponomarenko et al. 2007).
+    """
+    shape = patches.shape[1:]
+    frequency = np.indices(shape).sum(0) / (sum(shape) - len(shape))
+    energy = np.abs(dctn(patches, axes=range(1, patches.ndim), norm="ortho")) ** 2
+    high = energy[:, frequency > 0.6].mean(1)
+    middle = energy[:, (frequency > 0.25) & (frequency <= 0.6)].mean(1)
+    fewest = np.quantile(middle, min(1, max(0.02, 100 / len(middle))))
+    variance = high.mean()
+    for _ in range(10):
+        variance = high[middle <= max(ALLOWANCE[len(shape)] * variance, fewest)].mean()
+    return float(variance**0.5)

@@ -1,0 +1,86 @@
+import math
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor
+
+from wellposed.arrays import Map, Shape
+from wellposed.regularizers.base import Regularizer
+from wellposed.spaces import Space, corner
+
+
+class OverPlanes(Regularizer):
+    """A regularizer of planes, as a weighted mean over the three families of planes in a volume.
+
+    A family counts for less where the spacing within its planes is coarse. A signal is taken as
+    one plane with a single row.
+    """
+
+    def __init__(self, inner: Regularizer, space: Space) -> None:
+        super().__init__()
+        self.inner, self.space, self.rank = inner, space, space.rank
+        self.convex, self.smooth, self.quadratic = inner.convex, inner.smooth, inner.quadratic
+        self.tolerance, self.iterations = inner.tolerance, inner.iterations
+        self.strong_convexity, self.descent = inner.strong_convexity, inner.descent
+        # Each family is named by the axis that runs across its planes.
+        self.shares = {0: 1.0}
+        if space.rank == 3:
+            areas = {axis: math.prod(_without(space.closeness, axis)) for axis in range(3)}
+            self.shares = {axis: area / sum(areas.values()) for axis, area in areas.items()}
+
+    def on(self, space: Space) -> Regularizer:
+        return self.inner.on(space)
+
+    def prepared(self, like: Tensor) -> "OverPlanes":
+        return OverPlanes(self.inner.prepared(_planes(like, 0)), self.space)
+
+    def forward(self, x: Tensor) -> Tensor:
+        total = x.new_zeros(len(x), dtype=x.dtype.to_real())
+        for axis, share in self.shares.items():
+            total = total + share * self.inner(_planes(x, axis)).view(len(x), -1).sum(1)
+        return total
+
+    def gradient(self, x: Tensor) -> Tensor:
+        return self._mean(lambda _, planes: self.inner.gradient(planes), x)
+
+    def hessian(self, x: Tensor) -> Map:
+        products = {axis: self.inner.hessian(_planes(x, axis)) for axis in self.shares}
+        return lambda v: self._mean(lambda axis, planes: products[axis](planes), v)
+
+    def _mean(self, function: Callable[[int, Tensor], Tensor], x: Tensor) -> Tensor:
+        total = torch.zeros_like(x)
+        for axis, share in self.shares.items():
+            planes = function(axis, _planes(x, axis))
+            volume = planes.unflatten(0, (len(x), -1)).movedim(1, 2 + axis)
+            total.add_(volume.reshape(x.shape), alpha=share)
+        return total
+
+    def spectrum(self, grid: Shape) -> Tensor:
+        space = Space(_as_volume(grid))
+        total = torch.zeros(space.spectrum_shape, dtype=torch.float64)
+        for axis, share in self.shares.items():
+            plane = Space(_without(space.shape, axis), complex=True)  # for all its frequencies
+            whole = plane.from_real(self.inner.spectrum(plane.shape).cpu())
+            total += share * corner(whole.unsqueeze(axis), space.spectrum_shape)
+        return total.view(Space(grid).spectrum_shape)
+
+    def weak_convexity(self, shape: Shape) -> float:
+        """Each family holds each pixel once, so their bounds add up."""
+        return sum(
+            share * self.inner.weak_convexity(_without(_as_volume(shape), axis))
+            for axis, share in self.shares.items()
+        )
+
+
+def _as_volume(shape: Shape) -> Shape:
+    return (1,) * (3 - len(shape)) + tuple(shape)
+
+
+def _without(values: Iterable, axis: int) -> tuple:
+    return tuple(value for k, value in enumerate(values) if k != axis)
+
+
+def _planes(x: Tensor, axis: int) -> Tensor:
+    """The planes across this axis of all items, as one batch."""
+    volume = x.reshape(*x.shape[:2], *_as_volume(x.shape[2:]))
+    return volume.movedim(2 + axis, 1).flatten(0, 1).contiguous()

@@ -1,0 +1,162 @@
+"""Where images live: a shape, a spacing, real or complex values, and the FFT that suits them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from scipy.fft import next_fast_len
+from torch import Tensor
+
+from wellposed.arrays import Map, Shape, in_precision
+from wellposed.errors import InputError, positive
+
+LARGEST_IMAGE = 2**28  # pixels
+HIGHEST_RANK = 3
+
+
+@dataclass(frozen=True)
+class Space:
+    """Images of one shape, which are the last `rank` dimensions of a tensor.
+
+    A spectrum is laid out as `rfftn` lays it out if the values are real, and as `fftn` does if they
+    are complex. Either way, the inner product is real: a complex value counts as two numbers.
+    """
+
+    shape: Shape
+    spacing: tuple[float, ...] | None = None  # from pixel to pixel along each axis; None if equal
+    complex: bool = False
+
+    @classmethod
+    def checked(
+        cls, shape: Sequence[int], spacing: Sequence[float] | None = None, complex: bool = False
+    ) -> "Space":
+        """From a user's arguments."""
+        if not 1 <= len(shape) <= HIGHEST_RANK or any(n < 1 or n != int(n) for n in shape):
+            raise InputError(f"an image's shape is one to three sizes, not {tuple(shape)}")
+        shape = tuple(int(n) for n in shape)
+        if math.prod(shape) > LARGEST_IMAGE:
+            raise InputError(f"an image of {shape} is past the limit of 16384² pixels")
+        if spacing is None:
+            return cls(shape, None, complex)
+        if not hasattr(spacing, "__len__") or len(spacing) != len(shape):
+            raise InputError(f"the spacing is one length for each of {len(shape)} axes: {spacing}")
+        return cls(shape, tuple(positive(step, "the spacing") for step in spacing), complex)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return tuple(range(-self.rank, 0))
+
+    @property
+    def pixels(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def unknowns(self) -> int:
+        """How many real numbers an image holds."""
+        return 2 * self.pixels if self.complex else self.pixels
+
+    @property
+    def closeness(self) -> tuple[float, ...]:
+        """For each axis, the finest spacing over its own: 1 where neighbors are closest."""
+        spacing = self.spacing or (1.0,) * self.rank
+        return tuple(min(spacing) / step for step in spacing)
+
+    @property
+    def is_real_plane(self) -> bool:
+        return self.rank == 2 and not self.complex
+
+    def __str__(self) -> str:
+        return f"{'complex' if self.complex else 'real'} images of shape {self.shape}"
+
+    def resized(self, shape: Sequence[int]) -> "Space":
+        return replace(self, shape=tuple(shape))
+
+    def dtype(self, precision: torch.dtype) -> torch.dtype:
+        """The type of an image's values, at the precision of any float or complex type."""
+        return precision.to_complex() if self.complex else precision.to_real()
+
+    def ones(self, like: Tensor) -> Tensor:
+        """A batch of one constant image, with the precision and the device of `like`."""
+        return torch.ones(1, 1, *self.shape, dtype=self.dtype(like.dtype), device=like.device)
+
+    def random(self, count: int, generator: torch.Generator, precision: torch.dtype) -> Tensor:
+        return torch.randn(count, *self.shape, generator=generator, dtype=self.dtype(precision))
+
+    @property
+    def spectrum_shape(self) -> Shape:
+        return self.shape if self.complex else (*self.shape[:-1], self.shape[-1] // 2 + 1)
+
+    def frequencies(self) -> list[Tensor]:
+        """Along each axis of a spectrum, in cycles a pixel."""
+        return [
+            torch.fft.fftfreq(n, dtype=torch.float64)[:kept]
+            for n, kept in zip(self.shape, self.spectrum_shape, strict=True)
+        ]
+
+    def fft(self, x: Tensor) -> Tensor:
+        """The spectrum of x, which is first padded with zeros to this shape."""
+        transform = torch.fft.fftn if self.complex else torch.fft.rfftn
+        return transform(x, self.shape, self.axes)
+
+    def ifft(self, spectrum: Tensor) -> Tensor:
+        transform = torch.fft.ifftn if self.complex else torch.fft.irfftn
+        return transform(spectrum, self.shape, self.axes)
+
+    def from_real(self, spectrum: Tensor) -> Tensor:
+        """The spectrum of a real and even kernel, from its `rfftn`."""
+        if not self.complex:
+            return spectrum
+        return self.fft(torch.fft.irfftn(spectrum, self.shape, self.axes)).real.clamp_min(0)
+
+    def transfer(self, kernel: Tensor, origin: Shape | None = None) -> Tensor:
+        """The spectrum of kernels wrapped onto this shape. By default, their origin is k // 2."""
+        origin = origin or tuple(k // 2 for k in kernel.shape[-self.rank :])
+        for axis in self.axes:
+            places = torch.arange(kernel.shape[axis], device=kernel.device)
+            index = (places - origin[axis]) % self.shape[axis]
+            size = list(kernel.shape)
+            size[axis] = self.shape[axis]
+            kernel = kernel.new_zeros(size).index_add_(axis, index, kernel)
+        return self.fft(kernel)
+
+    def convolve(self, x: Tensor, response: Tensor) -> Tensor:
+        """Pad x with zeros to this shape, and multiply its spectrum by `response`."""
+        return self.ifft(self.fft(x) * response)
+
+    def filter(self, response: Tensor, like: Tensor) -> Map:
+        """The map that convolves here and crops back. It is symmetric if `response` is real."""
+        response = in_precision(response, like.dtype).to(like.device)
+        return lambda x: corner(self.convolve(x, response), x.shape[-self.rank :])
+
+
+def fast_shape(shape: Shape) -> Shape:
+    """The nearest sizes from `shape` up whose FFTs are quick."""
+    return tuple(next_fast_len(n, real=True) for n in shape)
+
+
+def cut(x: Tensor, window: Iterable[slice]) -> Tensor:
+    """A view of the same part of each image."""
+    index: tuple[Any, ...] = (..., *window)
+    return x[index]
+
+
+def corner(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """The part of each image that has this shape and starts at index 0."""
+    return cut(x, map(slice, shape))
+
+
+def along_axes(vectors: Sequence[Tensor]) -> list[Tensor]:
+    """One vector for each axis, shaped to broadcast along that axis."""
+    return [v.view(-1, *[1] * (len(vectors) - 1 - axis)) for axis, v in enumerate(vectors)]
+
+
+def outer(vectors: Sequence[Tensor]) -> Tensor:
+    """The product of one vector along each axis."""
+    first, *rest = along_axes(vectors)
+    return math.prod(rest, start=first)  # type: ignore[return-value]
