@@ -44,7 +44,12 @@ def _fits(A: Operator, y: Tensor, weights: Iterable[float], iterations: int) -> 
 def residual_noise(A: Operator, y: Tensor) -> float:
     """The standard deviation of the noise, from the fit that cross-validation prefers."""
     size = float(magnitude(y))
-    best = min(_fits(A, y / size, np.logspace(1, -6, 15), 30))
+    fits: list[Fit] = []
+    for fit in _fits(A, y / size, np.logspace(1, -6, 15), 30):
+        fits.append(fit)
+        if len(fits) > 2 and fits[-3].score < fits[-2].score < fit.score:
+            break
+    best = min(fits)
     return size * math.sqrt(best.variance * (2 if A.complex_data else 1))
 
 
@@ -53,7 +58,7 @@ def check_real_image(A: Operator, y: Tensor) -> None:
     """Refuse complex data that a complex image explains far better than a real one."""
     y = y / magnitude(y)
     real, with_phase = (min(_fits(B, y, (0.3, 0.03), 10)).score for B in (A, Complexified(A)))
-    if real > 2 * with_phase:
+    if real > 1.5 * with_phase:
         raise InputError(
             "no real image explains this data, so the image has a phase: make the operator with "
             "complex=True"

@@ -8,9 +8,14 @@ from wellposed.arrays import Map, Shape
 from wellposed.regularizers.base import Regularizer
 from wellposed.spaces import Space, corner
 
+# By rank: the sum of the families' shares. Filters made for planes feel less of a signal, and three
+# families together remove more noise than one. Both were fitted on training images.
+STRENGTH = {1: 2.5, 3: 0.85}
+COARSENESS_POWER = 1.5  # a family's share falls as this power of its pixels' area
+
 
 class OverPlanes(Regularizer):
-    """A regularizer of planes, as a weighted mean over the three families of planes in a volume.
+    """A regularizer of planes, as a weighted sum over the three families of planes in a volume.
 
     A family counts for less where the spacing within its planes is coarse. A signal is taken as
     one plane with a single row.
@@ -21,12 +26,17 @@ class OverPlanes(Regularizer):
         self.inner, self.space, self.rank = inner, space, space.rank
         self.convex, self.smooth, self.quadratic = inner.convex, inner.smooth, inner.quadratic
         self.tolerance, self.iterations = inner.tolerance, inner.iterations
-        self.strong_convexity, self.descent = inner.strong_convexity, inner.descent
+        self.strong_convexity = STRENGTH[space.rank] * inner.strong_convexity
+        self.descent = inner.descent
         # Each family is named by the axis that runs across its planes.
-        self.shares = {0: 1.0}
+        fineness = {0: 1.0}
         if space.rank == 3:
-            areas = {axis: math.prod(_without(space.closeness, axis)) for axis in range(3)}
-            self.shares = {axis: area / sum(areas.values()) for axis, area in areas.items()}
+            fineness = {
+                axis: math.prod(_without(space.closeness, axis)) ** COARSENESS_POWER
+                for axis in range(3)
+            }
+        factor = STRENGTH[space.rank] / sum(fineness.values())
+        self.shares = {axis: factor * value for axis, value in fineness.items()}
 
     def on(self, space: Space) -> Regularizer:
         return self.inner.on(space)
@@ -41,13 +51,13 @@ class OverPlanes(Regularizer):
         return total
 
     def gradient(self, x: Tensor) -> Tensor:
-        return self._mean(lambda _, planes: self.inner.gradient(planes), x)
+        return self._sum(lambda _, planes: self.inner.gradient(planes), x)
 
     def hessian(self, x: Tensor) -> Map:
         products = {axis: self.inner.hessian(_planes(x, axis)) for axis in self.shares}
-        return lambda v: self._mean(lambda axis, planes: products[axis](planes), v)
+        return lambda v: self._sum(lambda axis, planes: products[axis](planes), v)
 
-    def _mean(self, function: Callable[[int, Tensor], Tensor], x: Tensor) -> Tensor:
+    def _sum(self, function: Callable[[int, Tensor], Tensor], x: Tensor) -> Tensor:
         total = torch.zeros_like(x)
         for axis, share in self.shares.items():
             planes = function(axis, _planes(x, axis))
