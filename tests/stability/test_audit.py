@@ -57,7 +57,7 @@ def test_linear_methods_against_dense_algebra(name, black_box):
     F = matrix(method, A.data_shape)
     audit = wp.audit((lambda y: method(y)) if black_box else method, A, IMAGES, noise=noise)
     true_gain = A.norm * np.linalg.norm(F, 2)
-    assert (0.95 if black_box else 0.99) < audit.gain.worst / true_gain < 1.0001
+    assert 0.99 < audit.gain.worst / true_gain < 1.0001
     assert audit.gain.random < audit.gain.worst
     assert attained(method, audit) == pytest.approx(audit.gain.worst, rel=1e-4)
     assert audit.calls < 2000 and audit.gradients != black_box
@@ -124,7 +124,7 @@ def test_bad_gradients_are_detected_and_done_without(wrap, note):
         lambda y: wrap(method, y), BLUR, torch.from_numpy(IMAGES), noise=0.01, effort=0.5
     )
     assert not audit.gradients and note in audit.notes[0]
-    assert audit.gain.worst > 0.95 * method.certificate.gain
+    assert audit.gain.worst > 0.99 * method.certificate.gain
 
 
 def test_random_and_batch_dependent_methods_are_named():
@@ -158,6 +158,16 @@ def test_measured_data_alone_and_in_pairs():
     assert 1 / paired.accuracy == pytest.approx(
         np.linalg.norm(method(y) - IMAGES, axis=(1, 2)).max()
     )
+
+
+@pytest.mark.parametrize("effort", [0.5, 1])
+@pytest.mark.parametrize("A", [None, BLUR], ids=["alone", "with the operator"])
+def test_the_peak_of_a_black_box_filter_is_found_from_any_seed(A, effort):
+    """The gain peaks on a ring of frequencies, where many plane waves beat all their neighbors."""
+    method, y = wp.Tikhonov(BLUR, 0.0064), BLUR(IMAGES) + 0.01 * random(IMAGES.shape)
+    for seed in range(12):
+        audit = wp.audit(lambda y: method(y), A, data=y, noise=0.01, effort=effort, seed=seed)
+        assert audit.gain.worst > 0.999 * method.certificate.gain, seed
 
 
 def test_complex_data_color_and_open_boundaries():

@@ -27,6 +27,7 @@ class Guesses:
         self.space, self.site, self.generator = space, space.site, generator
         self.to_data = to_data
         self.axes = [axis for axis, n in enumerate(self.site.y.shape) if n > 4] or [0]
+        self.lengths = np.array([self.site.y.shape[axis] for axis in self.axes])
         self.kinds: list[Guess] = [self._in_space, self._in_frequency, self._sharpened]
         if to_data is not None:
             self.kinds = [self._transposed, self._ramp_transposed, *self.kinds]
@@ -58,9 +59,8 @@ class Guesses:
         return self._filtered(data, ramp.expand(data.shape))
 
     def _slow_wave(self) -> Tensor:
-        lengths = np.array([self.site.y.shape[axis] for axis in self.axes])
-        *directions, cycles, phase = self._uniform(len(lengths) + 2)
-        return self._wave((2 * np.array(directions) - 1) * 8**cycles / lengths, phase)
+        *directions, cycles, phase = self._uniform(len(self.lengths) + 2)
+        return self._wave((2 * np.array(directions) - 1) * 8**cycles / self.lengths, phase)
 
     def _in_space(self, e: Tensor, u: Tensor) -> Tensor:
         return flat(self.site.as_data(e) * self._slow_wave())
@@ -75,16 +75,48 @@ class Guesses:
             return flat(data * data.abs().square())
         return self._filtered(data, torch.fft.fftn(data, dim=self.axes).abs())
 
-    def scan_waves(self, count: int) -> None:
-        """Try plane waves, more and more of them near the best, and add the best few."""
-        lengths = np.array([self.site.y.shape[axis] for axis in self.axes])
-        corners = [np.array(c) / 2 for c in np.ndindex(*[2] * len(lengths))][:8]
+    def scan(self, count: int) -> None:
+        """Spend up to `count` calls on the whole spectrum. The subspace starts with noise alone.
+
+        A plane wave is a singular vector of a convolution, so guesses made from the wrong one add
+        nothing to it. Noise holds every singular vector: amplified, it shows which waves to try.
+        """
+        steps = 0 if self.to_data is None else count // 3
+        self._amplify_noise(steps)
+        self._try_waves(count - steps)
+
+    def _amplify_noise(self, steps: int) -> None:
+        """Grow the noise's Krylov space under A·J, and keep its most amplified combinations."""
+        e, u = self.space.worst(1)
+        for _ in range(steps):
+            added = self.space.add(self._transposed(e, u))
+            if added is None:
+                break
+            e, u = added
+        self.space.restart(4)
+
+    def _strongest_frequencies(self, count: int) -> np.ndarray:
+        """The peaks of the best vector's spectrum, one in each row, from the highest down."""
+        data = self.site.as_data(self.space.worst(1)[0]).real
+        others = tuple(axis for axis in range(data.ndim) if axis not in self.axes)
+        spectrum = torch.fft.rfftn(data, dim=self.axes)
+        power = spectrum.abs().square().numpy(force=True).sum(others)
+        peaks = np.argsort(-power, axis=None)[:count]
+        return np.column_stack(np.unravel_index(peaks, power.shape)) / self.lengths
+
+    def _try_waves(self, count: int) -> None:
+        """Try the best vector's plane waves, then others ever nearer the best, and add a few."""
+        corners = [np.array(c) / 2 for c in np.ndindex(*[2] * len(self.lengths))][:8]
+        starts = [*corners, *self._strongest_frequencies(count)]
         gains: dict[tuple[float, ...], float] = {}
         for k in range(count):
-            f = corners[k] if k < len(corners) else self._uniform(len(lengths)) - 0.5
-            if k > count // 2:
-                f = max(gains, key=gains.__getitem__) + f * 0.3 * 0.05 ** (2 * k / count - 1)
-            f = np.round(f * lengths) / lengths
+            if k <= count // 2:
+                f = starts[k % len(starts)]
+            else:
+                width = 0.3 * 0.05 ** (2 * k / count - 1)
+                offset = width * (self._uniform(len(self.lengths)) - 0.5)
+                f = max(gains, key=gains.__getitem__) + offset
+            f = np.round(f * self.lengths) / self.lengths
             if tuple(f) not in gains:
                 v = flat(self._wave(f).to(self.site.y.dtype))
                 change = self.site.respond(self.space.step * v / v.norm(), self.space.favor)

@@ -124,7 +124,7 @@ class Search:
         space = self._subspace(site, 100)
         guesses = Guesses(space, self.to_data, self.generator)
         if not self.subject.differentiable:
-            guesses.scan_waves(self._steps(100))
+            guesses.scan(self._steps(100))
 
         def grow(bias: Tensor | None, calls: int, tolerance: float) -> Tensor:
             if self.subject.differentiable:
