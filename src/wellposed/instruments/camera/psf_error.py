@@ -101,11 +101,9 @@ def _harm(tiles: list[np.ndarray], psf: np.ndarray, white: float) -> float:
     plausible = (floor + 1, floor + 3.5)
     colored = fit([-40, floor, floor + 2, *exact.x[3:]], off, plausible)
     if colored.fun < exact.fun - 5 * EVIDENCE:
-        # Compression also drops faint detail, which passes for a large ε but does no such harm.
-        best, inexact = colored, fit([-7, *colored.x[1:]], (-40, -5.5), plausible)
-    else:
-        inexact = fit([-7, *exact.x[1:]], (-40, -2), off)
-    if inexact.fun < best.fun - EVIDENCE:
+        # Compression also drops faint detail, which would pass for an ε but does no such harm.
+        best = colored
+    elif (inexact := fit([-7, *exact.x[1:]], (-40, -2), off)).fun < exact.fun - EVIDENCE:
         best = inexact
     if best is exact:
         return white
