@@ -25,8 +25,7 @@ class Smooth:
         self.penalty: Tensor | None = None
         rho = 0.0
         if nonnegative:  # as stiff as the objective's softer directions
-            curvatures = (objective.cap.spectrum() + prior).flatten()
-            rho = 0.5 * float(curvatures.kthvalue(1 + len(curvatures) // 20)[0]) + 1e-6
+            rho = 0.5 * _soft_curvature(objective.cap.spectrum() + prior) + 1e-6
             cover = objective.unit.new_ones(()) if objective.cover is None else objective.cover
             self.penalty = rho * cover.clamp_min(FAINT)
         self.precondition = objective.inverse(prior, rho)
@@ -118,7 +117,9 @@ class NonSmooth:
         radius = (objective.weight * objective.scale).clamp_min(1e-12)
         contrast = b.std(tuple(range(1, b.ndim)), correction=0, keepdim=True).clamp_min(1e-4)
         sigma = 2 * radius / contrast + 0.07 * (radius / contrast).sqrt()  # found by trial
-        floor = sigma * 0.5 * nonnegative
+        floor = torch.zeros_like(sigma)
+        if nonnegative:  # a faint prior has a small σ, which must not hold the constraint back
+            floor = (sigma / 2).clamp_min(0.1 * _soft_curvature(objective.cap.spectrum()))
         channels = prior.K(b[:1]).shape[1]
         steps = [sigma] * channels + ([floor] * b.shape[1] if nonnegative else [])
         self.split = _Split(prior, radius, torch.cat(steps, 1), channels, nonnegative)
@@ -164,6 +165,11 @@ def minimizer(objective: Objective, nonnegative: bool, spectrum: Tensor) -> Smoo
     if (split := objective.regularizer.split) is None:
         return Smooth(objective, nonnegative, spectrum)
     return NonSmooth(objective, nonnegative, spectrum, split)
+
+
+def _soft_curvature(spectrum: Tensor) -> float:
+    """The curvature below which a twentieth of the frequencies lie."""
+    return float(spectrum.flatten().kthvalue(1 + spectrum.numel() // 20)[0])
 
 
 def _first_guess(f: Objective, H: Map, precondition: Map) -> Tensor:
