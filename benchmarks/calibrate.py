@@ -20,13 +20,13 @@ import torch
 from problems import noisy, protocol, psnr, validation_images
 from scipy import interpolate, optimize
 from skimage.transform import downscale_local_mean
-from synthetic import part, shake
 
 import wellposed as wp
 from wellposed.choices import rules
 from wellposed.choices.conditions import Conditions, measure
-from wellposed.choices.noise import estimate_noise
 from wellposed.choices.prior import load_model
+from wellposed.instruments import instrument_for
+from wellposed.training.synthetic import part, shake
 
 STEP = 0.35  # between the weights tried, in natural logarithms
 SCALES = (-0.3, 0.5, 1.3)
@@ -72,8 +72,8 @@ def sweep(score, center=0, reach=2):
 def measure_problem(plain, name, A, truth, noise):
     y = torch.from_numpy(noisy(A(truth), noise))[None, None]
     y = A.weigh(y) if name == "mask" else y
-    c = measure(A, y, estimate_noise(A, y))
-    prior = load_model(plain, A)
+    c = measure(A, y, instrument_for(A).noise_level(A, y))
+    prior = load_model(plain)
     record = {"name": name, "conditions": asdict(c), "prior": asdict(prior.conditions)}
 
     def solve(regularizer, weight, y=y, **settings):

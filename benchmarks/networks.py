@@ -8,7 +8,7 @@ from audits import BLUR, PSF, crops
 from problems import read_clean_images
 
 import wellposed as wp
-from wellposed.choices.networks import for_operator
+from wellposed.choices.networks import Trained
 from wellposed.training.recipe import recipe
 
 
@@ -71,7 +71,7 @@ def repair(data):
     test = crops(data / "photos/gopro/test", 8)
     for name, method in [
         ("before", wp.load("nn-blur", BLUR)),
-        ("after", for_operator(repaired.method, BLUR)),
+        ("after", Trained.of(repaired.method).on(BLUR)),
     ]:
         found = wp.audit(method, BLUR, test, noise=0.01, trials=2, levels=())
         yield (

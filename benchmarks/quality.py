@@ -7,13 +7,25 @@ import numpy as np
 import skimage.data
 import torch
 from audits import BLUR, PSF, crops
-from problems import HTC, aligned_psnr, htc, levin, noisy, protocol, psnr, read_clean_images, tuned
+from problems import (
+    HTC,
+    aligned_psnr,
+    htc,
+    levin,
+    noisy,
+    protocol,
+    psnr,
+    read_clean_images,
+    seconds,
+    tuned,
+)
 from pymatreader import read_mat
 from scipy import ndimage
 from skimage import filters, restoration
 
 import wellposed as wp
-from wellposed.api.choose import choose
+from wellposed.api.steps import method_for
+from wellposed.choices.settings import Settings
 
 LEARNED = ("convex", "sharp")
 
@@ -27,6 +39,23 @@ def bsd68(data):
     yield "σ = 25/255: convex {:.2f} dB, sharp {:.2f}, scikit-image TV {:.2f}".format(
         *np.mean(scores, 0)
     )
+
+
+def whole_volume(data):
+    """A micro-CT volume that nothing was fitted to, as a volume and slice by slice."""
+    x = wp.read_image(data / "volumes/cement_128x128x128.tif").values
+    x = (x - x.min()) / np.ptp(x)
+    y = noisy(x, 0.1)
+    for name, options in {
+        "convex": {"ndim": 3},
+        "tv": {"ndim": 3, "method": "tv"},
+        "convex, slice by slice": {},
+    }.items():
+        took = seconds(lambda o=options: wp.denoise(y, **o), 1)
+        yield f"{name}: {psnr(wp.denoise(y, **options).image, x):.2f} dB in {took:.1f} s"
+    peer = tuned(lambda w: psnr(restoration.denoise_tv_chambolle(y, w), x), 0.07, 1)
+    took = seconds(lambda: restoration.denoise_tv_chambolle(y, 0.07), 1)
+    yield f"scikit-image's TV in 3-D: {peer:.2f} dB in {took:.1f} s"
 
 
 def ct_test(data):
@@ -65,7 +94,7 @@ def chosen_weight(data):
     for name, A, truth, noise in calibrate.problems(data):
         y = noisy(A(truth), noise)
         y = y * A.weights.numpy() if name == "mask" else y
-        chosen = choose(A, torch.from_numpy(y)[None, None], {}, frame=True)
+        chosen = method_for(A, torch.from_numpy(y)[None, None], Settings(), frame=True)
         settings = {"scale": chosen.scale, "nonnegative": chosen.nonnegative, "frame": True}
         settings |= {"max_gain": chosen.certificate.gain, "anchor": chosen.cap.anchor}
 

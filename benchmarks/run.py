@@ -29,6 +29,7 @@ SECTIONS = {
         networks.throughput,
         networks.repair,
         quality.bsd68,
+        quality.whole_volume,
         quality.ct_test,
         quality.paper_blur,
         quality.chosen_weight,

@@ -1,9 +1,12 @@
 """What the one-call functions promise, for every method in the table."""
 
+from functools import partial
+
 import numpy as np
+import pydicom.data
 import pytest
 import torch
-from skimage import data, restoration, transform
+from skimage import data, exposure, restoration, transform
 from support import error, phantom, photo, psnr, random
 
 import wellposed as wp
@@ -65,13 +68,20 @@ def test_contract(task, method):
     assert error(again.image.numpy(), result.image) < 1e-4
 
 
-@pytest.mark.parametrize("task", ["denoise", "deblur"])
+@pytest.mark.parametrize("task", ["denoise", "deblur", "ct"])
 def test_the_learned_prior_beats_the_classical_ones(task):
     call, y, truth, _ = problem(task)
+    if task == "ct":  # a real slice: the phantom is made of flat pieces, as TV assumes
+        path = pydicom.data.get_testdata_file("CT_small.dcm", download=False)
+        truth = exposure.rescale_intensity(
+            1.0 * pydicom.dcmread(path).pixel_array, out_range=(0, 1)
+        )
+        call = partial(call, size=128)
+        y = noisy(wp.ParallelBeam(truth.shape, DEGREES, 184)(truth), 0.6)
     scores = {
         method: psnr(call(y, method=method).image, truth) for method in ("convex", "tv", "tikhonov")
     }
-    assert scores["convex"] > max(scores["tv"] - 0.2, scores["tikhonov"] + 1)
+    assert scores["convex"] > max(scores["tv"] + 0.4, scores["tikhonov"] + 1)
 
 
 def test_tv_weight_is_scikit_images():

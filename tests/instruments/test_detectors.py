@@ -77,14 +77,19 @@ def test_saturated_pixels_do_not_ring():
     assert wp.deblur(y, PSF).noise == pytest.approx(1, abs=0.2)
 
 
-def test_the_noise_of_a_jpeg_is_found(tmp_path):
-    scene, psf = 1.0 * data.camera()[280:480, 200:400], np.ones((1, 9)) / 9
+@pytest.mark.parametrize(
+    ("scene", "psf"),
+    [(255 * photo(160), PSF), (1.0 * data.camera()[280:480, 200:400], np.ones((1, 9)) / 9)],
+    ids=["gaussian", "motion"],
+)
+def test_the_noise_of_a_jpeg_is_found(tmp_path, scene, psf):
     A = wp.Blur(psf, scene.shape, "open")
     noisy = (A(scene) + 1.5 * random(A.data_shape)).clip(0, 255).round().astype("u1")
     PIL.Image.fromarray(noisy).save(tmp_path / "y.jpg", quality=85)
     y = wp.read_image(tmp_path / "y.jpg").values
-    found, known = (wp.deblur(y, psf, noise=s).image for s in (None, np.std(y - A(scene))))
-    assert error(found, A.frame(scene)) < 1.15 * error(known, A.frame(scene))
+    found, known = (wp.deblur(y, psf, noise=s) for s in (None, np.std(y - A(scene))))
+    assert found.noise == pytest.approx(known.noise, rel=0.4)
+    assert error(found.image, A.frame(scene)) < error(known.image, A.frame(scene))
 
 
 def test_hot_and_dead_pixels_leave_no_trace():
@@ -110,13 +115,13 @@ def test_nan_can_be_unmeasured():
 
 
 def test_tiles_leave_no_seam_and_double_the_gain(monkeypatch):
-    y = wp.Blur(PSF, (140, 400), "open")(np.tile(photo(200)[:140], 2)) + 0.01 * random((130, 390))
+    y = wp.Blur(PSF, (260, 400), "open")(photo(400)[:260]) + 0.01 * random((250, 390))
     whole = wp.deblur(y, PSF, max_gain=20)
     monkeypatch.setattr(tiled, "LARGEST_WHOLE", 1000)
     monkeypatch.setattr(tiled, "OVERLAPS_IN_A_TILE", 3)
     monkeypatch.setitem(tiled.TILE, 2, 100)
     result = wp.deblur(y, PSF, max_gain=40)
-    assert len(result.method.parts[0].parts) == 3
+    assert len(result.method.parts[0].parts) == 2 * 3  # so four tiles meet at two corners
     assert np.abs(result.image - whole.image)[:, 20:-20].max() < 0.01
     assert result.certificate.gain == pytest.approx(40)
 

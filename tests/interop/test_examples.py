@@ -30,11 +30,20 @@ def test_scipy_gets_the_same_matrix(A):
     ours = M @ np.eye(M.shape[1])
     assert np.allclose(ours.T @ ours, dense.T @ dense)
     assert np.allclose(M.T @ (y := random(M.shape[0])), ours.T @ y)
+    assert np.allclose(M @ (x := random(M.shape[1]) + 1j * random(M.shape[1], 1)), ours @ x)
 
 
-@pytest.mark.parametrize(("size", "circle"), [(32, True), (33, True), (32, False), (35, False)])
-def test_radon_is_matched_to_the_pixel(size, circle):
-    x, theta = np.pad(blobs((size - 16, size - 16)), 8), [0, 30, 90, 140]
+def test_scipy_and_complex_images():
+    dense, x = random((7, 12)) + 1j * random((7, 12), 1), random((3, 4)) * (1 + 2j)
+    A = wp.interop.from_scipy(dense, (3, 4), complex=True)
+    assert np.allclose(A(x), dense @ x.ravel())
+    assert np.allclose(wp.interop.to_scipy(A) @ x.ravel().view(float), A(x).view(float))
+
+
+@pytest.mark.parametrize("circle", [True, False])
+@pytest.mark.parametrize("shape", [(32, 32), (33, 33), (35, 35), (33, 32), (32, 35), (36, 33)])
+def test_radon_is_matched_to_the_pixel(shape, circle):
+    x, theta = np.pad(blobs(np.subtract(shape, 16)), 8), [0, 30, 90, 140]
     sinogram = transform.radon(x, theta, circle)
     assert error(wp.interop.from_radon(x.shape, theta, len(sinogram))(x), sinogram.T) < 0.02
 

@@ -29,6 +29,7 @@ def test_slack_carries_through_the_steps():
     y = torch.from_numpy(measured(A))[None, None]
     solution = loose.solve(y, with_slack=True)
     assert 0 < (loose.view(solution.x) - tight(y)).norm() <= solution.slack
+    assert tight.solve(y, with_slack=True).slack < 0.05 * tight(y).norm()
 
 
 @pytest.mark.parametrize("method", ["tv", "convex"])

@@ -5,8 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from support import OPERATORS, blobs, error, matrix, measured, photo, psnr, random
 
 import wellposed as wp
@@ -31,19 +29,15 @@ def variational(A, prior, weight, **options):
     )
 
 
-@settings(max_examples=10)
-@given(
-    name=st.sampled_from(list(OPERATORS)),
-    prior=st.sampled_from(list(PRIORS)),
-    weight=st.sampled_from([1e-4, 1e-3, 0.03]),
-    gain=st.sampled_from([0.5, 1, 1.3, 2, 4]),
-    nonnegative=st.booleans(),
-    seed=st.integers(0, 99),
-)
-def test_search_never_beats_a_proof(name, prior, weight, gain, nonnegative, seed):
+@pytest.mark.parametrize("seed", range(20))
+def test_search_never_beats_a_proof(seed):
+    """The settings cycle at different rates, so that every prior meets four of the gains."""
+    name, prior = list(OPERATORS)[seed % 8], list(PRIORS)[seed % 5]
+    gain = [1, 0.5, 1.3, 2, 4][(seed + seed // 5) % 5]
+    weight, nonnegative = [0.03, 1e-3, 1e-4][seed % 3], seed // 2 % 2 != seed // 8 % 2
     A = OPERATORS[name]()
     method = variational(
-        A, prior, weight, nonnegative=nonnegative, max_gain=gain, anchor=0.2, tolerance=1e-6
+        A, prior, weight, nonnegative=nonnegative, max_gain=gain, anchor=0.2, tolerance=1e-7
     )
     y = measured(A, seed=seed)[None]
     audit = wp.audit(method, data=y, noise=0.3 * A.norm, trials=1, effort=0.2, seed=seed)
@@ -71,10 +65,13 @@ def test_slack_bounds_the_distance_to_the_exact_image(A, prior, nonnegative):
     y = torch.from_numpy(measured(A))[None, None]
     loose, tight = (
         variational(A, prior, 0.01, nonnegative=nonnegative, max_gain=2, tolerance=t)
-        for t in (1e-2, 9e-6)
+        for t in (1e-2, 1e-6)
     )
-    solution = loose.solve(y, with_slack=True)
-    assert (loose.view(solution.x) - tight(y)).norm() <= solution.slack + 1e-5
+    rough, exact = (method.solve(y, with_slack=True) for method in (loose, tight))
+    assert loose.view(rough.x - exact.x).norm() <= rough.slack + 1e-5
+    # A bound that is merely large would pass that. This one falls with the tolerance.
+    size = tight.view(exact.x).norm()
+    assert rough.slack < 10 * size and exact.slack < 0.005 * size
 
 
 def test_the_measured_part_never_amplifies():
@@ -110,7 +107,7 @@ def test_an_understated_certificate_is_caught():
 
 
 @pytest.mark.parametrize("boundary", ["periodic", "reflect", "open"])
-@pytest.mark.parametrize("gain", [0.8, 2, 8])
+@pytest.mark.parametrize("gain", [0.8, 1, 2, 8])
 def test_max_gain_holds_for_deblurring(boundary, gain):
     psf = wp.gaussian_psf(1.3, 11)
     A = wp.Blur(psf, (48, 48), boundary)

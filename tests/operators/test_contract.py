@@ -68,3 +68,34 @@ def test_custom_operator_with_a_float64_matrix_serves_float32():
 def test_custom_operator_must_be_linear_with_an_exact_adjoint(forward, adjoint):
     with pytest.raises(wp.InputError, match="not linear"):
         wp.CustomOperator(forward, (6, 5), adjoint=adjoint)
+
+
+def test_torch_func_transforms(A):
+    x, y = torch.rand(3, *A.image_shape), A(torch.rand(A.image_shape))
+    gradient = torch.func.grad(lambda x: (A(x) * y.conj()).real.sum())(x[0])
+    assert error(gradient, A.T(y)) < 1e-5
+    assert error(torch.vmap(A, in_dims=1)(x.transpose(0, 1)), A(x)) < 1e-6
+    assert error(torch.func.jvp(A, (x[0],), (x[1],))[1], A(x[1])) < 1e-6
+
+
+def test_an_operator_cannot_be_changed(A):
+    for name in ("image_shape", "center", "psf", "weights"):
+        if hasattr(A, name):
+            with pytest.raises(AttributeError, match="fixed"):
+                setattr(A, name, 1)
+    if hasattr(A, "degrees"):
+        with pytest.raises(ValueError, match="read-only"):
+            A.degrees[0] = 1
+
+
+def test_the_least_singular_value_is_a_lower_bound(A):
+    weighted = wp.Weighted(A, 1.5 + np.tanh(random(A.data_shape)))
+    for B in (A, weighted):
+        K = matrix(B, B.image_shape) / B.norm
+        assert B.least_singular_value**2 <= np.linalg.eigvalsh(K.T @ K)[0] + 1e-12
+        assert (B.least_singular_value > 0) == A.circulant
+
+
+def test_complex_weights_are_refused(A):
+    with pytest.raises(wp.InputError, match="weights are real"):
+        wp.Weighted(A, np.exp(1j * random(A.data_shape)))

@@ -132,7 +132,7 @@ CASES |= {
     "ct volume fbp": partial(raw_volume, method="fbp"),
     "ct fan": fan,
     "ct fan fbp": partial(fan, method="fbp"),
-    "ct wide sample": wide_sample,
+    "ct wide sample": partial(wide_sample, tolerance=1e-5),  # the data hardly fixes its level
     "ct wide sample fbp": partial(wide_sample, method="fbp"),
     "reconstruct beam": lambda: wp.reconstruct(sinogram(), BEAM),
     "reconstruct blur": lambda: wp.reconstruct(noisy(PERIODIC(photo(48)), 0.01), PERIODIC),

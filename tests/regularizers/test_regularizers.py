@@ -46,3 +46,13 @@ def test_gradient_is_the_slope_of_the_value(R):
 def test_convexity(R):
     a, b = (torch.from_numpy(random((200, 1, 3, 3), seed)) for seed in (0, 1))
     assert (R((a + b) / 2) <= (R(a) + R(b)) / 2).all()
+
+
+@pytest.mark.parametrize("parent", [wp.TotalVariation, wp.SquaredDifferences, wp.Ridge])
+def test_a_subclass_cannot_keep_shortcuts_for_another_value(parent):
+    def times(factor):
+        return type("Scaled", (parent,), {"forward": lambda R, x: factor * parent.forward(R, x)})()
+
+    wp.Variational(wp.Identity((8, 8)), times(1), 0.1)
+    with pytest.raises(wp.InputError, match="Scaled has its own forward"):
+        wp.Variational(wp.Identity((8, 8)), times(3), 0.1)

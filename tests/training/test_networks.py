@@ -159,6 +159,34 @@ def test_another_operator_is_refused(A, both):
         wp.load("stnn-blur", A)
 
 
+VARIANTS = {
+    "mask": lambda k: wp.Weighted(wp.Identity((16, 16)), random((16, 16), k) > 0),
+    "function": lambda k: wp.CustomOperator(lambda x: x.cumsum(k), (16, 16)),
+    "axis": lambda k: wp.ParallelBeam((16, 16), np.arange(0, 180, 20), 24, axis=(7.5, 7.5 + k)),
+}
+
+
+@pytest.mark.parametrize("make", VARIANTS.values(), ids=VARIANTS)
+def test_a_network_knows_its_operator_by_all_that_it_does(make, tmp_path):
+    wp.train("unet", make(0), IMAGES, noise=0.01, **TINY | {"steps": 1}).save(tmp_path / "model")
+    assert wp.load(tmp_path / "model", make(0)).training["steps"] == 1
+    with pytest.raises(wp.InputError, match="trained for"):
+        wp.load(tmp_path / "model", make(1))
+
+
+def test_a_users_module_may_hold_infinity_but_not_in_its_parameters(tmp_path):
+    network, y = own_network(), BLUR(photo(32))
+    network.register_buffer("attention_mask", torch.tensor([0, -torch.inf]))
+    options = {"network": network, "noise": 0.01, "steps": 1, "checkpoint": tmp_path / "state"}
+    wp.train("nn", BLUR, IMAGES, **options).save(tmp_path / "model")
+    resumed = wp.train("nn", BLUR, IMAGES, **options)
+    assert np.array_equal(wp.load(tmp_path / "model", BLUR, network=network)(y), resumed(y))
+    resumed.network[0].bias[0] = torch.inf
+    resumed.save(tmp_path / "model")
+    with pytest.raises(wp.InputError, match="damaged"):
+        wp.load(tmp_path / "model", BLUR, network=network)
+
+
 @pytest.mark.parametrize("name", ["ridge", "unet"])
 def test_files_of_the_first_release_still_open(name, tmp_path):
     y, expected = np.load(VERSION_1 / f"{name}.npy")

@@ -25,6 +25,15 @@ def test_training_helps_and_the_file_gives_the_same_method(tmp_path):
     assert psnr(wp.denoise(255 * y, method=trained).image / 255, clean) > psnr(y, clean) + 2
 
 
+def test_every_parameter_of_an_adaptive_prior_that_is_not_convex_is_trained():
+    sizes = {"count": 4, "size": 3, "convex": False, "features": 6}
+    early, late = (
+        wp.train("ridge", A, IMAGES, noise=0.1, steps=steps, batch=2, sizes=sizes).regularizer
+        for steps in (1, 4)
+    )
+    assert not any(map(torch.equal, early.parameters(), late.parameters()))
+
+
 def test_an_interrupted_run_resumes_to_the_same_model(tmp_path, monkeypatch):
     expected, calls, loss = train(6).regularizer.taps, [], Bilevel.loss
 

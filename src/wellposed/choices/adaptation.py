@@ -23,9 +23,19 @@ class Adaptation:
     scale_power: float = -0.5
 
     def __post_init__(self) -> None:
-        table = np.array([self.centers, self.spreads, self.floors], float)
-        finite = np.isfinite(table).all() and math.isfinite(self.threshold_power + self.scale_power)
-        if table.shape != (3, FEATURES) or not finite or min(self.spreads) <= 0:
+        lists = (self.centers, self.spreads, self.floors)
+        numbers = [
+            *self.centers,
+            *self.spreads,
+            *self.floors,
+            self.threshold_power,
+            self.scale_power,
+        ]
+        if (
+            set(map(len, lists)) != {FEATURES}
+            or not np.isfinite(numbers).all()
+            or 0 in self.spreads
+        ):
             raise ValueError(f"an adaptation has {FEATURES} centers, spreads and floors")
 
     def features(self, c: Conditions) -> list[float]:

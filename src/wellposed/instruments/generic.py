@@ -1,8 +1,10 @@
+import math
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from torch import Tensor
 
+from wellposed.arrays import magnitude, seeded, white_noise
 from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
 from wellposed.instruments.base import Instrument
@@ -10,6 +12,7 @@ from wellposed.instruments.model import Model
 from wellposed.instruments.smooth_fits import check_real_image, residual_noise
 from wellposed.layout import Layout
 from wellposed.noise import Noise
+from wellposed.noise.patches import patch_noise
 from wellposed.operators import Operator, Weighted
 
 
@@ -87,7 +90,8 @@ class Generic(Instrument):
 
     def noise_level(self, A: Operator, y: Tensor) -> float:
         """The standard deviation of the noise in one item of whitened data."""
-        return residual_noise(A, y)
+        # A smooth fit takes sharp edges for noise, unless the data measures them more than once.
+        return min(residual_noise(A, y), 1.2 * _backprojected_noise(A, y))
 
     def crop(self, x: Tensor) -> Tensor:
         """The part of the solved images that the user gets."""
@@ -97,3 +101,13 @@ class Generic(Instrument):
     def center(self) -> float | None:
         """The bin that a scanner's rotation axis projects to."""
         return None
+
+
+def _backprojected_noise(A: Operator, y: Tensor) -> float:
+    """The quietest detail of Aᵀy against that of unit noise. The image can only add to it."""
+    size, rank = float(magnitude(y)), min(A.image_space.rank, 2)
+    found, unit = (
+        patch_noise(A.adjoint(data[0]).cpu().numpy(), rank)
+        for data in (y / size, white_noise(y, seeded(0)))
+    )
+    return size * found / unit if found and unit else math.inf

@@ -7,7 +7,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.fft import dctn
 from torch import Tensor
 
-from wellposed.arrays import magnitude
 from wellposed.operators import Operator
 
 MOST_PATCHES = 10_000
@@ -25,13 +24,11 @@ def measured_values(A: Operator, y: Tensor) -> np.ndarray:
     return A.fill_unmeasured(y[0], math.nan).cpu().numpy()
 
 
-def patch_noise(A: Operator, y: Tensor, rank: int) -> float | None:
-    """For one item, from patches along its last one or two axes. None if too few are measured.
-
-    Noise that the channels share shows in the brightness, which the eye weighs most.
-    """
-    size = float(magnitude(y))
-    patches = _patches(brightness(measured_values(A, y)) / size, rank)
+def patch_noise(values: np.ndarray, rank: int) -> float | None:
+    """For (channels, ...), from patches along the last one or two axes. None if too few are free
+    of NaN. Noise that the channels share shows in the brightness, which the eye weighs most."""
+    size = float(np.nanmax(np.abs(values))) or 1
+    patches = _patches(brightness(values) / size, rank)
     return None if patches is None else size * _quiet_level(patches)
 
 

@@ -63,12 +63,13 @@ class Camera(Generic):
         return blur.psf.numpy() if isinstance(blur, Blur) else None
 
     def noise_level(self, A: Operator, y: Tensor) -> float:
-        white = patch_noise(A, y, min(A.image_space.rank, 2))
+        values = measured_values(A, y)
+        white = patch_noise(values, min(A.image_space.rank, 2))
         if white is None:
             return super().noise_level(A, y)
         if self.psf is None or self.psf.ndim != 2:
             return white
-        return noise_with_psf_error(measured_values(A, y), self.psf, white)
+        return noise_with_psf_error(values, self.psf, white)
 
     def find_noise(
         self, A: Operator, y: Tensor, given: Noise, settings: Settings, index: int

@@ -14,7 +14,7 @@ from wellposed.instruments.scanner import sinograms
 from wellposed.instruments.scanner.rings import find_stripes
 from wellposed.layout import Axes, Layout
 from wellposed.noise import Noise
-from wellposed.noise.patches import patch_noise
+from wellposed.noise.patches import measured_values, patch_noise
 from wellposed.operators import Operator, Projection
 
 DARKEST = 0.02  # the share of the open beam down to which rays are weighted by their counts
@@ -70,7 +70,7 @@ class Scanner(Generic):
         return replace(model, noises=tuple(noises), typical=typical)
 
     def noise_level(self, A: Operator, y: Tensor) -> float:
-        along_the_detector = patch_noise(A, y, rank=1)
+        along_the_detector = patch_noise(measured_values(A, y), rank=1)
         return super().noise_level(A, y) if along_the_detector is None else along_the_detector
 
     def crop(self, x: Tensor) -> Tensor:
