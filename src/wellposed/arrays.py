@@ -1,8 +1,9 @@
 """The public edge, where arrays become tensors, and arithmetic on each item of a batch."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+import cmath
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +14,8 @@ from wellposed.errors import InputError
 Array = Any  # a tensor, or anything that NumPy can read
 Map = Callable[[Tensor], Tensor]
 Shape = tuple[int, ...]
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def as_tensor(array: Array, name: str = "the data", *, finite: bool = True) -> Tensor:
@@ -37,7 +40,11 @@ def as_tensor(array: Array, name: str = "the data", *, finite: bool = True) -> T
         array = array.to(torch.float32 if exact else torch.float64)
     if array.numel() == 0:
         raise InputError(f"{name} is empty: its shape is {tuple(array.shape)}")
-    suspect = finite and not array.detach().sum().isfinite()  # far quicker than looking at each
+    return checked_finite(array, name) if finite else array
+
+
+def checked_finite(array: Tensor, name: str = "the data") -> Tensor:
+    suspect = not cmath.isfinite(array.detach().sum().item())  # far quicker than looking at each
     if suspect and (bad := int(array.numel() - array.isfinite().sum())):
         remedy = ", or count them as unmeasured with the mask nan" * name.startswith("the data")
         raise InputError(f"{name} has {bad} NaN or infinite values: replace them{remedy}")
@@ -68,14 +75,18 @@ def in_precision(array: Tensor, precision: torch.dtype) -> Tensor:
     return array.to(precision.to_complex() if array.is_complex() else precision.to_real())
 
 
-@contextmanager
-def full_precision() -> Iterator[None]:
-    """Turn a caller's autocast off. Solvers and their proofs need every bit."""
-    with ExitStack() as stack:
+def full_precision(function: Callable[P, R]) -> Callable[P, R]:
+    """Turn a caller's autocast off within the function. Solvers and proofs need every bit."""
+
+    @wraps(function)
+    def precise(*arguments: P.args, **keywords: P.kwargs) -> R:
         for device in ("cpu", "cuda", "mps"):
             if torch.is_autocast_enabled(device):
-                stack.enter_context(torch.autocast(device, enabled=False))
-        yield
+                with torch.autocast(device, enabled=False):
+                    return precise(*arguments, **keywords)
+        return function(*arguments, **keywords)
+
+    return precise
 
 
 def real_values(a: Tensor) -> Tensor:

@@ -1,6 +1,8 @@
 """From a caller's axes to (batch, channels, ...), and back."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from torch import Tensor
 
@@ -28,39 +30,47 @@ class Axes:
             return self
         return Axes(tuple(axis - 1 if axis <= channel else axis for axis in self.item), channel)
 
-    @property
+    @cached_property
     def own(self) -> tuple[int, ...]:
         """All axes but those of the batch."""
         return self.item if self.channel is None else (self.channel, *self.item)
 
-    @property
+    @cached_property
     def span(self) -> int:
         """The fewest dimensions that such an array has."""
         return -min(self.own, default=0)
 
-    def _sorted(self, array: Tensor) -> Tensor:
+    @cached_property
+    def _last(self) -> tuple[int, ...]:
+        """Where `own` lie in a batch."""
+        return tuple(range(-len(self.own), 0))
+
+    def batch_shape(self, array: Tensor) -> Shape:
         if array.ndim < self.span:
             raise InputError(
                 f"the data has shape {tuple(array.shape)}, and needs {self.span} dimensions or more"
             )
-        return array.movedim(self.own, tuple(range(-len(self.own), 0)))
+        if self.own == self._last:
+            return tuple(array.shape[: array.ndim - self.span])
+        return tuple(n for axis, n in enumerate(array.shape, -array.ndim) if axis not in self.own)
 
-    def batch_shape(self, array: Tensor) -> Shape:
-        return tuple(self._sorted(array).shape[: array.ndim - len(self.own)])
-
-    def item_shape(self, array: Tensor) -> Shape:
-        return tuple(self._sorted(array).shape[array.ndim - len(self.item) :])
+    def item_shape(self, array: Tensor) -> Shape | None:
+        """None if the array has too few dimensions."""
+        shape = array.shape
+        return tuple(shape[axis] for axis in self.item) if len(shape) >= self.span else None
 
     def gather(self, array: Tensor) -> Tensor:
         """The array as (batch, channels, *item)."""
-        channels = 1 if self.channel is None else array.shape[self.channel]
-        return self._sorted(array).reshape(-1, channels, *self.item_shape(array))
+        count = math.prod(self.batch_shape(array))
+        if self.own != self._last:
+            array = array.movedim(self.own, self._last)
+        return array.reshape(count, -1, *array.shape[array.ndim - len(self.item) :])
 
     def scatter(self, batch: Tensor, batch_shape: Shape) -> Tensor:
         """The inverse of `gather`."""
         own_shape = batch.shape[2:] if self.channel is None else batch.shape[1:]
         array = batch.reshape((*batch_shape, *own_shape))
-        return array.movedim(tuple(range(-len(self.own), 0)), self.own)
+        return array if self.own == self._last else array.movedim(self._last, self.own)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -44,11 +45,11 @@ class Space:
             raise InputError(f"the spacing is one length for each of {len(shape)} axes: {spacing}")
         return cls(shape, tuple(positive(step, "the spacing") for step in spacing), complex)
 
-    @property
+    @cached_property
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def axes(self) -> tuple[int, ...]:
         return tuple(range(-self.rank, 0))
 
@@ -148,7 +149,7 @@ def cut(x: Tensor, window: Iterable[slice]) -> Tensor:
 
 def corner(x: Tensor, shape: Sequence[int]) -> Tensor:
     """The part of each image that has this shape and starts at index 0."""
-    return cut(x, map(slice, shape))
+    return x if x.shape[-len(shape) :] == tuple(shape) else cut(x, map(slice, shape))
 
 
 def along_axes(vectors: Sequence[Tensor]) -> list[Tensor]:

@@ -17,7 +17,7 @@ from wellposed.methods.base import Reconstructor, warn_if_unconverged
 from wellposed.operators import Operator
 
 
-@full_precision()
+@full_precision
 def run(
     data: Array, instrument: Instrument, settings: Settings, plans: list[Plan] | None = None
 ) -> Result:

@@ -116,7 +116,7 @@ class Settings:
 def _per_value(array: Tensor, axes: Axes, item_shape: Shape) -> Tensor | None:
     """As (items, *item_shape), if the array is laid out as the data is, or as the operator's."""
     for candidate in (axes, Axes.last(len(item_shape))):
-        if array.ndim >= candidate.span and candidate.item_shape(array) == item_shape:
+        if candidate.item_shape(array) == item_shape:
             return candidate.gather(array)[:, 0]
     return None
 

@@ -57,7 +57,7 @@ def residual_noise(A: Operator, y: Tensor) -> float:
 def check_real_image(A: Operator, y: Tensor) -> None:
     """Refuse complex data that a complex image explains far better than a real one."""
     y = y / magnitude(y)
-    real, with_phase = (min(_fits(B, y, (0.3, 0.03), 10)).score for B in (A, Complexified(A)))
+    real, with_phase = (min(_fits(B, y, (0.3, 0.03), 5)).score for B in (A, Complexified(A)))
     if real > 1.5 * with_phase:
         raise InputError(
             "no real image explains this data, so the image has a phase: make the operator with "

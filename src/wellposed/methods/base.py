@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from wellposed.arrays import Array, as_tensor, full_precision, same_kind
+from wellposed.arrays import Array, as_tensor, checked_finite, full_precision, same_kind
 from wellposed.errors import ConvergenceWarning, InputError
 from wellposed.immutable import Immutable
 from wellposed.layout import Layout
@@ -67,13 +67,13 @@ class Reconstructor(Immutable, ABC):
         return self.layout.data.span
 
     def to_batch(self, y: Tensor) -> Tensor:
-        return as_tensor(data_batch(self.operator, self.layout, y))
+        return checked_finite(data_batch(self.operator, self.layout, y))
 
     def from_batch(self, x: Tensor, y: Tensor) -> Tensor:
         """Give images (batch, channels, ...) the layout that goes with the caller's y."""
         return self.layout.image.scatter(x, self.layout.data.batch_shape(y))
 
-    @full_precision()
+    @full_precision
     def __call__(self, data: Array) -> Array:
         y = as_tensor(data, finite=False)
         solution = self.solve(self.to_batch(y))
@@ -83,7 +83,7 @@ class Reconstructor(Immutable, ABC):
 
 def data_batch(A: Operator, layout: Layout, y: Tensor) -> Tensor:
     """A caller's data as (batch, channels, *data_shape), with zeros where A measures nothing."""
-    if y.ndim < layout.data.span or layout.data.item_shape(y) != A.data_shape:
+    if layout.data.item_shape(y) != A.data_shape:
         raise InputError(
             f"the data has shape {tuple(y.shape)}, but the operator gives {A.data_shape}"
         )

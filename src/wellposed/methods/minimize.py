@@ -156,7 +156,9 @@ class NonSmooth:
         assert solution.dual is not None
         x, prior = solution.x, self.split.prior
         p = self.split.parts(self.split.project(solution.dual))[0]
-        gap = self.split.radius.flatten() * prior.value(x) - dot(p, prior.K(x)).flatten()
+        Kx = prior.K(x)
+        value = product(Kx, Kx).sum(1).sqrt().flatten(1).sum(1)
+        gap = self.split.radius.flatten() * value - dot(p, Kx).flatten()
         return self.objective.data_gradient(x) + prior.KT(p), gap.clamp_min(0)
 
 

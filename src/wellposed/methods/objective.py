@@ -51,10 +51,11 @@ class Objective:
 
     def curvature(self, v: Tensor, target: Tensor | None = None) -> Tensor:
         """(AᵀA + Q)v − Aᵀ·target. Subtracting before the adjoint keeps float32 accurate."""
-        Av = self.A.forward(v) / self.A.norm
+        Av = self.A.forward(v, traced=False) / self.A.norm
         direct, through = self.cap.terms(v, Av)
         misfit = Av if target is None else Av - target
-        result = self.A.adjoint(misfit + through if isinstance(through, Tensor) else misfit)
+        misfit = misfit + through if isinstance(through, Tensor) else misfit
+        result = self.A.adjoint(misfit, traced=False)
         return result / self.A.norm + direct
 
     def data_gradient(self, x: Tensor) -> Tensor:

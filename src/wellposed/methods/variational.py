@@ -110,7 +110,7 @@ class Variational(Reconstructor):
                 self._filters[key] = self.operator.grid_space.filter(self._response, y)
         return self._filters[key](y)
 
-    @full_precision()
+    @full_precision
     def solve(
         self,
         y: Tensor,
@@ -149,7 +149,7 @@ class Variational(Reconstructor):
             prior = self.regularizer.gradient(x / objective.scale)
             gradient = gradient + self.weight * objective.scale * prior
 
-        @full_precision()
+        @full_precision
         def solve_hessian(v: Tensor) -> Tensor:
             size = per_item(magnitude(v), v)
             derivative = solver.solve_hessian(solution, v / size, self.derivative_stop)

@@ -3,7 +3,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from wellposed.arrays import as_tensor, white_noise
+from wellposed.arrays import checked_finite, white_noise
 from wellposed.operators import Operator, Weighted
 
 
@@ -60,7 +60,7 @@ class Noise:
         if self.weights is not None:
             weights = self.weights.to(y.device, y.dtype.to_real())
             y = torch.where(weights > 0, y, 0) * weights
-        return as_tensor(y)
+        return checked_finite(y)
 
     def sample(self, like: Tensor, generator: torch.Generator) -> Tensor:
         """A fresh draw of the random part, for data like this."""

@@ -72,26 +72,30 @@ class Operator(ABC):
     def _adjoint(self, y: Tensor) -> Tensor: ...
 
     def __call__(self, image: Array) -> Array:
-        return same_kind(self.forward(as_tensor(image, "the image", finite=False)), image)
+        x = as_tensor(image, "the image", finite=False)
+        return same_kind(self.forward(x, traced=isinstance(image, Tensor)), image)
 
     def T(self, data: Array) -> Array:
         """The exact adjoint."""
-        return same_kind(self.adjoint(as_tensor(data, finite=False)), data)
+        y = as_tensor(data, finite=False)
+        return same_kind(self.adjoint(y, traced=isinstance(data, Tensor)), data)
 
-    def forward(self, x: Tensor) -> Tensor:
-        """A(x) for a float or complex tensor."""
+    def forward(self, x: Tensor, traced: bool = True) -> Tensor:
+        """A(x) for a float or complex tensor. It has derivatives only if it is `traced`."""
         batch = leading_shape(x, self.image_shape, "the image")
         if self.image_space.complex:
             x = x.to(x.dtype.to_complex())
         elif x.is_complex():
             raise InputError("the image is complex, but this operator's images are real")
-        y = Linear.apply(x.reshape(-1, *self.image_shape), self._forward, self._adjoint)
+        x = x.reshape(-1, *self.image_shape)
+        y = Linear.apply(x, self._forward, self._adjoint) if traced else self._forward(x)
         return y.reshape(batch + self.data_shape)
 
-    def adjoint(self, y: Tensor) -> Tensor:
+    def adjoint(self, y: Tensor, traced: bool = True) -> Tensor:
         batch = leading_shape(y, self.data_shape, "the data")
         y = self.as_data(y).reshape(-1, *self.data_shape)
-        return Linear.apply(y, self._adjoint, self._forward).reshape(batch + self.image_shape)
+        x = Linear.apply(y, self._adjoint, self._forward) if traced else self._adjoint(y)
+        return x.reshape(batch + self.image_shape)
 
     def as_data(self, y: Tensor) -> Tensor:
         """y with the kind of values that A gives."""
@@ -207,7 +211,7 @@ class Operator(ABC):
         v, previous = v / norm(v), torch.zeros_like(v)
         diagonal, off_diagonal = [], [0.0]
         while True:
-            w = self.adjoint(self.forward(v))
+            w = self.adjoint(self.forward(v, traced=False), traced=False)
             diagonal.append(float(dot(v, w)))
             values, vectors = eigh_tridiagonal(diagonal, off_diagonal[1:])
             yield values, vectors[0] ** 2

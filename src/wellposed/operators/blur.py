@@ -85,8 +85,7 @@ class Blur(Operator, Immutable):
     def _forward(self, x: Tensor) -> Tensor:
         if self.boundary == "reflect":
             x = mirror(x, self.margins)
-        y = self._padded.convolve(x, self._transfer(x))
-        return y if self.circulant else corner(y, self.data_shape)
+        return corner(self._padded.convolve(x, self._transfer(x)), self.data_shape)
 
     def _adjoint(self, y: Tensor) -> Tensor:
         x = self._padded.convolve(y, self._transfer(y).conj())

@@ -48,11 +48,11 @@ class CustomOperator(Operator, Immutable):
             fault = "is not linear" + (", or its adjoint is not exact" if adjoint else "")
             raise InputError(f"the operator {fault}: the dot test is off by {error_size:.1e}")
 
-    @full_precision()
+    @full_precision
     def _each(self, function: Callable[[Array], Array], batch: Tensor) -> Tensor:
         given = batch.dtype.to_real()
         batch = in_precision(batch, given if given in self._precisions else self._precisions[0])
-        results = [as_tensor(function(item.clone()), finite=False) for item in batch]
+        results = [as_tensor(function(item.clone()), finite=False).detach() for item in batch]
         return in_precision(torch.stack(results), given).to(batch.device)
 
     def _forward(self, x: Tensor) -> Tensor:

@@ -81,10 +81,9 @@ class Evidence:
     def to_data(self, result: Tensor) -> Map | None:
         """A map from the method's images to data: A if it fits them, or else the identity."""
         A, axes = self.A, self.layout.image
-        if A is not None and result.ndim >= axes.span:
-            fits = axes.item_shape(result) == A.image_shape
-            if fits and (A.image_space.complex or not result.is_complex()):
-                return lambda x: _forward(A, self.layout, x)
+        fits = A is not None and axes.item_shape(result) == A.image_shape
+        if A is not None and fits and (A.image_space.complex or not result.is_complex()):
+            return lambda x: _forward(A, self.layout, x)
         if result.shape == self.data.shape and result.is_complex() == self.data.is_complex():
             return lambda x: x
         return None
