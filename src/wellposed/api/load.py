@@ -16,6 +16,7 @@ from wellposed.instruments import Model, instrument_for
 from wellposed.methods.network import Network
 from wellposed.noise import Noise
 from wellposed.operators import Operator
+from wellposed.operators.base import checked_operator
 
 
 def load(
@@ -33,6 +34,7 @@ def load(
     from the data instead, pass the model as `method=` to a one-call function. A file made from
     a module of your own needs such a `network` to load into.
     """
+    checked_operator(A)
     loaded = load_model(model, network)
     if isinstance(loaded, Trained):
         if max_gain is not None:

@@ -5,9 +5,9 @@ from wellposed.api.steps import run
 from wellposed.arrays import Array
 from wellposed.choices.methods import Method
 from wellposed.choices.settings import Settings
-from wellposed.errors import InputError
 from wellposed.instruments import instrument_for
 from wellposed.operators import Operator
+from wellposed.operators.base import checked_operator
 
 
 def reconstruct(
@@ -55,6 +55,4 @@ def reconstruct(
         solver: `"fast"` (the default), or the paper's `"gradient-descent"`.
     """
     settings = Settings.among(locals())
-    if not isinstance(A, Operator):
-        raise InputError("A must be an operator: wrap a function in wellposed.CustomOperator")
-    return run(y, instrument_for(A), settings)
+    return run(y, instrument_for(checked_operator(A)), settings)

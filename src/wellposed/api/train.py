@@ -25,6 +25,7 @@ from wellposed.methods.base import Reconstructor, data_batch
 from wellposed.methods.models import ARCHITECTURES
 from wellposed.methods.network import Network
 from wellposed.operators import Operator
+from wellposed.operators.base import checked_operator
 from wellposed.regularizers import Ridge
 from wellposed.training.adaptive import Adaptive, start_from
 from wellposed.training.adversarial import Adversarial, rough_start
@@ -188,7 +189,7 @@ def _accepted(plan: Recipe) -> set[str]:
 
 
 def check_trainable(A: Operator) -> None:
-    if not A.image_space.is_real_plane:
+    if not checked_operator(A).image_space.is_real_plane:
         raise InputError(
             f"training takes real 2-D images, not {A.image_space}: a ridge prior that is trained "
             "on planes serves those too"

@@ -10,6 +10,7 @@ from wellposed.cli.groups import OperatorOptions
 from wellposed.errors import InputError, positive
 from wellposed.instruments.scanner import Geometry
 from wellposed.operators import Blur, Identity, Operator
+from wellposed.operators.base import checked_operator
 from wellposed.operators.blur import scene_shape
 
 RIDGE_CROP = 48
@@ -32,9 +33,8 @@ def build_operator(
         return Blur(parse.psf(given.psf), shape, given.boundary)
     if given.operator is not None:
         found = parse.imported(given.operator)
-        A = found(shape) if callable(found) and not isinstance(found, Operator) else found
-        if not isinstance(A, Operator):
-            raise InputError(f"{given.operator} gives no Operator: use wellposed.CustomOperator")
+        is_factory = callable(found) and not isinstance(found, Operator)
+        A = checked_operator(found(shape) if is_factory else found, given.operator)
         if A.image_space.rank != 2:
             raise InputError(f"files hold 2-D images, and {given.operator} takes {A.image_space}")
         return A

@@ -10,7 +10,7 @@ from wellposed.errors import InputError
 from wellposed.methods.base import Reconstructor
 from wellposed.methods.certificate import Certificate
 from wellposed.methods.variational import Variational
-from wellposed.operators import Blur, Identity, Operator
+from wellposed.operators import Blur, Operator
 from wellposed.operators.mirror import mirror
 from wellposed.regularizers.differences import differences_spectrum
 from wellposed.solvers import Callback, Solution
@@ -27,7 +27,7 @@ class LinearFilter(Reconstructor):
     frame = True
 
     def __init__(self, A: Operator, kernel: Array, denoiser: Variational | None = None) -> None:
-        if not isinstance(A, Blur | Identity):
+        if not A.is_local or A.measured_mask is not None:
             raise InputError("a linear filter is for blur and denoising")
         kernel = as_tensor(kernel, "the kernel")
         if kernel.ndim != (rank := A.image_space.rank) or kernel.is_complex():

@@ -249,6 +249,15 @@ class Operator(ABC):
         return (total / (len(origins) * self.norm)).clamp_min(0)
 
 
+def checked_operator(A: Any, name: str = "A") -> Operator:
+    if not isinstance(A, Operator):
+        raise InputError(
+            f"{name} is no Operator, but {type(A).__name__}: a function goes into "
+            "wellposed.CustomOperator, and images and data go by name"
+        )
+    return A
+
+
 def _tent(length: int, peak: int) -> Tensor:
     return (1 - (torch.arange(length) - peak).abs() / (length / 2 + 1)).clamp_min(0)
 

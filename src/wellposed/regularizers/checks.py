@@ -24,23 +24,25 @@ def check_shortcuts(R: "Regularizer", base: type["Regularizer"], shape: Shape) -
     def is_inherited(name: str) -> bool:
         return depth("forward") < depth(name) < ancestors.index(base)
 
-    x = _probe(Space(shape))
-    if is_inherited("split") and R.split is not None and not _agree(R.split.value(x), R(x)):
-        stale = "split"
-    elif is_inherited("gradient") and not _agree(R.gradient(x), base.gradient(R, x)):
-        stale = "gradient"
-    else:
-        return
-    raise InputError(
-        f"{type(R).__name__} has its own forward, but the {stale} of its parent class: override "
-        "both, or subclass Regularizer"
-    )
+    def refuse_unless(agrees: bool, shortcut: str) -> None:
+        if not agrees:
+            raise InputError(
+                f"{type(R).__name__} has its own forward, but the {shortcut} of its parent class: "
+                "override both, or subclass Regularizer"
+            )
+
+    if is_inherited("split") and R.split is not None:
+        x = _probe(R, Space(shape))
+        refuse_unless(_agree(R.split.value(x), R(x)), "split")
+    if is_inherited("gradient"):
+        x = _probe(R, Space(shape))
+        refuse_unless(_agree(R.gradient(x), base.gradient(R, x)), "gradient")
 
 
 @torch.no_grad()
 def check_phase(R: "Regularizer", shape: Shape) -> None:
     """The global phase of a complex image is arbitrary, so a prior must not depend on it."""
-    x = _probe(Space(shape, complex=True))
+    x = _probe(R, Space(shape, complex=True))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of imaginary parts that it drops
@@ -55,8 +57,9 @@ def check_phase(R: "Regularizer", shape: Shape) -> None:
         )
 
 
-def _probe(space: Space) -> Tensor:
-    return space.random(1, seeded(0), torch.float32)[:, None]
+def _probe(R: "Regularizer", space: Space) -> Tensor:
+    like = next(R.parameters(), torch.zeros(1))
+    return space.random(1, seeded(0), like.dtype)[:, None].to(like.device)
 
 
 def _agree(a: Tensor, b: Tensor) -> bool:

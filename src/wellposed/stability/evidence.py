@@ -12,6 +12,7 @@ from wellposed.errors import InputError
 from wellposed.layout import Layout, from_the_end
 from wellposed.methods.base import Reconstructor, data_batch
 from wellposed.operators import Operator
+from wellposed.operators.base import checked_operator
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,7 @@ class Evidence:
         data: Array | None,
         channel_axis: int | None,
     ) -> "Evidence":
-        if A is not None and not isinstance(A, Operator):
-            raise InputError("A must be an operator: pass images and data by name")
+        A = None if A is None else checked_operator(A)
         if data is None and (A is None or images is None):
             raise InputError("an audit needs an operator and images, or measured data=")
         given = data if images is None else images
