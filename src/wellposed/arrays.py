@@ -24,7 +24,10 @@ def as_tensor(array: Array, name: str = "the data", *, finite: bool = True) -> T
     They are exact, up to float64. What a masked array hides becomes NaN.
     """
     if not isinstance(array, Tensor):
-        hidden, array = np.ma.getmask(array), np.asarray(array)
+        try:
+            hidden, array = hidden_values(array), np.asarray(array)
+        except ValueError as error:
+            raise InputError(f"{name} is no array: {error}") from error
         if array.dtype.kind not in "biufc":
             raise InputError(f"{name} must hold numbers, not {array.dtype.name}")
         dtype = np.promote_types(array.dtype, np.float32).newbyteorder("=")
@@ -34,13 +37,20 @@ def as_tensor(array: Array, name: str = "the data", *, finite: bool = True) -> T
             array = np.where(hidden, np.nan, array)
         array = torch.from_numpy(np.require(array, dtype, ["C", "W"]))
     elif array.is_complex():
-        array = array.resolve_conj()
+        array = array.resolve_conj().to(torch.promote_types(array.dtype, torch.complex64))
     elif array.dtype != torch.float64:
         exact = array.is_floating_point() or array.element_size() <= 2
         array = array.to(torch.float32 if exact else torch.float64)
     if array.numel() == 0:
         raise InputError(f"{name} is empty: its shape is {tuple(array.shape)}")
     return checked_finite(array, name) if finite else array
+
+
+def hidden_values(array: Array) -> Any:
+    """The mask of a masked array, or of a list of them, and otherwise NumPy's False."""
+    if isinstance(array, list | tuple) and any(map(np.ma.is_masked, array)):
+        array = np.ma.stack(array)
+    return np.ma.getmask(array)
 
 
 def checked_finite(array: Tensor, name: str = "the data") -> Tensor:

@@ -12,6 +12,10 @@ class ConvergenceWarning(UserWarning):
 
 
 def positive(value: float, name: str, *, or_zero: bool = False) -> float:
-    if not math.isfinite(value) or value < 0 or (value == 0 and not or_zero):
+    try:
+        fits = math.isfinite(value) and (value > 0 or (value == 0 and or_zero))
+    except TypeError:  # it is no real number
+        fits = False
+    if not fits:
         raise InputError(f"{name} must be {'zero or ' * or_zero}a positive number, not {value}")
     return float(value)

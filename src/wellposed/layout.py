@@ -79,7 +79,9 @@ class Layout:
 
     data: Axes
     image: Axes
-    batch_shape: Shape = ()  # of the data that it was made for
+    # Of the data that it was made for:
+    batch_shape: Shape = ()
+    channels: int = 1
 
     @classmethod
     def plain(cls, data_rank: int, image_rank: int, channel_axis: int | None = None) -> "Layout":

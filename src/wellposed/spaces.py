@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
@@ -34,16 +35,20 @@ class Space:
         cls, shape: Sequence[int], spacing: Sequence[float] | None = None, complex: bool = False
     ) -> "Space":
         """From a user's arguments."""
-        if not 1 <= len(shape) <= HIGHEST_RANK or any(n < 1 or n != int(n) for n in shape):
-            raise InputError(f"an image's shape is one to three sizes, not {tuple(shape)}")
+        rank = len(shape) if np.ndim(shape) == 1 else 0
+        if not 1 <= rank <= HIGHEST_RANK or any(n < 1 or n != int(n) for n in shape):
+            raise InputError(f"an image's shape is a tuple of one to three sizes, not {shape}")
         shape = tuple(int(n) for n in shape)
         if math.prod(shape) > LARGEST_IMAGE:
             raise InputError(f"an image of {shape} is past the limit of 16384² pixels")
         if spacing is None:
             return cls(shape, None, complex)
-        if not hasattr(spacing, "__len__") or len(spacing) != len(shape):
-            raise InputError(f"the spacing is one length for each of {len(shape)} axes: {spacing}")
-        return cls(shape, tuple(positive(step, "the spacing") for step in spacing), complex)
+        if np.shape(spacing) != (rank,):
+            raise InputError(f"the spacing is one length for each of {rank} axes, not {spacing}")
+        steps = tuple(positive(step, "the spacing") for step in spacing)
+        if max(steps) > 1e6 * min(steps):
+            raise InputError(f"the spacing, {steps}, is too uneven: give all of it in one unit")
+        return cls(shape, steps, complex)
 
     @cached_property
     def rank(self) -> int:

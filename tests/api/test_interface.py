@@ -32,7 +32,7 @@ def sinogram():
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_every_setting_is_in_the_signature(function):
     parameters = inspect.signature(function).parameters
-    assert set(Settings().to_json()) - set(parameters) == {"skips_nan", "white"}
+    assert set(Settings().to_json()) - set(parameters) == {"skips_nan", "deviations", "white"}
     assert all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values())
 
 
@@ -113,6 +113,44 @@ def test_settings_for_each_item_serve_no_other_batch():
         method(np.stack([NOISY] * 4))
 
 
+def test_a_color_method_takes_a_batch_in_front():
+    color = np.stack([NOISY, NOISY.T, NOISY**2])
+    result = wp.denoise(color, channel_axis=0, method="tv")
+    assert error(result.method(np.stack([color] * 2))[1], result.image) < 1e-4
+    with pytest.raises(wp.InputError, match="3 channels"):
+        result.method(np.stack([color] * 2, 1))
+
+
+def test_the_slices_of_a_volume_share_one_noise(sinogram):
+    with pytest.raises(wp.InputError, match="noise takes one value"):
+        wp.ct(np.stack([sinogram] * 3, 1), DEGREES, noise=[0.2, 5, 0.4])
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"noise": NOISY * 1j}, "map of the noise"),
+        ({"noise": 0.1j}, "noise"),
+        ({"noise": [[1, 2], [3]]}, "noise is no array"),
+        ({"ndim": 1, "noise": np.ones(48)}, "could be a map"),
+        ({"weight": "much"}, "weight"),
+        ({"max_gain": [1, 2]}, "maximum gain"),
+        ({"ndim": 4}, "ndim"),
+        ({"spacing": 2}, "spacing"),
+        ({"spacing": (1, None)}, "spacing"),
+        ({"spacing": (1e-300, 1)}, "one unit"),
+    ],
+)
+def test_bad_settings_are_named(options, cause):
+    with pytest.raises(wp.InputError, match=cause):
+        wp.denoise(NOISY, **options)
+
+
+@pytest.mark.parametrize("size", [1e-60, 1e60])
+def test_sizes_that_only_float64_holds(size):
+    assert error(wp.denoise(size * NOISY).image / size, wp.denoise(NOISY).image) < 2e-3
+
+
 @pytest.mark.parametrize("task", [wp.denoise, lambda y, **options: wp.deblur(y, PSF, **options)])
 def test_what_a_masked_array_hides_is_unmeasured(task):
     y = BLURRED.copy()
@@ -121,6 +159,7 @@ def test_what_a_masked_array_hides_is_unmeasured(task):
     result = task(masked)
     assert error(result.image, task(y, mask=y != -9999).image) < 2e-3
     assert np.array_equal(result.method(masked), result.image)
+    assert np.array_equal(task([masked, masked]).image[1], result.image)
 
 
 def test_long_doubles():
@@ -210,6 +249,19 @@ def test_a_start_saves_iterations():
     cold = method.solve(y)
     warm = method.solve(y, cold.x)
     assert warm.iterations < cold.iterations / 2 and error(warm.x, cold.x) < 1e-3
+
+
+def test_a_users_operator_needs_only_its_shapes_and_its_two_maps():
+    class Halving(wp.Operator):
+        def __init__(self):
+            self.image_shape = self.data_shape = (48, 48)
+
+        def _forward(self, x):
+            return x / 2
+
+        _adjoint = _forward
+
+    assert psnr(wp.reconstruct(NOISY / 2, Halving()).image, photo(48)) > psnr(NOISY, photo(48)) + 1
 
 
 def test_a_users_reconstructor_needs_only_the_data():

@@ -332,3 +332,22 @@ def test_a_users_regularizer_serves_any_space(A):
 
     y = measured(A)
     assert error(wp.Variational(A, Mine(), 0.05)(y), wp.Tikhonov(A, 0.05)(y)) < 0.01
+
+
+def test_a_cap_leaves_no_dark_hole_in_a_complex_image():
+    y, mask = 10j + 0.01 * gaussian((32, 32), True), np.ones((32, 32))
+    mask[12:20, 12:20] = 0
+    assert np.abs(wp.denoise(y, mask=mask, max_gain=3).image - 10j).max() < 0.1
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_the_noise_of_a_thin_volume_is_found_whichever_way_it_lies(axis):
+    y = np.stack([photo(64)] * 3, axis)
+    result = wp.denoise(y + 0.05 * random(y.shape), ndim=3, method="tikhonov")
+    assert result.noise == pytest.approx(0.05, rel=0.15)
+
+
+def test_a_method_that_returns_magnitudes_is_audited_against_magnitudes():
+    images = photo(16)[None] * np.exp(2j)
+    audit = wp.audit(np.abs, wp.Identity((16, 16), complex=True), images, noise=0.01, effort=0.2)
+    assert audit.psnr == pytest.approx(43, abs=0.5) and audit.gain.worst <= 1 + 1e-6

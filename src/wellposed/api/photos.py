@@ -16,7 +16,7 @@ from wellposed.instruments import Camera
 def denoise(
     image: Array,
     *,
-    ndim: int = 2,
+    ndim: int | None = 2,
     spacing: Sequence[float] | None = None,
     method: Method | None = None,
     noise: Array | None = None,
@@ -40,8 +40,9 @@ def denoise(
         spacing: The distance from pixel to pixel along each of those, if they differ.
     """
     settings = Settings.among(locals())
-    if ndim not in (1, 2, 3):
+    if ndim not in (None, 1, 2, 3):
         raise InputError(f"ndim is 1, 2 or 3, not {ndim!r}")
+    ndim = int(ndim or 2)
     array = as_tensor(image, finite=False)
     shape = shape_without_channels(array, channel_axis, ndim)[-ndim:]
     return run(image, Camera.for_denoising(shape, spacing, array.is_complex()), settings)
@@ -83,5 +84,6 @@ def deblur(
     """
     settings = Settings.among(locals())
     shape = shape_without_channels(image, channel_axis, 2)[-2:]
-    camera = Camera.for_deblurring(shape, psf, boundary or "open", background, saturation)
+    boundary = "open" if boundary is None else boundary
+    camera = Camera.for_deblurring(shape, psf, boundary, background, saturation)
     return run(image, camera, settings)

@@ -41,8 +41,8 @@ def lay_out(
     """The first step: the caller's layout, and the data and the settings as a batch."""
     array = as_tensor(data, finite=False)
     layout = instrument.layout(from_the_end(settings.channel_axis, array))
-    layout = replace(layout, batch_shape=layout.data.batch_shape(array))
     y = layout.data.gather(array).contiguous()
+    layout = replace(layout, batch_shape=layout.data.batch_shape(array), channels=y.shape[1])
     return layout, y, settings.arranged(data, layout, tuple(y.shape[2:]))
 
 

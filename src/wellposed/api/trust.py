@@ -10,6 +10,7 @@ from wellposed import progress
 from wellposed.api.result import Result
 from wellposed.arrays import Array, as_tensor, product, seeded
 from wellposed.choices.conditions import measure
+from wellposed.errors import InputError, positive
 from wellposed.instruments.sampling import busiest
 from wellposed.methods.certificate import Certificate
 from wellposed.methods.tiled import Tiled
@@ -47,6 +48,9 @@ def trust(
     """
     batch = result.method.to_batch(as_tensor(data, finite=False))
     index = busiest(batch) if index is None else index
+    if not -len(batch) <= index < len(batch):
+        raise InputError(f"the data has {len(batch)} items, and none with the index {index}")
+    positive(draws, "the number of draws")
     method, noise = (
         result.method.item(index)[0],
         result.model.noises[index % len(result.model.noises)],

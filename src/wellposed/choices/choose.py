@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 def choose(model: "Model", y: Tensor, settings: Settings) -> list[Plan]:
     """A plan for each item of a batch, or one for all the slices of a volume."""
     if (k := model.typical) is not None:
-        own = replace(settings, noise=None).of_item(0, 1)
+        own = replace(settings, deviations=None).of_item(0, 1)
         return [choose_item(model.item(k), y[k][None], own)]
     return [
         choose_item(model.item(k), item, settings.of_item(k, len(y)))
@@ -69,12 +69,12 @@ def _for_fixed_map(model: "Model", settings: Settings) -> Plan:
     return plan
 
 
-def _mean_level(A: Operator, y: Tensor) -> float:
+def _mean_level(A: Operator, y: Tensor) -> complex:
     """What a cap shrinks in a picture should go gray, and not black."""
-    if not A.is_local or A.complex_data:
+    if not A.is_local:
         return 0
-    count = float(A.weigh(y.new_ones(())).expand(A.data_shape).sum())
-    return float(y.sum()) / (count * y.shape[1] * A.norm)
+    count = float(A.weigh(y.real.new_ones(())).expand(A.data_shape).sum())
+    return y.sum().item() / (count * y.shape[1] * A.norm)
 
 
 def complete(model: "Model", draft: Plan, settings: Settings, channels: int = 1) -> Plan:
@@ -99,11 +99,8 @@ def _in_one_piece(
     A: Operator, instrument: "Generic", draft: Plan, settings: Settings, frame: bool
 ) -> Plan:
     """Under a tight cap on a blur, a clipped filter and then a denoiser give the better image."""
-    plan, c, gain = (
-        for_variational(A, instrument, draft, settings),
-        draft.conditions,
-        settings.max_gain,
-    )
+    plan = for_variational(A, instrument, draft, settings)
+    c, gain = draft.conditions, settings.max_gain
     assert c is not None
     is_learned_and_convex = plan.scale is not None and plan.start is None
     if gain is None or not 1 <= gain < rules.filter_limit(c) or not is_learned_and_convex:
@@ -164,6 +161,5 @@ def _with_bregman(model: "Model", draft: Plan, settings: Settings, y: Tensor) ->
     values = A.measurement_count * y.shape[1] / (2 if A.complex_data else 1)
     most = MOST_STEPS if gain is None else int(min(max(1, gain), MOST_STEPS))
     steps = steps_to_noise(method, y, plan.noise * values**0.5, most)
-    return replace(
-        plan, bregman_steps=steps, max_gain=plan.max_gain if gain is None else gain / steps
-    )
+    each = plan.max_gain if gain is None else gain / steps
+    return replace(plan, bregman_steps=steps, max_gain=each)

@@ -19,7 +19,7 @@ class Plan:
     scale: float | None = None
     nonnegative: bool = False
     max_gain: float | None = None  # of one solve: tiles and Bregman steps each have their share
-    anchor: float = 0  # the level that a cap shrinks toward
+    anchor: complex = 0  # the level that a cap shrinks toward
     tolerance: float | None = None  # None: the regularizer's own
     solver: str = "fast"
     bregman_steps: int = 0
@@ -31,6 +31,7 @@ class Plan:
     def to_json(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self)} | {
             "method": method_name(self.method),
+            "anchor": [self.anchor.real, self.anchor.imag],
             "conditions": self.conditions and asdict(self.conditions),
             "start": self.start and self.start.to_json(),
         }
@@ -39,4 +40,6 @@ class Plan:
     def from_json(cls, values: dict[str, Any]) -> "Plan":
         conditions = values["conditions"] and Conditions(**values["conditions"])
         start = values["start"] and cls.from_json(values["start"])
-        return replace(cls(**values), conditions=conditions, start=start)
+        real, imaginary = values["anchor"]
+        anchor = complex(real, imaginary) if imaginary else real
+        return replace(cls(**values), anchor=anchor, conditions=conditions, start=start)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from wellposed.arrays import Array, Shape, as_tensor, white_level
+from wellposed.arrays import Array, Shape, as_tensor, hidden_values, white_level
 from wellposed.choices.methods import Method, adapts, method_name
 from wellposed.errors import InputError, positive
 from wellposed.layout import Axes, Layout
@@ -30,6 +30,7 @@ class Settings:
     bregman: bool = False
     solver: str = "fast"
     skips_nan: bool = False  # whether values that are not finite count as unmeasured
+    deviations: Tensor | None = None  # once `arranged`, a `noise` that is a map has moved here
     white: float | None = None  # the value of white in the data; None: as its type says
 
     def __post_init__(self) -> None:
@@ -37,7 +38,7 @@ class Settings:
             raise InputError(f"the solver is {' or '.join(SOLVERS)}, not {self.solver!r}")
         if self.solver != "fast" and (self.bregman or self.max_gain is not None):
             raise InputError("Bregman iteration and a maximum gain need the fast solver")
-        if self.max_gain is not None and self.max_gain != math.inf:
+        if self.max_gain is not None and not np.array_equal(self.max_gain, math.inf):
             positive(self.max_gain, "the maximum gain")
 
     @classmethod
@@ -69,23 +70,30 @@ class Settings:
         return self.skips_nan or self.mask is not None
 
     def arranged(self, data: Array, layout: Layout, item_shape: Shape) -> "Settings":
-        """For the data as a batch. The mask is then of one item, and maps of the noise a batch."""
-        mask, noise = self.mask, self.noise
+        """For the data as a batch. The mask is then of one item, and the deviations a batch."""
+        mask, noise, deviations = self.mask, self.noise, None
         if mask is not None:
             given = as_tensor(mask, "the mask") != 0
             masks = _per_value(given, layout.values, item_shape)
             if masks is None or len(masks) > 1:
                 raise InputError(f"the mask has shape {tuple(given.shape)}, the data {item_shape}")
             mask = masks[0]
-        if noise is not None and np.ndim(noise) > 0:
-            given = as_tensor(noise, "the noise", finite=False)
-            maps = _per_value(given, layout.values, item_shape)
-            noise = given.flatten() if maps is None else maps
+        if noise is not None:
+            noise = as_tensor(noise, "the noise", finite=False)
+            deviations = _per_value(noise, layout.values, item_shape)
+        if noise is not None and deviations is not None:
+            if noise.shape == layout.batch_shape and noise.numel() > 1:
+                raise InputError(
+                    f"noise of shape {tuple(noise.shape)} could be a map or one for each item: add "
+                    "a first axis to a map, or a last axis to the other"
+                )
+            noise = None
         return replace(
             self,
             mask=mask,
             noise=noise,
-            skips_nan=self.skips_nan or np.ma.is_masked(data),
+            deviations=deviations,
+            skips_nan=self.skips_nan or bool(hidden_values(data).any()),
             white=self.white or white_level(data),
         )
 
@@ -93,24 +101,21 @@ class Settings:
         """Of arranged settings, which may hold a value for each item, as a result does."""
         own = {
             name: _number(getattr(self, name), name, index, count)
-            for name in ("weight", "scale", "nonnegative")
+            for name in ("noise", "weight", "scale", "nonnegative")
         }
-        if own["scale"] is not None:
-            positive(own["scale"], "the scale")
-        return replace(self, noise=self._noise_of_item(index, count), **own)
+        for name in ("noise", "weight", "scale"):
+            if own[name] is not None:
+                positive(own[name], f"the {name}", or_zero=name != "scale")
+        return replace(self, deviations=self._deviations_of_item(index, count), **own)
 
-    def _noise_of_item(self, index: int, count: int) -> Tensor | float | None:
-        if not isinstance(self.noise, Tensor) or self.noise.ndim < 2:
-            level = _number(self.noise, "noise", index, count)
-            return None if level is None else positive(level, "the noise", or_zero=True)
-        deviations = self.noise[index % len(self.noise)]
-        if (
-            len(self.noise) not in (1, count)
-            or not (deviations > 0).all()
-            or deviations.isinf().all()
-        ):
+    def _deviations_of_item(self, index: int, count: int) -> Tensor | None:
+        if self.deviations is None:
+            return None
+        own = self.deviations[index % len(self.deviations)]
+        is_positive = not own.is_complex() and (own > 0).all() and not own.isinf().all()
+        if len(self.deviations) not in (1, count) or not is_positive:
             raise InputError("a map of the noise is positive, and has the data's shape")
-        return deviations
+        return own
 
 
 def _per_value(array: Tensor, axes: Axes, item_shape: Shape) -> Tensor | None:

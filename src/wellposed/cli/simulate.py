@@ -33,7 +33,8 @@ def simulate(
     x = x.movedim(-1, -3) if image.color else x
     A = build_operator(operator, tuple(x.shape[-2:]))
     check_noise(noise, A, [x.cpu().numpy()])
-    y, is_scan = with_noise(A, x, noise, seeded(common.seed)), isinstance(A, Projection)
+    y = with_noise(A, x, noise, seeded(common.seed))
+    is_scan = isinstance(A, Projection)
 
     if A.is_local and not A.complex_data:
         values = (y.movedim(-3, -1) if image.color else y).cpu().numpy()

@@ -65,10 +65,10 @@ class Generic(Instrument):
         noise = Noise()
         if settings.skips_nan and not (known := y[0].isfinite().all(0)).all():
             noise = noise.times(known.float())
-        if not isinstance(settings.noise, Tensor):
+        if settings.deviations is None:
             return replace(noise, level=settings.noise)
         power = self.weighting if settings.adapts else 0  # a fixed map cannot weigh its data
-        return noise.with_deviations(settings.noise.to(y.device), power)
+        return noise.with_deviations(settings.deviations.to(y.device), power)
 
     def find_noise(
         self, A: Operator, y: Tensor, given: Noise, settings: Settings, index: int
@@ -77,11 +77,9 @@ class Generic(Instrument):
         return given
 
     def _with_levels(self, model: Model, y: Tensor) -> Model:
-        noises = (
-            self.with_level(model.operator, *pair)
-            for pair in zip(y.split(1), model.noises, strict=True)
-        )
-        return replace(model, noises=tuple(noises))
+        pairs = zip(y.split(1), model.noises, strict=True)
+        noises = tuple(self.with_level(model.operator, item, noise) for item, noise in pairs)
+        return replace(model, noises=noises)
 
     def with_level(self, A: Operator, y: Tensor, noise: Noise) -> Noise:
         if noise.level is not None:

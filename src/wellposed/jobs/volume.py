@@ -97,9 +97,8 @@ class Volume:
         if g.pixel_size is not None and geometry.pixel_size is None:
             g = replace(g, pixel_size=g.pixel_size * window.pitch)
         g = replace(g, bin_width=(g.bin_width or 1) * window.pitch, center=center)
-        self.survey = Survey(
-            degrees, len(window.bins) // window.binning, g, sinograms.VOLUME, rings
-        )
+        bins = len(window.bins) // window.binning
+        self.survey = Survey(degrees, bins, g, sinograms.VOLUME, rings)
         self._scanner: Scanner | None = None
         self.names, self.typical = numbered(rows), len(rows) // 2
         self.lead: tuple[int, ...] = (len(rows),) * (len(rows) > 1)
@@ -133,10 +132,8 @@ class Volume:
         return {"field": field.to_json(), "plan": plan.to_json()}
 
     def like(self, choices: dict[str, Any]) -> Image:
-        pixel, unit = (
-            Field.from_json(choices["field"]).geometry.pixel_size or 1,
-            self.file.frames.unit,
-        )
+        pixel = Field.from_json(choices["field"]).geometry.pixel_size or 1
+        unit = self.file.frames.unit
         known = unit is not None or pixel != 1
         spacing = Spacing(pixel, pixel, unit or "unit", self.row_pitch) if known else None
         return Image(

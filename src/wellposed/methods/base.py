@@ -85,7 +85,8 @@ def data_batch(A: Operator, layout: Layout, y: Tensor) -> Tensor:
     """A caller's data as (batch, channels, *data_shape), with zeros where A measures nothing."""
     if layout.data.item_shape(y) != A.data_shape:
         raise InputError(
-            f"the data has shape {tuple(y.shape)}, but the operator gives {A.data_shape}"
+            f"the data has shape {tuple(y.shape)}, but its axes {layout.data.item} must have the "
+            f"operator's sizes, {A.data_shape}"
         )
     return A.fill_unmeasured(A.as_data(layout.data.gather(y))).contiguous()
 

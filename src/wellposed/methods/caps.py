@@ -22,7 +22,7 @@ class Shrink:
     """
 
     def __init__(
-        self, A: Operator, gain: float, strong_convexity: float = 0, anchor: float = 0
+        self, A: Operator, gain: float, strong_convexity: float = 0, anchor: complex = 0
     ) -> None:
         self.A, self.strong_convexity = A, strong_convexity
         self.a, self.b = 0.0, 1.0
@@ -70,7 +70,7 @@ class TowardData:
     """
 
     measured_gain = 1.0
-    anchor = 0.0
+    anchor: complex = 0
 
     def __init__(self, A: Blur, gain: float) -> None:
         self.A, self.gain, self.circulant = A, gain, A.circulant
@@ -114,7 +114,7 @@ class TowardData:
 Cap = Shrink | TowardData
 
 
-def cap_for(A: Operator, gain: float, strong_convexity: float, anchor: float, frame: bool) -> Cap:
+def cap_for(A: Operator, gain: float, strong_convexity: float, anchor: complex, frame: bool) -> Cap:
     """The gentlest cap that proves this gain, for the image or only for its `frame`."""
     uncapped = Shrink(A, math.inf, strong_convexity)
     if gain >= uncapped.gain * (1 - 1e-12):

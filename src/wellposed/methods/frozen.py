@@ -53,6 +53,11 @@ class Frozen(Reconstructor):
 
     def to_batch(self, y: Tensor) -> Tensor:
         batch = data_batch(self.operator, self.layout, y)
+        if batch.shape[1] != self.layout.channels:
+            raise InputError(
+                f"this method takes {self.layout.channels} channels in axis "
+                f"{self.layout.data.channel}, not {batch.shape[1]}: put a batch's axes first"
+            )
         chosen, given = self.layout.batch_shape, self.layout.data.batch_shape(y)
         count, repeats_batch = math.prod(chosen), given[len(given) - len(chosen) :] == chosen
         if self.is_per_item and len(batch) != count and not repeats_batch:

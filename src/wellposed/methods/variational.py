@@ -37,7 +37,7 @@ class Variational(Reconstructor):
         scale: float = 1,
         nonnegative: bool = False,
         max_gain: float | None = None,
-        anchor: float = 0,
+        anchor: complex = 0,
         frame: bool = False,
         tolerance: float | None = None,
         iterations: int | None = None,
@@ -77,7 +77,7 @@ class Variational(Reconstructor):
         return self
 
     def _precision(self, y: Tensor) -> torch.dtype:
-        if self.stop.tolerance < 1e-5 or has_bright_background(self.operator, y):
+        if self.stop.tolerance < 1e-5 or needs_float64(self.operator, y):
             return torch.float64
         return torch.float32
 
@@ -188,9 +188,11 @@ class Variational(Reconstructor):
         return Certificate(gain, reason, assumptions, measured)
 
 
-def has_bright_background(A: Operator, y: Tensor) -> bool:
-    """Whether some item varies by so little of its level that float32 would blur the details."""
+def needs_float64(A: Operator, y: Tensor) -> bool:
+    """Whether float32 would blur some item's details on a bright level, or cannot hold its size."""
     mask = A.measured_mask
     values = y.detach() if mask is None else y.detach()[..., mask.to(y.device)]
-    values = values.flatten(1) / magnitude(values)[:, None]
-    return bool((values.std(1, correction=0) < 0.05 * values.mean(1).abs()).any())
+    sizes = magnitude(values)
+    values = values.flatten(1) / sizes[:, None]
+    is_bright = values.std(1, correction=0) < 0.05 * values.mean(1).abs()
+    return bool((is_bright | (sizes.log10().abs() > 30)).any())

@@ -33,6 +33,8 @@ def patch_noise(values: np.ndarray, rank: int) -> float | None:
 
 
 def _patches(data: np.ndarray, rank: int) -> np.ndarray | None:
+    if data.ndim > 2:  # a volume's patches lie in its widest planes
+        data = np.moveaxis(data, int(np.argmin(data.shape)), 0)
     side = min(SIDE[rank], min(data.shape[-rank:]) // 2)
     if side**rank < 9:
         return None

@@ -44,6 +44,7 @@ class Operator(ABC):
     rest of the library asks an operator what it can do, and not which class it has.
     """
 
+    image_shape: Shape
     data_shape: Shape
     complex_data = False
     keeps_sign = False  # whether non-negative images always give non-negative data
@@ -64,6 +65,11 @@ class Operator(ABC):
     ) -> None:
         self.image_space = Space.checked(image_shape, spacing, complex)
         self.image_shape = self.image_space.shape
+
+    @cached_property
+    def image_space(self) -> Space:
+        """A subclass may set `image_shape` alone."""
+        return Space.checked(self.image_shape)
 
     @abstractmethod
     def _forward(self, x: Tensor) -> Tensor: ...

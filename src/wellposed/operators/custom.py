@@ -42,6 +42,8 @@ class CustomOperator(Operator, Immutable):
             message = f"the operator fails on {self.image_space}: {failure}"
             raise InputError(message) from failure
         self.data_shape, self.complex_data = tuple(blank.shape), blank.is_complex()
+        if not self.data_shape:
+            raise InputError("the operator gives a lone number: return an array of shape (1,)")
         if blank.any():
             raise InputError("the operator is not linear: it does not map zero to zero")
         if not (error_size := dot_test(self, self._precisions[-1])) < 1e-4:

@@ -76,7 +76,9 @@ class Evidence:
                 f"the method returned shape {tuple(result.shape)}, but the images have "
                 f"{tuple(self.images.shape)}"
             )
-        return truth.to(truth.dtype.to_complex()) if result.is_complex() else truth
+        if result.is_complex():
+            return truth.to(truth.dtype.to_complex())
+        return truth.abs() if truth.is_complex() else truth  # such a method returns magnitudes
 
     def to_data(self, result: Tensor) -> Map | None:
         """A map from the method's images to data: A if it fits them, or else the identity."""

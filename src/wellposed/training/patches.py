@@ -30,7 +30,7 @@ class Patches:
             if image.shape[-2] < shape[0] or image.shape[-1] < shape[1]:
                 raise InputError(
                     f"a training image has shape {tuple(image.shape)}: each must be at least as "
-                    f"large as the operator's image, {shape}"
+                    f"large as the patches that are cut from it, {shape}"
                 )
         self.images = images
         self.training = images = [image.reshape(-1, *image.shape[-2:]) for image in images]
