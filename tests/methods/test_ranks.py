@@ -351,3 +351,8 @@ def test_a_method_that_returns_magnitudes_is_audited_against_magnitudes():
     images = photo(16)[None] * np.exp(2j)
     audit = wp.audit(np.abs, wp.Identity((16, 16), complex=True), images, noise=0.01, effort=0.2)
     assert audit.psnr == pytest.approx(43, abs=0.5) and audit.gain.worst <= 1 + 1e-6
+
+
+def test_a_prior_of_whole_pictures_is_refused_for_a_signal():
+    with pytest.raises(wp.InputError, match="whole pictures"):
+        wp.denoise(photo(64)[30], ndim=1, noise=0.05, method="acr-sc-mnist")

@@ -138,8 +138,9 @@ def test_each_item_of_a_batch_is_solved_as_if_alone(R):
 
 def test_running_out_of_iterations_is_reported():
     A = OPERATORS["fan"]()
-    with pytest.warns(wp.ConvergenceWarning, match="after 2 iterations"):
+    with pytest.warns(wp.ConvergenceWarning, match="after 2 iterations") as caught:
         wp.Variational(A, ridge(), 0.01, iterations=2)(measured(A))
+    assert caught[0].filename == __file__
 
 
 def test_a_regularizer_needs_only_its_value():

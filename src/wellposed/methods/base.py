@@ -1,3 +1,4 @@
+import inspect
 import warnings
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -97,5 +98,13 @@ def warn_if_unconverged(solution: Solution) -> None:
             f"the solver stopped short of its tolerance after {int(solution.iterations.max())} "
             f"iterations, at a residual of {float(solution.residual.max()):.1e}",
             ConvergenceWarning,
-            stacklevel=3,
+            stacklevel=_level_of_the_caller(),
         )
+
+
+def _level_of_the_caller() -> int:
+    """The `stacklevel` of the nearest frame outside this package."""
+    level, frame = 0, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("wellposed."):
+        level, frame = level + 1, frame.f_back
+    return level

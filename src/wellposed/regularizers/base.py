@@ -28,7 +28,7 @@ class Regularizer(torch.nn.Module):
 
     A smooth subclass needs only `forward`: autograd gives the rest, and overriding it is for
     speed. Certificates rest on `convex`, so set it only where convexity is a theorem. One that
-    takes only planes says `rank = 2`, and then serves signals and volumes too.
+    takes only planes says `rank = 2`, and then serves volumes too.
     """
 
     convex = False

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from wellposed.arrays import Map, Shape
+from wellposed.errors import InputError
 from wellposed.regularizers.base import Regularizer
 from wellposed.spaces import Space, corner
 
@@ -18,11 +19,15 @@ class OverPlanes(Regularizer):
     """A regularizer of planes, as a weighted sum over the three families of planes in a volume.
 
     A family counts for less where the spacing within its planes is coarse. A signal is taken as
-    one plane with a single row.
+    one plane with a single row, which suits only a penalty on small steps.
     """
 
     def __init__(self, inner: Regularizer, space: Space) -> None:
         super().__init__()
+        if space.rank == 1 and not inner.scale_follows_noise:
+            raise InputError(
+                "this prior judges whole pictures, and a signal is none: use 'convex' or 'tv'"
+            )
         self.inner, self.space, self.rank = inner, space, space.rank
         self.convex, self.smooth, self.quadratic = inner.convex, inner.smooth, inner.quadratic
         self.tolerance, self.iterations = inner.tolerance, inner.iterations
