@@ -54,7 +54,7 @@ class Result:
             return np.reshape(values, layout.batch_shape)
 
         noise = collect([plan.noise for plan in plans])
-        if any(each.spread is not None for each in model.noises):
+        if model.noise_varies:
             noise = _noise_map(model, layout)
         assert solution.slack is not None
         certificate = method.certificate

@@ -51,10 +51,8 @@ def trust(
     if not -len(batch) <= index < len(batch):
         raise InputError(f"the data has {len(batch)} items, and none with the index {index}")
     positive(draws, "the number of draws")
-    method, noise = (
-        result.method.item(index)[0],
-        result.model.noises[index % len(result.model.noises)],
-    )
+    method = result.method.item(index)[0]
+    noise = result.model.noises[index % len(result.model.noises)]
     item = batch[index][None]
     window: Window = ()
     y = noise.whiten(result.operator, item)
@@ -84,7 +82,7 @@ def trust(
         return result.method.view(method.view(image))[0].cpu().numpy()
 
     residual = y - explained
-    count = A.measurement_count * y.shape[1] / (2 if A.complex_data else 1)
+    count = A.value_count * y.shape[1]
     return Trust(
         index=index,
         count=len(batch),

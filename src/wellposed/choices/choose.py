@@ -158,7 +158,7 @@ def _with_bregman(model: "Model", draft: Plan, settings: Settings, y: Tensor) ->
     if settings.weight is None:
         plan = replace(plan, weight=rules.BREGMAN_WEIGHT * (plan.weight or 0))
     method = convex_method(build_variational(A, instrument.priors, plan, instrument.frame))
-    values = A.measurement_count * y.shape[1] / (2 if A.complex_data else 1)
+    values = A.value_count * y.shape[1]
     most = MOST_STEPS if gain is None else int(min(max(1, gain), MOST_STEPS))
     steps = steps_to_noise(method, y, plan.noise * values**0.5, most)
     each = plan.max_gain if gain is None else gain / steps

@@ -24,11 +24,11 @@ def record(item: Solved, truth: Image | None, count: int) -> dict[str, Any]:
     """A map of the noise is recorded as its median."""
     result = item.result
     chosen = {name: getattr(result, name) for name in CHOSEN}
-    if noise_varies := any(noise.spread is not None for noise in result.model.noises):
+    if result.model.noise_varies:
         chosen["noise"] = np.median(chosen["noise"].ravel()[::7])
     values = {name: np.asarray(value).tolist() for name, value in chosen.items()}
     values |= {
-        "noise_varies": noise_varies,
+        "noise_varies": result.model.noise_varies,
         "rings": False,
         "pixel_size": None,
         "converged": result.converged,

@@ -22,6 +22,11 @@ class Model:
         return replace(self, noises=(self.noises[index],), typical=None)
 
     @property
+    def noise_varies(self) -> bool:
+        """Whether some item's noise differs from value to value."""
+        return any(noise.spread is not None for noise in self.noises)
+
+    @property
     def noise(self) -> Noise:
         """Of a model of one item."""
         (noise,) = self.noises

@@ -1,5 +1,7 @@
 """A rough inverse of any operator, and the source element that its transpose gives."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -20,7 +22,10 @@ class PseudoInverse(Operator):
         super().__init__(A.image_shape, complex=A.image_space.complex)
         self.A, self.data_shape, self.complex_data = A, A.data_shape, A.complex_data
         self._inverse = A.rough_inverse or self._damped_inverse
-        self._tikhonov = Tikhonov(A, DAMPING, tolerance=1e-4)
+
+    @cached_property
+    def _tikhonov(self) -> Tikhonov:
+        return Tikhonov(self.A, DAMPING, tolerance=1e-4)
 
     def _damped_inverse(self, y: Tensor) -> Tensor:
         return self._tikhonov.solve(self._tikhonov.to_batch(y)).x[:, 0]

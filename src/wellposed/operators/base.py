@@ -141,11 +141,15 @@ class Operator(ABC):
         return None
 
     @property
-    def measurement_count(self) -> int:
-        """How many real numbers A measures."""
+    def value_count(self) -> int:
+        """How many values A measures, real or complex."""
         mask = self.measured_mask
-        count = math.prod(self.data_shape) if mask is None else int(mask.count_nonzero())
-        return 2 * count if self.complex_data else count
+        return math.prod(self.data_shape) if mask is None else int(mask.count_nonzero())
+
+    @property
+    def measurement_count(self) -> int:
+        """How many real numbers those values hold."""
+        return 2 * self.value_count if self.complex_data else self.value_count
 
     def fill_unmeasured(self, y: Tensor, value: float = 0) -> Tensor:
         mask = self.measured_mask

@@ -18,6 +18,7 @@ from wellposed.regularizers import Ridge
 from wellposed.regularizers.ridge import GROUP
 from wellposed.scores import psnr
 from wellposed.solvers import Stop
+from wellposed.training.bilevel import parameter_groups
 from wellposed.training.patches import simulate
 from wellposed.training.recipe import Recipe
 from wellposed.training.streams import Dice, Problem, Stream
@@ -43,11 +44,7 @@ class Adaptive:
 
     def optimizer(self) -> torch.optim.Optimizer:
         rates = {"taps": self.recipe.rate, "log_heights": 0.015, "log_bends": 0.02}
-        groups = [
-            {"params": [parameter], "lr": rates.get(name, 0.003)}
-            for name, parameter in self.model.named_parameters()
-        ]
-        return CosineAdam(groups, betas=(0.9, 0.99))
+        return CosineAdam(parameter_groups(self.model, rates), betas=(0.9, 0.99))
 
     def _measured(self, problem: Problem, generator: torch.Generator) -> tuple[Tensor, Conditions]:
         clean = problem.clean.to(self.model.taps.device)

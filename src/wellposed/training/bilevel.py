@@ -1,6 +1,7 @@
 """Train a ridge prior so that its minimizers are close to the clean images."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -58,11 +59,7 @@ class Bilevel:
 
     def optimizer(self) -> torch.optim.Optimizer:
         rates = {"taps": 1.5 / self.model.taps.shape[-1], "log_heights": 0.03, "log_bends": 0.03}
-        groups = [
-            {"params": [parameter], "lr": rates.get(name, 0.003)}
-            for name, parameter in self.model.named_parameters()
-        ]
-        return torch.optim.Adam(groups, betas=(0.9, 0.99))
+        return torch.optim.Adam(parameter_groups(self.model, rates), betas=(0.9, 0.99))
 
     def loss(self, generator: torch.Generator) -> Tensor:
         clean = self.patches.batch(self.pixels, generator)
@@ -80,3 +77,11 @@ class Bilevel:
         weight, scale = self.method.weight, self.method.scale
         ridge, training = self.model.requires_grad_(False), self.settings | record
         return Prior(ridge, weight, scale, self.conditions, training, adaptation=self.adaptation)
+
+
+def parameter_groups(ridge: Ridge, rates: dict[str, float]) -> list[dict[str, Any]]:
+    """For an optimizer: each parameter with the step size of its name, or else a small one."""
+    return [
+        {"params": [parameter], "lr": rates.get(name, 0.003)}
+        for name, parameter in ridge.named_parameters()
+    ]
