@@ -23,4 +23,4 @@ def test_tutorial(page, run):
 
 def test_the_reference_lists_every_public_name():
     listed = re.findall(r"^::: .*\.(\w+)$", (DOCS / "api.md").read_text("utf-8"), re.MULTILINE)
-    assert set(wp.__all__) - {"distributed", "interop"} <= set(listed)
+    assert set(wp.__all__) <= set(listed)
