@@ -9,6 +9,7 @@ import torch
 
 from wellposed.errors import InputError
 from wellposed.networks.certified import Certified
+from wellposed.networks.guide import Guide
 from wellposed.networks.primal_dual import LearnedPrimalDual
 from wellposed.networks.unet import UNet
 from wellposed.regularizers import Critic, InputConvex, Ridge
@@ -24,6 +25,7 @@ ARCHITECTURES: dict[str, type[torch.nn.Module]] = {
     "unet": UNet,
     "lpd": LearnedPrimalDual,
     "certified": Certified,
+    "guide": Guide,
 }
 CUSTOM = "custom"  # a user's module: the file holds its weights, and none of its code
 

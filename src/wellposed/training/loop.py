@@ -62,8 +62,7 @@ def fit(objective: TrainingObjective, steps: int, seed: int, checkpoint: Path | 
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
                 group["lr"] = rate * (1 + math.cos(math.pi * (step - 1) / steps)) / 2
             optimizer.zero_grad()
-            entropy = np.random.SeedSequence([abs(seed), step]).generate_state(1)
-            loss = objective.loss(seeded(int(entropy[0])))
+            loss = objective.loss(seeded(step_seed(seed, step)))
             loss.backward()
             gradients = [p.grad for p in objective.model.parameters() if p.grad is not None]
             distributed.average(gradients)
@@ -82,6 +81,10 @@ def fit(objective: TrainingObjective, steps: int, seed: int, checkpoint: Path | 
                 _save(checkpoint, objective.model, optimizer, {"step": step, "settings": settings})
                 saved_at = time.monotonic()
     return objective.validate()
+
+
+def step_seed(seed: int, step: int) -> int:
+    return int(np.random.SeedSequence([abs(seed), step]).generate_state(1)[0])
 
 
 def _save(

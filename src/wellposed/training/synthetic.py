@@ -1,7 +1,23 @@
 """Made-up blurs and scenes, for training and calibration."""
 
+import math
+
 import numpy as np
-from scipy import ndimage
+from scipy import fft, ndimage
+
+Random = np.random.Generator
+
+
+def between(rng: Random, low: float, high: float) -> float:
+    """A number whose logarithm is uniform."""
+    return math.exp(rng.uniform(math.log(low), math.log(high)))
+
+
+def smooth_field(rng: Random, size: int, grain: float) -> np.ndarray:
+    """Square, with a standard deviation of 1 and bumps about `grain` pixels wide."""
+    spectrum = fft.rfft2(rng.standard_normal((size, size), "f4"))
+    field = fft.irfft2(ndimage.fourier_gaussian(spectrum, grain, size), (size, size))
+    return (field - field.mean()) / (field.std() or 1)
 
 
 def shake(seed: int, size: int = 19) -> np.ndarray:

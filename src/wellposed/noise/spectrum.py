@@ -1,0 +1,32 @@
+"""A noise's power at a few frequencies along each axis, with straight lines in between."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+KNOTS = (0, 0.05, 0.125, 0.25, 0.375, 0.5)  # cycles a pixel
+
+
+def hats(frequencies: Tensor) -> Tensor:
+    """(knots, frequencies): how much each knot counts at each frequency. Columns sum to 1."""
+    rows = [np.interp(frequencies.abs().numpy(), KNOTS, knot) for knot in np.eye(len(KNOTS))]
+    return torch.from_numpy(np.stack(rows))
+
+
+def band_powers(noise: Tensor) -> Tensor:
+    """Of samples (..., rows, columns), as (..., knots, knots). White noise gives its variance."""
+    down, across = (hats(torch.fft.fftfreq(n)).to(noise) for n in noise.shape[-2:])
+    power = torch.fft.fft2(noise, norm="ortho").abs().square()
+    return (down @ power @ across.T) / down.sum(1).outer(across.sum(1)).clamp_min(1e-9)
+
+
+def power_at(bands: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    """The power on the grid of these frequencies."""
+    return hats(down).to(bands).T @ bands @ hats(across).to(bands)
+
+
+def total_power(bands: Tensor) -> Tensor:
+    """The variance of each value: the mean power over all frequencies."""
+    widths = np.trapezoid(np.eye(len(KNOTS)), KNOTS) / KNOTS[-1]
+    shares = torch.from_numpy(widths).to(bands)
+    return bands @ shares @ shares

@@ -1,0 +1,216 @@
+"""Train the guide on random scenes under random noise."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, interpolate, max_pool2d, pad
+from torch.utils.data import DataLoader
+
+from wellposed import scores
+from wellposed.arrays import norm
+from wellposed.distributed import mean, share
+from wellposed.methods.models import write_model
+from wellposed.networks.guide import BLOCK, PLANES, Guide
+from wellposed.noise.colors import mixed, principal_colors
+from wellposed.noise.spectrum import band_powers, total_power
+from wellposed.training.cameras import shot, with_faults
+from wellposed.training.loop import step_seed
+from wellposed.training.patches import fingerprint
+from wellposed.training.recipe import Recipe
+from wellposed.training.scenes import scene
+from wellposed.training.supervised import has_bfloat16
+
+FAULTY_SHARE = 0.22  # of the pictures
+# At the first step and at the last. Without it, the guide learns only to leave all alone.
+LENIENCIES = 0.1, 2e-3
+FAINTEST_BAND = 0.03  # of the mean power; how far a band lies below this does not matter
+
+
+class Example(NamedTuple):
+    """Planes, in units of the noise."""
+
+    picture: Tensor
+    noise: Tensor
+    faults: Tensor  # what was added besides
+
+
+def example(rng: np.random.Generator, photos: Sequence[Tensor], size: int) -> Example:
+    clean, noisy = shot(rng, scene(rng, photos, size))
+    picture = with_faults(rng, clean, noisy) if rng.random() < FAULTY_SHARE else noisy
+    layers = torch.from_numpy(np.stack([picture, noisy - clean, picture - noisy]))
+    layers = mixed(principal_colors(layers[0]), layers)
+    layers = layers / (layers[1].std() * len(clean) ** 0.5 + 1e-3 * layers[0, 0, ::2].std() + 1e-9)
+    return Example(*pad(layers, (0, 0, 0, 0, 0, PLANES - len(clean))))
+
+
+def batch(photos: Sequence[Tensor], size: int, count: int, seed: int) -> Example:
+    rng = np.random.default_rng(seed)
+    examples = [example(rng, photos, size) for _ in range(count)]
+    return Example(*map(torch.stack, zip(*examples, strict=True)))
+
+
+class Reading:
+    """The guide learns four things at once: the noise, its variance, its spectrum and the faults."""
+
+    def __init__(
+        self, guide: Guide, sets: Sequence[Sequence[Tensor]], recipe: Recipe, seed: int
+    ) -> None:
+        """Each of the `sets` of photos is drawn from about equally often."""
+        self.model, self.recipe, self.device = guide, recipe, sets[0][0].device
+        self.seeds = [step_seed(seed, step + 1) for step in range(recipe.steps)]
+        training, held_out = [], []
+        for photos in ([photo.cpu() for photo in each] for each in sets):
+            kept = [photo for index, photo in enumerate(photos) if index % 16] or photos
+            training += kept * round(max(map(len, sets)) / len(photos))
+            held_out += photos[::16]
+        self.draw = partial(batch, training, int(recipe.patch or 0), recipe.batch)
+        self.validation = batch(held_out, int(recipe.patch or 0), 12 * recipe.batch, 0)
+        self.batches: Iterator[Example] | None = None
+        self.settings = {
+            "model": guide.settings,
+            "images": fingerprint([photo for photos in sets for photo in photos]),
+            "patches": [recipe.batch, recipe.patch],
+            "rate": recipe.rate,
+        }
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        inner, outer = [], []
+        for name, parameter in self.model.named_parameters():
+            is_inner = name.startswith(("encoders", "decoders", "downs", "ups"))
+            (inner if is_inner else outer).append(parameter)
+        groups = [{"params": outer}, {"params": inner, "lr": self.recipe.rate}]
+        return Orthogonalized(groups, self.recipe.rate / 2, betas=(0.9, 0.98))
+
+    def loss(self, generator: torch.Generator) -> Tensor:
+        if self.batches is None:  # a GPU needs other processes to draw the batches ahead of it
+            self.step = self.seeds.index(generator.initial_seed())
+            on_gpu = self.device.type == "cuda"
+            loader: DataLoader = DataLoader(
+                self.seeds[self.step :],  # type: ignore[arg-type]
+                batch_size=None,
+                collate_fn=self.draw,
+                num_workers=max(1, torch.get_num_threads() - 1) if on_gpu else 0,
+                pin_memory=on_gpu,
+                worker_init_fn=_one_thread,
+            )
+            self.batches = iter(loader)
+        parts = (share(part).to(self.device, non_blocking=True) for part in next(self.batches))
+        first, last = LENIENCIES
+        leniency = first * (last / first) ** (self.step / len(self.seeds))
+        self.step += 1
+        return mean(sum(self.losses(Example(*parts), leniency)))  # type: ignore[arg-type]
+
+    def losses(self, given: Example, leniency: float = LENIENCIES[1]) -> list[Tensor]:
+        """For each picture. Errors count less where the contrast passes the noise / leniency."""
+        with torch.autocast(self.device.type, torch.bfloat16, has_bfloat16(self.device)):
+            features = self.model.features(given.picture)
+        reading = self.model.read(*(each.float() for each in features))
+        variance = avg_pool2d(given.noise.square(), BLOCK)
+        level = variance.mean((1, 2, 3), keepdim=True) + 1e-3
+        nearby = avg_pool2d(variance, 3, 1, 1, count_include_pad=False) + 1e-4 * level
+        deviation = interpolate(nearby, scale_factor=BLOCK, mode="bilinear").sqrt()
+        # The planes of zeros that fill up a gray picture have no noise to describe.
+        used = given.picture.abs().amax((2, 3), keepdim=True) > 0
+        used = used / used.sum(1, keepdim=True).clamp_min(1) * PLANES
+
+        fault = (given.faults.square().sum(1) / deviation.square().sum(1)).sqrt()
+        error = (reading.noise - given.noise - given.faults).square() * (fault == 0)[:, None]
+        contrast = given.picture - avg_pool2d(pad(given.picture, (1,) * 4, "replicate"), 3, 1)
+        contrast = avg_pool2d(contrast.square().mean(1, keepdim=True), BLOCK)
+        contrast = max_pool2d(contrast, 3, 1, 1)
+        weights = 1 / (1 + leniency * contrast / level).square()
+        error, plain = (
+            (weights * each).mean((1, 2, 3)) for each in (avg_pool2d(error, BLOCK), variance)
+        )
+        denoising = ((error + 1e-3 * level.flatten()) / (plain + 1e-3 * level.flatten()) + 0.01).log()
+
+        # A faint fault may pass for noise, and needs no verdict.
+        verdicts = binary_cross_entropy_with_logits(
+            reading.log_odds, (fault > 0).float(), reduction="none"
+        )
+        verdicts = (verdicts * ((fault == 0) | (fault > 4))).sum((1, 2))
+        judging = verdicts / ((fault > 4).sum((1, 2)) + 10) ** 0.8
+
+        levels = _deviance(reading.log_variance, variance + 1e-4 * level)
+        miss = (reading.log_variance.detach() - nearby.log()).square().clamp(0.01, 9)
+        doubts = _deviance(2 * reading.log_doubt, miss)
+        bands = band_powers(given.noise / deviation)
+        bands = bands / total_power(bands)[..., None, None].clamp_min(1e-9) + FAINTEST_BAND
+        spectra = _deviance(reading.log_bands, bands[..., None, None]).mean((2, 3))
+        described = ((0.5 * levels + 0.1 * doubts + 0.7 * spectra) * used).mean((1, 2, 3))
+        return [denoising, 0.2 * judging, described]
+
+    def constrain(self) -> None:
+        pass
+
+    @torch.no_grad()
+    def validate(self) -> float:
+        """By how many dB the noise falls."""
+        denoising = self.losses(Example(*(part.to(self.device) for part in self.validation)))[0]
+        return scores.psnr(float(denoising.mean().exp()))
+
+    def finish(self, record: dict[str, float]) -> "TrainedGuide":
+        return TrainedGuide(self.model.requires_grad_(False), self.settings | record)
+
+
+class TrainedGuide(NamedTuple):
+    network: Guide
+    training: dict[str, Any]
+
+    def save(self, path: str | Path) -> None:
+        write_model(path, self.network, {"training": self.training})
+
+
+def _one_thread(worker: int) -> None:
+    threadpool_limits(1)
+
+
+def _deviance(log_guess: Tensor, power: Tensor) -> Tensor:
+    """Least where the guess is the mean power. Far above the guess, it grows only linearly."""
+    excess = power.log() - log_guess
+    bounded = excess.clamp_max(3)
+    return bounded.exp() * (1 + excess - bounded) - excess - 1
+
+
+class Orthogonalized(torch.optim.Adam):
+    """Adam for the first group. The second steps along its momentum made orthogonal (Muon)."""
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        outer, inner = self.param_groups
+        torch.nn.utils.clip_grad_norm_(outer["params"] + inner["params"], 2)
+        by_shape = sorted(inner["params"], key=lambda weight: weight.shape)
+        for _, alike in groupby(by_shape, key=lambda weight: weight.shape):
+            weights = list(alike)
+            directions = torch.stack([self._momentum(weight).flatten(1) for weight in weights])
+            for weight, direction in zip(weights, _orthogonal(directions), strict=True):
+                weight.mul_(1 - 0.02 * inner["lr"])
+                weight.sub_(direction.reshape_as(weight), alpha=inner["lr"])
+                weight.grad = None  # so that Adam leaves it alone
+        super().step()
+
+    def _momentum(self, weight: Tensor) -> Tensor:
+        """Nesterov's."""
+        assert weight.grad is not None
+        state = self.state[weight]
+        if not state:
+            state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(weight)}
+        return weight.grad.lerp(state["momentum"].lerp_(weight.grad, 0.05), 0.95)
+
+
+def _orthogonal(matrices: Tensor) -> Tensor:
+    """With singular values near 1, by five Newton-Schulz steps (Jordan et al. 2024)."""
+    x = matrices.mT if (is_tall := matrices.shape[1] > matrices.shape[2]) else matrices
+    x = x / (norm(x) + 1e-12)
+    x = x.bfloat16() if has_bfloat16(x.device) else x
+    for _ in range(5):
+        gram = x @ x.mT
+        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.mT if is_tall else x

@@ -1,0 +1,115 @@
+"""Random clean pictures of the kinds that cameras, microscopes and telescopes take."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+from scipy import ndimage
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from wellposed.training.synthetic import Random, between, part, smooth_field
+
+
+def scene(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
+    """(1 or 3 channels, size, size), from about 0 to 1. A few are three unrelated stains."""
+    if rng.random() > 0.05:
+        return _one_scene(rng, photos, size)
+    stains = [_one_scene(rng, photos, size).mean(0) * between(rng, 0.15, 1) for _ in range(3)]
+    return np.stack(stains)
+
+
+def _one_scene(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
+    kind = rng.random()
+    if kind < 0.07:
+        return _sky(rng, size)[None]
+    if kind < 0.14:
+        return _cells(rng, size)[None]
+    if kind < 0.19:
+        return _drawing(rng, size)
+    if kind < 0.21:
+        return part(int(rng.integers(2**30)), size, between(rng, 2, 12))[None]
+    x = photo(rng, photos, size)
+    if kind < 0.26:  # dark, with a few bright structures
+        return (x.mean(0, keepdims=True) / (x.max() or 1)) ** rng.uniform(2, 5)
+    return x.mean(0, keepdims=True) if rng.random() < 0.15 else x
+
+
+def photo(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
+    """A crop: as it is, shrunk, or soft as a large sensor's. It may be blurred or sharpened."""
+    whole, kind = photos[rng.integers(len(photos))], rng.random()
+    shrink = 1 if kind < 0.4 else rng.uniform(1.3, 2.5)  # which hides the photo's own grain
+    small = size if kind < 0.6 else round(size / between(rng, 1.2, 5))
+    side = min(round(small * shrink), *whole.shape[1:])
+    top, left = (rng.integers(n - side + 1) for n in whole.shape[1:])
+    crop = whole[None, :, top : top + side, left : left + side]
+    if side != small:
+        crop = interpolate(crop, small, mode="bicubic", antialias=bool(rng.random() < 0.8))
+    if small != size:
+        crop = interpolate(crop, size, mode="bicubic")
+    x = np.rot90(crop[0].numpy(), rng.integers(4), (1, 2))[:, :: rng.choice([-1, 1])]
+    focus = rng.random()
+    if focus < 0.15:
+        x = ndimage.gaussian_filter(x, (0, *between(rng, 0.6, 2.5) * rng.uniform(0.7, 1.3, 2)))
+    elif focus < 0.25:
+        x = x + rng.uniform(0.3, 1.5) * (x - ndimage.gaussian_filter(x, (0, 1, 1)))
+    return x.clip(0, 1)
+
+
+def _sky(rng: Random, size: int) -> np.ndarray:
+    """Stars that are at least 1.25 pixels wide, before a sky or a galaxy."""
+    count = round(between(rng, 2, 400) * size**2 / 128**2) + 1
+    fluxes = rng.random(count) ** -rng.uniform(0.7, 2)
+    sigma = between(rng, 0.53, 2.5)
+    places = rng.uniform(0, size, (2, count, 1))
+    if rng.random() < 0.3:
+        places = places.round()
+    x = np.zeros((size, size))
+    for share, width in ((1, sigma), (rng.uniform(0, 0.3) * (rng.random() < 0.6), 2.5 * sigma)):
+        down, across = np.exp(-0.5 * ((np.arange(size) - places) / width) ** 2) / width
+        x += share * (down.T * fluxes) @ across
+    galaxy = np.exp(sum(smooth_field(rng, size, grain) * grain**0.7 / 12 for grain in (3, 9, 30)))
+    glow = between(rng, 1e-3, 0.3) * galaxy / galaxy.max() * (rng.random() < 0.5)
+    return (x / x.max() + glow + between(rng, 1e-4, 0.2)).astype("f4")
+
+
+def _cells(rng: Random, size: int) -> np.ndarray:
+    """Filaments and mottled bodies, on a dark field."""
+    filaments = np.zeros((size, size))
+    for _ in range(round(between(rng, 1, 60)) - 1):
+        length = round(between(rng, 0.1, 3) * size)
+        heading = rng.uniform(0, 7) + (between(rng, 0.005, 0.2) * rng.normal(size=length)).cumsum()
+        path = rng.uniform(0, size) + 1j * rng.uniform(0, size) + np.exp(1j * heading).cumsum() / 2
+        places = path.real.astype(int) % size, path.imag.astype(int) % size
+        np.add.at(filaments, places, between(rng, 0.05, 1))
+    bodies = smooth_field(rng, size, between(rng, 3, 25)) > rng.uniform(0, 1.5)
+    mottle = np.exp(rng.uniform(0, 0.5) * smooth_field(rng, size, between(rng, 1.5, 6)))
+    x = filaments + between(rng, 0.02, 1) * bodies * mottle
+    x = ndimage.gaussian_filter(x, between(rng, 0.7, 2.2))
+    return (x / (x.max() or 1) + between(rng, 1e-3, 0.1) * (rng.random() < 0.7)).astype("f4")
+
+
+def _drawing(rng: Random, size: int) -> np.ndarray:
+    """Flat shapes, lines and letters. Some have hard pixel edges, and then no thin strokes."""
+    fine = int(rng.choice([1, 3, 3]))
+    side, is_color = size * fine, rng.random() < 0.4
+    canvas = Image.new("RGB", (side, side), tuple(rng.integers(256, size=3)))
+    pen = ImageDraw.Draw(canvas)
+    for _ in range(round(between(rng, 3, 150))):
+        color, kind = tuple(rng.integers(256, size=3)), rng.random()
+        corner = rng.uniform(-0.1, 1, 2) * side
+        box = [*corner, *(corner + between(rng, 3, size) * fine * rng.uniform(0.7, 1.4, 2))]
+        if kind < 0.4:
+            pen.ellipse(box, color)
+        elif kind < 0.7 or fine == 1:
+            pen.rectangle(box, color)
+        elif kind < 0.85:
+            pen.line([*corner, *rng.uniform(0, side, 2)], color, int(rng.integers(4, 12)))
+        else:
+            word = "".join(map(chr, rng.integers(33, 127, 12)))
+            pen.text(tuple(corner), word, color, font_size=int(rng.integers(30, 90)))
+    x = np.asarray(canvas.reduce(fine), "f4").transpose(2, 0, 1) / 255
+    shading = 1 + rng.uniform(0, 0.1) * smooth_field(rng, size, size / math.e)
+    return (x if is_color else x[:1]) * shading ** (rng.random() < 0.5)
