@@ -63,9 +63,11 @@ def test_backprojection_for_fbp():
 
 
 @pytest.mark.parametrize("sizes", [(32, 5, 2, True), (12, 3, 1, False)])
+@pytest.mark.parametrize("shaded", [False, True])
 @torch.no_grad()
-def test_ridge(sizes):
+def test_ridge(sizes, shaded):
     ridge, (x, v) = wp.Ridge(*sizes), tensor(2, 1, 2, 9, 13)
+    ridge = ridge.shaded(tensor(1, 1, 9, 13).exp()) if shaded else ridge
     with triton():
         gradient, product = ridge.gradient(x.to(DEVICE)), ridge.hessian(x.to(DEVICE))(v.to(DEVICE))
     assert error(gradient.cpu(), ridge.gradient(x)) < 1e-5
@@ -78,9 +80,9 @@ from triton.backends.compiler import GPUTarget
 from wellposed.kernels.gpu import backproject, project, ridge
 
 sizes = dict(ROWS=512, COLUMNS=512, LONGER=512, VIEWS=200, BINS=400, REACH=1, BLOCK=32, ITEMS=32)
-sizes |= dict(TRANSPOSE=True, SIZE=5, TAPS=32, COUNT=32, HESSIAN=True)
+sizes |= dict(TRANSPOSE=True, SIZE=5, TAPS=32, COUNT=32, HESSIAN=True, SHADED=True)
 types = dict(verticals="*i8", starts="*i64", steps="*i64", batch="i32", rays="i32")
-types |= dict(rows="i32", columns="i32")
+types |= dict(rows="i32", columns="i32", sharing="i32")
 kernels = project.project, project.smear, backproject.interpolate, ridge.respond, ridge.overlap
 for kernel in kernels:
     types["pixel_map"] = "*fp64" if kernel is backproject.interpolate else "*fp32"

@@ -15,22 +15,25 @@ from wellposed import distributed, progress
 from wellposed.api.load import learned
 from wellposed.api.networks import certified_gain, supervised
 from wellposed.arrays import Array, as_tensor, in_precision
-from wellposed.choices.adaptation import FEATURES
+from wellposed.choices.adaptation import FEATURES, GRAY_FEATURES
 from wellposed.choices.learned import Learned
 from wellposed.choices.networks import Trained
 from wellposed.choices.prior import Prior
 from wellposed.errors import ConvergenceWarning, InputError, positive
-from wellposed.layout import Layout
+from wellposed.layout import Axes, Layout, from_the_end
 from wellposed.methods.base import Reconstructor, data_batch
 from wellposed.methods.models import ARCHITECTURES
 from wellposed.methods.network import Network
+from wellposed.noise.picture import NoiseModel, checked_noise
 from wellposed.operators import Operator
 from wellposed.operators.base import checked_operator
 from wellposed.regularizers import Ridge
+from wellposed.storage import read_tensors
 from wellposed.training.adaptive import Adaptive, start_from
 from wellposed.training.adversarial import Adversarial, rough_start
 from wellposed.training.bilevel import Bilevel
 from wellposed.training.examples import Examples
+from wellposed.training.guide import GuideTraining, TrainedGuide
 from wellposed.training.loop import fit
 from wellposed.training.patches import Patches
 from wellposed.training.recipe import Recipe, recipe
@@ -51,8 +54,9 @@ def train(
     A: Operator | None = None,
     images: Iterable[Array] | None = None,
     *,
-    noise: float | None = None,
+    noise: float | NoiseModel | None = None,
     extra: Iterable[Array] | None = None,
+    channel_axis: int | None = None,
     measured: Array | None = None,
     preset: str = "cpu",
     steps: int | None = None,
@@ -71,19 +75,21 @@ def train(
     max_gain: float | None = None,
     checkpoint: str | Path | None = None,
     seed: int = 0,
-) -> Learned | Network:
+) -> Learned | Network | TrainedGuide:
     """Train a method on clean images, simulating y = Ax + noise on crops of A's image shape.
 
     `images` is an array (..., rows, columns) or a list of them. Adversarial methods can take
     unpaired `measured` data instead of simulating, and a network with a `teacher` needs nothing
     else. `network` is a module of your own, of which a copy is trained in place of the U-Net. The
     `preset` supplies whatever is left None (docs/training.md). An existing `checkpoint` is
-    resumed, to the same result.
+    resumed, to the same result. `noise` is a standard deviation, or a model from `find_noise`.
 
     The shipped priors, such as `ridge-photo`, learn from a stream of random problems, so they
-    take neither A nor `noise`. A few of their problems use the `extra` images.
+    take neither A nor `noise`. A few of their problems use the `extra` images. The photo priors
+    and the `guide` learn from color too: `channel_axis` is that axis in the arrays that have more
+    than two dimensions.
     """
-    plan = recipe(method, preset)
+    plan = resumed_recipe(method, preset, checkpoint)
     numbers = {"steps": steps, "batch": batch, "patch": patch, "rate": rate}
     numbers |= {"gradient_penalty": gradient_penalty, "source_penalty": source_penalty}
     changes = _given(null_penalty=null_penalty, settled=settled, **numbers)
@@ -91,7 +97,7 @@ def train(
         positive(value, f"the {name.replace('_', ' ')}", or_zero=name not in _SIZES)
     changes |= _given(teacher=teacher, stabilizer=stabilizer, inject=inject)
     given = changes | _given(measured=measured, network=network, max_gain=max_gain)
-    given |= _given(operator=A, noise=noise, extra_images=extra)
+    given |= _given(operator=A, noise=noise, extra_images=extra, channel_axis=channel_axis)
     if refused := given.keys() - _accepted(plan):
         raise InputError(f"{method} takes no {' or '.join(sorted(refused)).replace('_', ' ')}")
     if isinstance(teacher, Path | Reconstructor):
@@ -99,12 +105,22 @@ def train(
     plan = replace(plan, sizes=plan.sizes | (sizes or {}), **changes)
     if network is not None and patch is None:  # it may take only the operator's size
         plan = replace(plan, patch=None, rim=0)
-    if plan.stream is not None:
+    if plan.draws_its_problems:
+        axis = channel_axis if plan.in_color else None
+        if channel_axis is not None and axis is None:
+            raise InputError(f"{method} learns from gray images: leave out channel_axis")
+        sets = [as_planes(images, axis), [] if extra is None else as_planes(extra, axis)]
+        if plan.objective == "guide":
+            guide = _model(plan, None, seed).to(sets[0][0].device)
+            with progress.shown():
+                reading = GuideTraining(guide, [each for each in sets if each], plan, seed)
+                return run(reading, plan.steps, seed, checkpoint)
         start_share = plan.steps / recipe(method, "cpu").steps
-        return _train_on_stream(plan, images, extra, start_share, seed, checkpoint)
+        return _train_on_stream(plan, sets[0], sets[1], start_share, seed, checkpoint)
     if A is None or noise is None:
         raise InputError(f"{method} needs an operator, and the noise to simulate")
-    positive(noise, "the training noise", or_zero=plan.objective == "supervised")
+    noise = checked_noise(noise, A, "the training noise", or_zero=plan.objective == "supervised")
+    noise = noise.for_channels(1) if isinstance(noise, NoiseModel) else noise
     check_trainable(A)
 
     planes: list[Tensor] = []
@@ -142,15 +158,14 @@ def train(
 
 def _train_on_stream(
     plan: Recipe,
-    images: Iterable[Array] | None,
-    extra: Iterable[Array] | None,
+    planes: list[Tensor],
+    extra: list[Tensor],
     start_share: float,
     seed: int,
     checkpoint: str | Path | None,
 ) -> Learned:
     """First a plain prior, for this share of its usual steps, and from its filters the adaptive."""
-    planes = as_planes(images)
-    stream = STREAMS[str(plan.stream)](planes, [] if extra is None else as_planes(extra))
+    stream = STREAMS[str(plan.stream)](planes, extra)
     A = stream.typical().A
     ridge = _model(plan, A, seed).to(planes[0].device)
     with progress.shown():
@@ -173,6 +188,17 @@ def _train_on_stream(
     return learned(prior, A, prior.conditions)
 
 
+def resumed_recipe(method: str, preset: str, checkpoint: str | Path | None) -> Recipe:
+    """A shipped prior's checkpoint keeps the shape and the length that its release gave it."""
+    plan = recipe(method, preset)
+    if plan.stream != "photo" or not (checkpoint and Path(checkpoint).exists()):
+        return plan
+    saved = read_tensors(checkpoint, "checkpoint")[1]["settings"]
+    if saved.get("model", {}).get("features") != GRAY_FEATURES:
+        return plan
+    return replace(plan, sizes=saved["model"], steps=saved["steps"])
+
+
 def start_checkpoint(checkpoint: str | Path) -> Path:
     """Where the plain prior that a shipped one starts from keeps its progress."""
     return Path(f"{checkpoint}.start")
@@ -180,8 +206,8 @@ def start_checkpoint(checkpoint: str | Path) -> Path:
 
 def _accepted(plan: Recipe) -> set[str]:
     """The options that a method takes."""
-    if plan.objective == "adaptive":
-        return {"steps", "batch", "rate", "extra_images"}
+    if plan.draws_its_problems:
+        return {"steps", "batch", "rate", "extra_images", "channel_axis"}
     if plan.objective == "bilevel":
         return {"operator", "noise", "steps", "batch"}
     own = _ACCEPTED.get(plan.architecture, _SIZES | _PENALTIES | {"measured"})
@@ -207,12 +233,20 @@ def run(objective: Any, steps: int, seed: int, checkpoint: str | Path | None) ->
         return objective.finish({"steps": steps, "seed": seed, "validation_psnr": psnr})
 
 
-def as_planes(images: Iterable[Array] | None) -> list[Tensor]:
+def as_planes(images: Iterable[Array] | None, channel_axis: int | None = None) -> list[Tensor]:
+    """Each is (rows, columns), or in color (3, rows, columns)."""
     arrays = [images] if hasattr(images, "shape") else list(images or [])
     tensors = [as_tensor(array, "a training image").detach().float() for array in arrays]
     if not tensors or any(tensor.ndim < 2 for tensor in tensors):
         raise InputError("training needs images: an array (..., rows, columns) or a list of them")
-    return [plane for tensor in tensors for plane in tensor.reshape(-1, *tensor.shape[-2:])]
+    planes: list[Tensor] = []
+    for tensor in tensors:
+        axes = Axes.last(2).with_channels(from_the_end(channel_axis, tensor) if tensor.ndim > 2 else None)
+        batch = axes.gather(tensor)
+        if batch.shape[1] not in (1, 3):
+            raise InputError(f"a training image has 1 or 3 channels, not {batch.shape[1]}")
+        planes += batch.squeeze(1)
+    return planes
 
 
 def trainable_copy(network: torch.nn.Module) -> Any:
@@ -221,12 +255,15 @@ def trainable_copy(network: torch.nn.Module) -> Any:
     return copy.deepcopy(network).requires_grad_()
 
 
-def _model(plan: Recipe, A: Operator, seed: int) -> Any:
+def _model(plan: Recipe, A: Operator | None, seed: int) -> Any:
     sizes = plan.sizes
-    if plan.architecture == "critic" and "size" not in sizes:
+    if plan.architecture == "critic" and "size" not in sizes and A is not None:
         sizes = sizes | {"size": A.image_shape[0]}
-    if sizes.get("features") and (sizes["features"] != FEATURES or plan.objective == "adversarial"):
-        raise InputError(f"only ridge and the shipped priors adapt, and to {FEATURES} features")
+    counts = () if plan.objective == "adversarial" else (GRAY_FEATURES, FEATURES)
+    if sizes.get("features") and sizes["features"] not in counts:
+        raise InputError(
+            f"only ridge and the shipped priors adapt, and to {GRAY_FEATURES} or {FEATURES} features"
+        )
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
         try:

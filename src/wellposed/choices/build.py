@@ -1,7 +1,9 @@
 """The fourth step of a call: from the model and the plans to one fixed map. It sees no data."""
 
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
 
 from wellposed.choices.methods import adapts, fixed_map, prior_of
 from wellposed.choices.plan import Plan
@@ -13,16 +15,38 @@ from wellposed.methods.filters import LinearFilter, capped_wiener, filterable
 from wellposed.methods.frozen import Frozen
 from wellposed.methods.tiled import Tiled
 from wellposed.methods.variational import Variational
+from wellposed.noise import Noise
 from wellposed.operators import Identity, Operator
+from wellposed.operators.base import Window
+from wellposed.regularizers import Regularizer
+from wellposed.regularizers.in_planes import InPlanes, Term
+from wellposed.spaces import cut
 
 if TYPE_CHECKING:
     from wellposed.instruments import Model
 
 
+class Maps(NamedTuple):
+    """What a method takes from the noise, pixel by pixel."""
+
+    shading: Tensor | None
+    floor: Tensor | None
+
+    @classmethod
+    def of(cls, noise: Noise) -> "Maps":
+        return cls(noise.shading, noise.floor)
+
+    def within(self, window: Window) -> "Maps":
+        return Maps(*(None if each is None else cut(each, window) for each in self))
+
+
+NO_MAPS = Maps(None, None)
+
+
 def build(model: "Model", plans: list[Plan], layout: Layout) -> Frozen:
     """There is a plan for each item, or one for all. Items that are alike share a method."""
     noises = model.noises
-    are_alike = len(plans) == 1 and all(noise.weights is None for noise in noises)
+    are_alike = len(plans) == 1 and not any(noise.shapes_method for noise in noises)
     count = 1 if are_alike else len(noises)
     parts = [build_item(model.item(k), plans[k % len(plans)]) for k in range(count)]
     if not any(noise.alters_data for noise in noises):
@@ -34,37 +58,61 @@ def build_item(model: "Model", plan: Plan) -> Reconstructor:
     """The method for one item's whitened data."""
     if not adapts(plan.method):
         return fixed_map(plan.method, model, plan.white)
-    A, instrument = model.weighted_operator, model.instrument
-    if plan.tiled:
-        return Tiled(A, partial(_in_one_piece, priors=instrument.priors, plan=plan, frame=True))
-    return _in_one_piece(A, instrument.priors, plan, instrument.frame)
+    A, instrument, maps = model.weighted_operator, model.instrument, Maps.of(model.noise)
+    if not plan.tiled:
+        return _in_one_piece(A, instrument.priors, plan, instrument.frame, maps)
+
+    def tile(B: Operator, window: Window) -> Reconstructor:
+        return _in_one_piece(B, instrument.priors, plan, True, maps.within(window))
+
+    return Tiled(A, tile, depends_on_window=any(each is not None for each in maps))
 
 
-def _in_one_piece(A: Operator, priors: str, plan: Plan, frame: bool) -> Reconstructor:
+def _in_one_piece(A: Operator, priors: str, plan: Plan, frame: bool, maps: Maps) -> Reconstructor:
     if plan.filter_weight is not None:
         blur = filterable(A)
         assert blur is not None and plan.max_gain is not None
         kernel = capped_wiener(blur, plan.filter_weight, plan.max_gain)
         identity = Identity(A.data_shape, spacing=A.image_space.spacing)
-        return LinearFilter(blur, kernel, build_variational(identity, priors, plan, frame))
-    method = build_variational(A, priors, plan, frame)
+        return LinearFilter(blur, kernel, build_variational(identity, priors, plan, frame, maps))
+    method = build_variational(A, priors, plan, frame, maps)
     if plan.bregman_steps:
         return Bregman(method, plan.bregman_steps)
     return GradientDescent(method) if plan.solver == "gradient-descent" else stopped_early(method)
 
 
-def build_variational(A: Operator, priors: str, plan: Plan, frame: bool) -> Variational:
-    assert plan.conditions is not None and plan.weight is not None
-    regularizer, *_ = prior_of(plan.method, A, priors).adapted(plan.conditions)
+def build_variational(
+    A: Operator, priors: str, plan: Plan, frame: bool, maps: Maps = NO_MAPS
+) -> Variational:
+    assert plan.weight is not None
+    regularizer, above = _regularizer(A, priors, plan), None
+    if maps.shading is not None:
+        regularizer = regularizer.shaded(A.scene(maps.shading))
+    if maps.floor is not None and plan.above_floor:
+        above = A.scene(maps.floor.clamp_min(0) if plan.nonnegative else maps.floor)
     return Variational(
         A,
         regularizer,
         plan.weight,
         scale=1 if plan.scale is None else plan.scale,
-        nonnegative=plan.nonnegative,
+        nonnegative=plan.nonnegative or above is not None,
+        above=above,
         max_gain=plan.max_gain,
         anchor=plan.anchor,
         frame=frame,
         tolerance=plan.tolerance,
-        start_from=None if plan.start is None else build_variational(A, priors, plan.start, frame),
+        start_from=plan.start and build_variational(A, priors, plan.start, frame, maps),
     )
+
+
+def _regularizer(A: Operator, priors: str, plan: Plan) -> Regularizer:
+    assert plan.conditions is not None
+    prior = prior_of(plan.method, A, priors)
+    regularizer, weight, scale = prior.adapted(plan.conditions)
+    if not plan.tints:
+        return regularizer
+    terms = [Term(regularizer, 1, 1)]
+    for R, own_weight, own_scale in map(prior.adapted, plan.tints):
+        assert scale is not None and own_scale is not None
+        terms.append(Term(R, own_weight / weight, own_scale / scale))
+    return InPlanes(torch.tensor(plan.colors, dtype=torch.float64), terms)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from wellposed.choices import rules
-from wellposed.choices.build import build_variational
+from wellposed.choices.build import Maps, build_variational
 from wellposed.choices.conditions import Conditions, measure
 from wellposed.choices.methods import fixed_map, prior_of
 from wellposed.choices.plan import Plan
@@ -18,7 +18,10 @@ from wellposed.errors import InputError
 from wellposed.methods.bregman import MOST_STEPS, convex_method, steps_to_noise
 from wellposed.methods.filters import capped_wiener, filterable
 from wellposed.methods.tiled import Tiling, needs_tiles
+from wellposed.noise import Noise
+from wellposed.noise.colors import mixed, principal_colors
 from wellposed.operators import Identity, Operator
+from wellposed.regularizers import Ridge
 
 if TYPE_CHECKING:
     from wellposed.instruments import Generic, Model
@@ -45,13 +48,40 @@ def choose_item(model: "Model", y: Tensor, settings: Settings) -> Plan:
     draft = Plan(
         settings.method,
         level,
-        measure(A, y, level),
         nonnegative=allows_nonnegative(A, y, level, model.instrument.drift),
         anchor=_mean_level(A, y),
     )
+    R = prior_of(settings.method, A, model.instrument.priors).regularizer
+    by_plane = isinstance(R, Ridge) and A.is_local and A.image_space.is_real_plane
+    if by_plane and y.shape[1] > 1:
+        draft = _measured_by_plane(draft, A, y, model.noise)
+    else:
+        draft = replace(draft, conditions=_measured_together(A, y, model.noise))
     if settings.bregman:
         return _with_bregman(model, draft, settings, y)
     return complete(model, draft, settings, channels=y.shape[1])
+
+
+def _measured_together(A: Operator, y: Tensor, noise: Noise) -> Conditions:
+    bands = None
+    if noise.level and noise.model is not None and not noise.model.is_white:
+        shares = torch.tensor(noise.plane_levels, dtype=torch.float64).square()
+        bands = torch.tensordot(shares / shares.sum(), noise.model.bands, 1)
+    return measure(A, y, noise.level or 0, bands, noise.shading)
+
+
+def _measured_by_plane(draft: Plan, A: Operator, y: Tensor, noise: Noise) -> Plan:
+    """The draft with the conditions of each of a color picture's planes."""
+    colors = principal_colors(y[0]) if noise.model is None else noise.model.colors
+    levels = noise.plane_levels or [noise.level or 0] * len(colors)
+    found: list[Conditions] = []
+    for k, plane in enumerate(mixed(colors, y).split(1, 1)):
+        bands = None if noise.model is None or noise.model.is_white else noise.model.bands[k]
+        shading = None if noise.shading is None else noise.shading[:, k % noise.shading.shape[1]]
+        # A gray picture that was saved in color has planes that hold nothing but rounding.
+        level = max(levels[k], 1e-3 * found[0].noise * A.norm) if found else levels[k]
+        found.append(replace(measure(A, plane, level, bands, shading), is_tint=k > 0))
+    return replace(draft, conditions=found[0], colors=colors.tolist(), tints=tuple(found[1:]))
 
 
 def _for_fixed_map(model: "Model", settings: Settings) -> Plan:
@@ -110,7 +140,7 @@ def _in_one_piece(
     filter_weight = rules.FILTER_WEIGHT * c.wiener_weight
     noise = c.noise * A.norm * float(capped_wiener(blur, filter_weight, gain).norm())
     identity = Identity(A.data_shape, spacing=A.image_space.spacing)
-    filtered = replace(draft, conditions=Conditions.of(identity, noise, c.contrast))
+    filtered = replace(draft, conditions=Conditions.of(identity, noise, c.contrast), tints=())
     denoising = for_variational(identity, instrument, filtered, settings)
     return replace(denoising, filter_weight=filter_weight)
 
@@ -142,6 +172,7 @@ def for_variational(A: Operator, instrument: "Generic", draft: Plan, settings: S
         weight=float(weight if settings.weight is None else settings.weight),
         scale=scale,
         nonnegative=bool(nonnegative),
+        above_floor=not R.quadratic if settings.nonnegative is None else bool(nonnegative),
         max_gain=gain,
         tolerance=settings.tolerance,
         solver=settings.solver,
@@ -157,7 +188,8 @@ def _with_bregman(model: "Model", draft: Plan, settings: Settings, y: Tensor) ->
     plan = for_variational(A, instrument, draft, replace(settings, max_gain=None))
     if settings.weight is None:
         plan = replace(plan, weight=rules.BREGMAN_WEIGHT * (plan.weight or 0))
-    method = convex_method(build_variational(A, instrument.priors, plan, instrument.frame))
+    maps = Maps.of(model.noise)
+    method = convex_method(build_variational(A, instrument.priors, plan, instrument.frame, maps))
     values = A.value_count * y.shape[1]
     most = MOST_STEPS if gain is None else int(min(max(1, gain), MOST_STEPS))
     steps = steps_to_noise(method, y, plan.noise * values**0.5, most)

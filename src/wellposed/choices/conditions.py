@@ -10,6 +10,7 @@ from torch import Tensor
 from wellposed.arrays import dot, magnitude, product
 from wellposed.methods.objective import best_constant
 from wellposed.methods.variational import Variational
+from wellposed.noise.spectrum import KNOTS, power_at
 from wellposed.operators import Operator
 from wellposed.regularizers import SquaredDifferences
 from wellposed.regularizers.differences import (
@@ -39,6 +40,18 @@ class Conditions:
     tilt: float = 1  # AᵀA at coarse detail, over `response`
     density: float = USUAL_DENSITY  # mean over root mean square of edge strength: low if sparse
     texture: float = 1  # fine detail against coarse, over what the model expects: low if smooth
+    # The noise's spectrum over `noise`², row by row (see `noise.spectrum`). Empty if it is white.
+    bands: tuple[float, ...] = ()
+    evenness: float = 1  # the geometric mean of the noise's size over its root mean square
+    is_tint: bool = False  # whether the image is a color picture's second plane, or a later one
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "bands", tuple(self.bands))  # JSON has only lists
+
+    @property
+    def spectrum(self) -> Tensor:
+        """`bands` as (knots, knots)."""
+        return torch.tensor(self.bands or [1.0] * len(KNOTS) ** 2).view(len(KNOTS), -1)
 
     @classmethod
     def of(cls, A: Operator, noise: float, contrast: float) -> "Conditions":
@@ -68,18 +81,40 @@ class Conditions:
         return (self.noise / self.contrast) ** 2
 
 
-def _spectra(A: Operator) -> tuple[Tensor, Tensor]:
-    """Of AᵀA and DᵀD, at a sample of the frequencies."""
+def _sample(A: Operator) -> tuple[slice, ...]:
+    """Of the frequencies."""
     steps = (max(1, n // MOST_FREQUENCIES) for n in A.grid)
-    sample = tuple(slice(step // 2, None, step) for step in steps)
-    return A.spectrum[sample], differences_spectrum(A.grid_space, sample)
+    return tuple(slice(step // 2, None, step) for step in steps)
+
+
+def _spectra(A: Operator) -> tuple[Tensor, Tensor]:
+    """Of AᵀA and DᵀD."""
+    return A.spectrum[_sample(A)], differences_spectrum(A.grid_space, _sample(A))
+
+
+def _harm(A: Operator, bands: Tensor | None, wiener_weight: float) -> float:
+    """The white noise of which a Wiener filter passes as much as of noise with this spectrum."""
+    if bands is None:
+        return 1
+    h, roughness = _spectra(A)
+    down, across = (f[kept] for f, kept in zip(A.grid_space.frequencies(), _sample(A), strict=True))
+    amplification = h / (h + wiener_weight * roughness + 1e-30) ** 2
+    power = power_at(bands.double(), down, across)
+    return float((power * amplification).sum() / amplification.sum()) ** 0.5
 
 
 @torch.no_grad()
-def measure(A: Operator, y: Tensor, noise: float) -> Conditions:
+def measure(
+    A: Operator,
+    y: Tensor,
+    noise: float,
+    bands: Tensor | None = None,
+    shading: Tensor | None = None,
+) -> Conditions:
     """Estimate the contrast by MacKay's fixed point, contrast² = ‖Dx‖² / degrees of freedom.
 
-    Each x is a few steps toward the Wiener solution for the contrast before it.
+    Each x is a few steps toward the Wiener solution for the contrast before it. A picture's noise
+    may have a spectrum, `bands`, and vary by `shading`.
     """
     size, space, pieces = float(magnitude(y).max()), A.image_space, []
     for B, part in _pieces(A, y):
@@ -87,6 +122,7 @@ def measure(A: Operator, y: Tensor, noise: float) -> Conditions:
     rough = torch.cat([B.adjoint(part) / B.norm**2 for B, part in pieces])
     contrast = 0.3 * float(rough.std(space.axes, correction=0).mean()) + 1e-12 / A.norm
     conditions = Conditions.of(A, noise / size, contrast)
+    harm = 1.0
     images: list[Tensor | None] = [None] * len(pieces)
     for _ in range(3):
         for k, (B, part) in enumerate(pieces):
@@ -95,7 +131,8 @@ def measure(A: Operator, y: Tensor, noise: float) -> Conditions:
         steps = differences(torch.cat([x for x in images if x is not None]), space.closeness)
         edges = product(steps, steps).sum(1)
         contrast = (float(edges.mean()) / y.shape[1] / conditions.resolved) ** 0.5
-        conditions = Conditions.of(A, noise / size, contrast + 1e-12 / A.norm)
+        harm = _harm(A, bands, conditions.wiener_weight)
+        conditions = Conditions.of(A, harm * noise / size, contrast + 1e-12 / A.norm)
     density = float((edges.sqrt().mean() + 1e-20) / (edges.mean().sqrt() + 1e-20))
     h, roughness = _spectra(A)
     passed = h / (h + conditions.wiener_weight * roughness + 1e-30)
@@ -103,7 +140,11 @@ def measure(A: Operator, y: Tensor, noise: float) -> Conditions:
     bends = float(dot(curvature, curvature).sum() / (edges.sum() + 1e-30))
     texture = bends / (float((passed * roughness).sum() / passed.sum()) + 1e-12) + 1e-6
     return replace(
-        Conditions.of(A, noise, conditions.contrast * size), density=density, texture=texture
+        Conditions.of(A, harm * noise, conditions.contrast * size),
+        density=density,
+        texture=texture,
+        bands=() if bands is None else tuple((bands / harm**2).flatten().tolist()),
+        evenness=1 if shading is None else float(shading[..., ::3, ::3].log().mean().exp()),
     )
 
 

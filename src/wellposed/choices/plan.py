@@ -1,4 +1,4 @@
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from wellposed.choices.conditions import Conditions
@@ -15,9 +15,13 @@ class Plan:
     method: Method
     noise: float
     conditions: Conditions | None = None  # that the prior is adapted to
+    # A color picture's planes may each have their own prior. `conditions` are then the first's.
+    colors: list[list[float]] | None = None  # from channels to planes
+    tints: tuple[Conditions, ...] = ()  # of the other planes
     weight: float | None = None
     scale: float | None = None
     nonnegative: bool = False
+    above_floor: bool = False  # whether the image stays above the sky, where one was found
     max_gain: float | None = None  # of one solve: tiles and Bregman steps each have their share
     anchor: complex = 0  # the level that a cap shrinks toward
     tolerance: float | None = None  # None: the regularizer's own
@@ -33,6 +37,7 @@ class Plan:
             "method": method_name(self.method),
             "anchor": [self.anchor.real, self.anchor.imag],
             "conditions": self.conditions and asdict(self.conditions),
+            "tints": [asdict(each) for each in self.tints],
             "start": self.start and self.start.to_json(),
         }
 
@@ -42,4 +47,6 @@ class Plan:
         start = values["start"] and cls.from_json(values["start"])
         real, imaginary = values["anchor"]
         anchor = complex(real, imaginary) if imaginary else real
-        return replace(cls(**values), anchor=anchor, conditions=conditions, start=start)
+        tints = tuple(Conditions(**each) for each in values["tints"])
+        parts = {"anchor": anchor, "conditions": conditions, "tints": tints, "start": start}
+        return cls(**values | parts)

@@ -29,14 +29,16 @@ class Prior:
     def adapted(self, conditions: Conditions) -> tuple[Regularizer, float, float]:
         """The regularizer, its weight and its scale, carried over to other conditions."""
         if self.adaptation is not None:
-            ridge = cast(Ridge, self.regularizer).at(self.adaptation.features(conditions))
-            return ridge, *self.adaptation.weight_and_scale(conditions)
-        if self.regularizer.scale_follows_noise:
+            return self.adaptation.adapted(cast(Ridge, self.regularizer), conditions)
+        R = self.regularizer
+        if isinstance(R, Ridge) and conditions.bands != self.conditions.bands:
+            R = R.for_spectrum(conditions.spectrum / self.conditions.spectrum)
+        if R.scale_follows_noise:
             stretch = rules.RIDGE_SCALE(conditions) / rules.RIDGE_SCALE(self.conditions)
         else:
             stretch = conditions.contrast / self.conditions.contrast
         threshold = rules.RIDGE_THRESHOLD(conditions) / rules.RIDGE_THRESHOLD(self.conditions)
-        return self.regularizer, self.weight * threshold / stretch, self.scale * stretch
+        return R, self.weight * threshold / stretch, self.scale * stretch
 
     def save(self, path: str | Path) -> None:
         header = {
@@ -58,12 +60,15 @@ def load_model(source: str | Path, custom: nn.Module | None = None) -> Prior | T
         if not isinstance(module, Regularizer):
             training["operator"] = dict(training["operator"])
             return Trained(module, scale, training, Front(**header.get("front", {})))
-        conditions = Conditions(**{k: positive(v, k) for k, v in header["conditions"].items()})
+        conditions = Conditions(**header["conditions"])
+        numbers = {k: v for k, v in asdict(conditions).items() if k not in ("bands", "is_tint")}
+        for name, value in (numbers | {"spectrum": float(conditions.spectrum.min())}).items():
+            positive(value, name)
         weight = positive(header["weight"], "the weight")
         adapts = header["settings"].get("features")
         adaptation = Adaptation(**header["adaptation"]) if adapts else None
         return Prior(
             module, weight, scale, conditions, training, bool(header["nonnegative"]), adaptation
         )
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{source} is not a model that this version reads: {error}") from error

@@ -10,6 +10,7 @@ from wellposed.arrays import Array, Shape, as_tensor, hidden_values, white_level
 from wellposed.choices.methods import Method, adapts, method_name
 from wellposed.errors import InputError, positive
 from wellposed.layout import Axes, Layout
+from wellposed.noise import NoiseModel
 
 SOLVERS = ("fast", "gradient-descent")
 
@@ -19,7 +20,7 @@ class Settings:
     """What the user gave. None means: choose. `wellposed.reconstruct` explains each one."""
 
     method: Method = "convex"
-    noise: Array | None = None
+    noise: Array | NoiseModel | None = None
     weight: Array | None = None
     scale: Array | None = None
     max_gain: float | None = None
@@ -78,10 +79,10 @@ class Settings:
             if masks is None or len(masks) > 1:
                 raise InputError(f"the mask has shape {tuple(given.shape)}, the data {item_shape}")
             mask = masks[0]
-        if noise is not None:
+        if noise is not None and not isinstance(noise, NoiseModel):
             noise = as_tensor(noise, "the noise", finite=False)
             deviations = _per_value(noise, layout.values, item_shape)
-        if noise is not None and deviations is not None:
+        if isinstance(noise, Tensor) and deviations is not None:
             if noise.shape == layout.batch_shape and noise.numel() > 1:
                 raise InputError(
                     f"noise of shape {tuple(noise.shape)} could be a map or one for each item: add "
@@ -102,9 +103,10 @@ class Settings:
         own = {
             name: _number(getattr(self, name), name, index, count)
             for name in ("noise", "weight", "scale", "nonnegative")
+            if not isinstance(getattr(self, name), NoiseModel)
         }
         for name in ("noise", "weight", "scale"):
-            if own[name] is not None:
+            if own.get(name) is not None:
                 positive(own[name], f"the {name}", or_zero=name != "scale")
         return replace(self, deviations=self._deviations_of_item(index, count), **own)
 

@@ -9,6 +9,7 @@ from wellposed.arrays import magnitude
 from wellposed.operators import Operator
 
 BLOCK = 64  # values
+ADDED_LIGHT = 0.001  # the share of a picture's light that the constraint may add in denoising
 
 
 def allows_nonnegative(A: Operator, y: Tensor, noise: float, drift: float) -> bool:
@@ -23,6 +24,8 @@ def allows_nonnegative(A: Operator, y: Tensor, noise: float, drift: float) -> bo
     pool = (avg_pool1d, avg_pool2d, avg_pool3d)[rank - 1]
     blocks = pool(y.reshape(-1, 1, *shape), [min(side, n) for n in shape])
     allowance = drift * float(y.max()) + 1e-6 * float(magnitude(y).max())  # the last for rounding
+    if A.is_isometry and blocks.clamp_max(0).sum() < -ADDED_LIGHT * blocks.sum():
+        return False
     block_noise = noise * math.sqrt(blocks.numel() / y.numel())
     has_outliers = (y < -5 * noise - allowance).sum() > 1e-4 * y.numel()
     return not (has_outliers or (blocks < -5 * block_noise - allowance).any())

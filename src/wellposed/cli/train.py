@@ -16,7 +16,8 @@ def train(
         Argument(
             metavar="METHOD",
             help="A prior: ridge, acr-sc, acr, ar or ridge-sc. "
-            "A shipped prior, anew: ridge-photo, ridge-ct, sharp-photo or sharp-ct. "
+            "A shipped prior, anew: ridge-photo, ridge-ct, sharp-photo or sharp-ct; "
+            "or the guide. "
             "A network: certified, nn, renn, stnn, strenn, unet or lpd.",
         ),
     ],
@@ -29,6 +30,7 @@ def train(
         float | None,
         Option(help="Standard deviation, where 8-bit and 16-bit images run from 0 to 1."),
     ] = None,
+    noise_from: o.NoiseLike = None,
     extra: Annotated[
         Path | None, Option(help="For a shipped prior: other images, for a few of its problems.")
     ] = None,
@@ -73,24 +75,25 @@ def train(
     from wellposed import distributed
     from wellposed.api import train as api
     from wellposed.cli import parse
-    from wellposed.cli.operator import training_operator
+    from wellposed.cli.operator import simulated_noise, training_operator
     from wellposed.cli.output import check_outputs, print_json
     from wellposed.errors import InputError
     from wellposed.io.folders import read_clean_images, read_measured
     from wellposed.io.images import READERS
-    from wellposed.training.recipe import recipe
 
     checkpoint = output.with_name(output.name + ".checkpoint")
     if output.suffix.lower() in READERS:
         raise InputError(f"{output} is an image's name: a model file ends in .safetensors")
-    inputs = [images, extra, measured, teacher, operator.psf, operator.angles]
+    inputs = [images, extra, measured, noise_from, teacher, operator.psf, operator.angles]
     check_outputs([output, checkpoint, api.start_checkpoint(checkpoint)], inputs)
     if images is None and measured is None:
         raise InputError("give a folder of clean IMAGES, or --measured for renn and strenn")
-    planes = [] if images is None else read_clean_images(images)
+    plan = api.resumed_recipe(method, preset, checkpoint)
+    planes = [] if images is None else read_clean_images(images, plan.in_color)
     data = None if measured is None else read_measured(measured)
-    if recipe(method, preset).stream is None:
-        A = training_operator(method, operator, noise, crop, planes, data)
+    simulated = simulated_noise(noise, noise_from)
+    if not plan.draws_its_problems:
+        A = training_operator(method, operator, simulated, crop, planes, data)
     elif operator == OperatorOptions() and crop is None:
         A = None
     else:
@@ -104,8 +107,9 @@ def train(
         method,
         A,
         on_device(planes),
-        extra=None if extra is None else on_device(read_clean_images(extra)),
-        noise=noise,
+        extra=None if extra is None else on_device(read_clean_images(extra, plan.in_color)),
+        channel_axis=0 if plan.in_color else None,
+        noise=simulated,
         steps=steps,
         batch=batch,
         measured=None if data is None else torch.from_numpy(data).to(device),
@@ -129,8 +133,7 @@ def train(
     if "source_ratio" in figures:
         note = "on held-out images, ‖w‖/‖∇R‖ is %.3g, and the null-space defect %.0f%% of ‖∇R‖"
         log.info(note, figures["source_ratio"], 100 * figures["defect_ratio"])
-    log.info(
-        "wrote %s: validation %.2f dB. Use it with --method", output, figures["validation_psnr"]
-    )
+    use = "" if method == "guide" else ". Use it with --method"
+    log.info("wrote %s: validation %.2f dB%s", output, figures["validation_psnr"], use)
     if common.json:
         print_json({"output": output, "images": len(planes)} | figures)

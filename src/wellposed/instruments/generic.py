@@ -11,7 +11,7 @@ from wellposed.instruments.base import Instrument
 from wellposed.instruments.model import Model
 from wellposed.instruments.smooth_fits import check_real_image, residual_noise
 from wellposed.layout import Layout
-from wellposed.noise import Noise
+from wellposed.noise import Noise, NoiseModel
 from wellposed.noise.patches import patch_noise
 from wellposed.operators import Operator, Weighted
 
@@ -65,10 +65,16 @@ class Generic(Instrument):
         noise = Noise()
         if settings.skips_nan and not (known := y[0].isfinite().all(0)).all():
             noise = noise.times(known.float())
+        if isinstance(settings.noise, NoiseModel):
+            if not (self.operator.is_local and self.operator.image_space.is_real_plane):
+                raise InputError("a noise model is for real 2-D pictures: give the noise as a number")
+            return noise.with_model(settings.noise.for_channels(y.shape[1]))
         if settings.deviations is None:
             return replace(noise, level=settings.noise)
-        power = self.weighting if settings.adapts else 0  # a fixed map cannot weigh its data
-        return noise.with_deviations(settings.deviations.to(y.device), power)
+        deviations = settings.deviations.to(y.device)
+        if settings.adapts:
+            return noise.with_deviations(deviations, self.weighting)
+        return replace(noise.with_deviations(deviations, 0), weights=noise.weights)  # a fixed map
 
     def find_noise(
         self, A: Operator, y: Tensor, given: Noise, settings: Settings, index: int

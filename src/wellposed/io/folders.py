@@ -31,25 +31,29 @@ def image_paths(source: Path, natural: bool = False) -> list[Path]:
     return natsorted(paths, alg=ns.PATH | ns.IGNORECASE) if natural else paths
 
 
-def read_clean_images(source: Path) -> list[np.ndarray]:
+def read_clean_images(source: Path, color: bool = False) -> list[np.ndarray]:
     """Every image under a folder, or in one file, in gray and in the papers' units.
 
     8-bit and 16-bit images run from 0 to 1, and each DICOM slice from its minimum to its maximum.
+    With `color`, a color image stays (3, rows, columns).
     """
     planes = []
     for path in image_paths(source):
         stretch = reader(path) is dicom.read
-        planes += [(x - x.min()) / (np.ptp(x) or 1) if stretch else x for x in read_data(path)]
+        images = read_data(path, color)
+        planes += [(x - x.min()) / (np.ptp(x) or 1) if stretch else x for x in images]
     return planes
 
 
-def read_data(path: Path) -> np.ndarray:
+def read_data(path: Path, color: bool = False) -> np.ndarray:
     """A file as gray planes (count, rows, columns), where 8 and 16 bits run from 0 to 1."""
     image = read_image(path)
-    gray = (image.gray() / image.full_scale).astype(np.float32)
-    if not np.isfinite(gray).all():
+    color = color and image.color
+    values = np.moveaxis(image.values, -1, -3) if color else image.gray()
+    values = (values / image.full_scale).astype(np.float32, order="C")
+    if not np.isfinite(values).all():
         raise InputError(f"{path} has NaN or infinite values")
-    return gray.reshape(-1, *gray.shape[-2:])
+    return values.reshape(-1, *values.shape[-2 - color :])
 
 
 def read_measured(source: Path) -> np.ndarray:

@@ -44,7 +44,8 @@ class GradientDescent(Reconstructor):
         while taken < self.steps and not (callback and callback(x)):
             misfit = A.adjoint((A.forward(x) - y) / A.norm**2)
             x = x - self.step * (misfit + self.method.weight * scale * R.gradient(x / scale))
-            x = x.clamp_min(0) if self.method.nonnegative else x
+            if self.method.nonnegative:
+                x = x.clamp_min(0 if self.method.above is None else self.method.above.to(x))
             taken += 1
         solution = Solution.exact(x)
         finished = x.isfinite().flatten(1).all(1) & (taken == self.steps)

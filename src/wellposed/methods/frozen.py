@@ -93,7 +93,11 @@ class Frozen(Reconstructor):
                 show(chunk.start / len(y))
                 data = items[0] if len(items) == 1 else torch.cat(items)
                 solution = part.solve(data, guess, watch, with_slack=with_slack)
-            return replace(solution, x=_raised(part.view(solution.x), backgrounds), dual=None)
+            x = _raised(part.view(solution.x), backgrounds)
+            if any(noise.padding for noise in noises):
+                pairs = zip(noises, x, strict=True)
+                x = torch.stack([n.padding.onto(item) if n.padding else item for n, item in pairs])
+            return replace(solution, x=x, dual=None)
 
         return Solution.joined(list(Chunks(self._chunk_size(y)).map(solve_chunk, len(y))))
 

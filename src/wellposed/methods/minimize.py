@@ -10,6 +10,7 @@ from wellposed.arrays import Map, dot, product
 from wellposed.methods.objective import FAINT, Objective
 from wellposed.regularizers.base import SumOfNorms
 from wellposed.solvers import Solution, Stop, accelerated_gradient, cg, primal_dual, quasi_newton
+from wellposed.solvers.multipliers import Bound
 from wellposed.solvers.primal_dual import majorizing
 
 
@@ -22,12 +23,12 @@ class Smooth:
         # A ridge prior is flatter on real images than on the flat one that `spectrum` describes.
         flattening = 1 if objective.regularizer.quadratic else 0.7
         self.prior = prior = objective.weight * spectrum * flattening
-        self.penalty: Tensor | None = None
+        self.bound: Bound | None = None
         rho = 0.0
         if nonnegative:  # as stiff as the objective's softer directions
             rho = 0.5 * _soft_curvature(objective.cap.spectrum() + prior) + 1e-6
             cover = objective.unit.new_ones(()) if objective.cover is None else objective.cover
-            self.penalty = rho * cover.clamp_min(FAINT)
+            self.bound = Bound(rho * cover.clamp_min(FAINT), objective.lower)
         self.precondition = objective.inverse(prior, rho)
 
     def solve(self, stop: Stop, start: Tensor | None) -> Solution:
@@ -40,18 +41,18 @@ class Smooth:
             solution = cg(f.hessian(flat), -f.gradient(flat), stop, self.precondition, start)
             return replace(solution, x=solution.x + flat)
         if start is None:
-            prior = f.A.grid_space.filter(self.prior, f.backprojection)
+            prior = f.filter(self.prior)
             start = _first_guess(f, lambda v: f.curvature(v) + prior(v), self.precondition)
         solver = quasi_newton if f.regularizer.smooth else accelerated_gradient
-        return solver(f.gradient, start, stop, self.precondition, self.penalty)
+        return solver(f.gradient, start, stop, self.precondition, self.bound)
 
     def solve_hessian(self, solution: Solution, v: Tensor, stop: Stop) -> Solution:
-        """Pixels held at zero do not move, so the system is that of the free ones."""
+        """Pixels held at their bound do not move, so the system is that of the free ones."""
         H, inverse = self.objective.hessian(solution.x), self.precondition
         solve = partial(cg, stop=stop, indefinite=not self.objective.regularizer.convex)
         if not self.nonnegative:
             return solve(H, v, precondition=inverse)
-        free = (solution.x > 0).to(v.dtype)
+        free = self.objective.is_above_bound(solution.x).to(v.dtype)
         return solve(lambda u: free * H(u), free * v, precondition=lambda r: free * inverse(r))
 
     def optimality(self, solution: Solution) -> tuple[Tensor, Tensor]:
@@ -61,7 +62,7 @@ class Smooth:
 
 @dataclass(frozen=True)
 class _Split:
-    """radius·R(x) as max ⟨p, Kx⟩ over ‖p‖ ≤ radius, and x ≥ 0 as max ⟨n, x⟩ over n ≤ 0.
+    """radius·R(x) as max ⟨p, Kx⟩ over ‖p‖ ≤ radius, and the bound as max ⟨n, x − lower⟩ over n ≤ 0.
 
     The dual variable holds the `channels` of p, and then those of n.
     """
@@ -71,6 +72,7 @@ class _Split:
     sigma: Tensor
     channels: int
     nonnegative: bool
+    offset: Tensor | float  # σ·lower
 
     def K(self, x: Tensor) -> Tensor:
         return torch.cat([self.prior.K(x), x], 1) if self.nonnegative else self.prior.K(x)
@@ -88,7 +90,7 @@ class _Split:
     def project(self, dual: Tensor) -> Tensor:
         p, n = self.parts(dual)
         p = p / self.excess(p)
-        return torch.cat([p, n.clamp_max(0)], 1) if self.nonnegative else p
+        return torch.cat([p, (n - self.offset).clamp_max(0)], 1) if self.nonnegative else p
 
 
 class _LinearizedSplit:
@@ -97,7 +99,7 @@ class _LinearizedSplit:
     def __init__(self, split: _Split, x: Tensor, dual: Tensor) -> None:
         self.sigma, self.K, self.KT, self.parts = split.sigma, split.K, split.KT, split.parts
         p, n = split.parts(dual + split.sigma * split.K(x))
-        self.excess, self.held = split.excess(p), n.real < 0
+        self.excess, self.held = split.excess(p), (n - split.offset).real < 0
         self.normal = p / (self.excess * split.radius) * (self.excess > 1)
 
     def project(self, dual: Tensor) -> Tensor:
@@ -122,7 +124,9 @@ class NonSmooth:
             floor = (sigma / 2).clamp_min(0.1 * _soft_curvature(objective.cap.spectrum()))
         channels = prior.K(b[:1]).shape[1]
         steps = [sigma] * channels + ([floor] * b.shape[1] if nonnegative else [])
-        self.split = _Split(prior, radius, torch.cat(steps, 1), channels, nonnegative)
+        offset = 0.0 if objective.lower is None else floor * objective.lower
+        sigmas = torch.cat(steps, 1)
+        self.split = _Split(prior, prior.weigh(radius), sigmas, channels, nonnegative, offset)
         self.inverse = objective.inverse(sigma * spectrum.to(sigma) + floor)
         self.precondition: Map | None = None
 
@@ -143,7 +147,8 @@ class NonSmooth:
             return solution
         assert solution.dual is not None
         free = self.split.parts(solution.dual)[1] == 0
-        return replace(solution, x=solution.x.clamp_min(0) * free)
+        lower = torch.zeros_like(f.unit) if f.lower is None else f.lower
+        return replace(solution, x=torch.where(free, solution.x.maximum(lower), lower))
 
     def solve_hessian(self, solution: Solution, v: Tensor, stop: Stop) -> Solution:
         assert solution.dual is not None
@@ -157,8 +162,8 @@ class NonSmooth:
         x, prior = solution.x, self.split.prior
         p = self.split.parts(self.split.project(solution.dual))[0]
         Kx = prior.K(x)
-        value = product(Kx, Kx).sum(1).sqrt().flatten(1).sum(1)
-        gap = self.split.radius.flatten() * value - dot(p, Kx).flatten()
+        value = self.split.radius * product(Kx, Kx).sum(1, keepdim=True).sqrt()
+        gap = value.flatten(1).sum(1) - dot(p, Kx).flatten()
         return self.objective.data_gradient(x) + prior.KT(p), gap.clamp_min(0)
 
 

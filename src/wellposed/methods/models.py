@@ -64,7 +64,7 @@ def read_model(
         else:
             # On "meta", a header cannot ask for more memory than its file holds. That device
             # takes a second to start, which shipped models are spared.
-            device = torch.device("cpu" if path.parent == SHIPPED else "meta")
+            device = torch.device("cpu" if SHIPPED in path.parents else "meta")
             with device, torch.random.fork_rng([]):
                 module = ARCHITECTURES[header["architecture"]](**header["settings"])
         module.load_state_dict(tensors, assign=True)

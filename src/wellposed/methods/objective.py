@@ -8,6 +8,7 @@ from torch import Tensor
 
 from wellposed.arrays import Map, dot, magnitude, per_item, ratio
 from wellposed.methods.caps import Cap
+from wellposed.noise.colors import mixed
 from wellposed.operators import Operator
 from wellposed.regularizers import Regularizer
 
@@ -30,10 +31,17 @@ class Objective:
     target: Tensor  # y/‖A‖
     backprojection: Tensor  # Aᵀy/‖A‖²
     pull: Tensor | None  # Q·anchor
+    lower: Tensor | None  # the bound of a constraint, if it is not zero
 
     @classmethod
     def of(
-        cls, cap: Cap, regularizer: Regularizer, weight: float, scale: float, y: Tensor
+        cls,
+        cap: Cap,
+        regularizer: Regularizer,
+        weight: float,
+        scale: float,
+        y: Tensor,
+        lower: Tensor | None = None,
     ) -> "Objective":
         A = cap.A
         size = per_item(magnitude(y), y)
@@ -47,7 +55,20 @@ class Objective:
             pull = u + A.adjoint(v) / A.norm if isinstance(v, Tensor) else None
         target = y / size / peak.view_as(size)
         ready = regularizer.prepared(backprojection)
-        return cls(A, cap, ready, weight, unit, scale / unit, target, backprojection / peak, pull)
+        lower = None if lower is None else lower.to(unit) / unit
+        backprojection = backprojection / peak
+        return cls(A, cap, ready, weight, unit, scale / unit, target, backprojection, pull, lower)
+
+    def is_above_bound(self, x: Tensor) -> Tensor:
+        return x > (0 if self.lower is None else self.lower)
+
+    def filter(self, response: Tensor) -> Map:
+        """A convolution, whose response may differ between the planes of the regularizer."""
+        convolve = self.A.grid_space.filter(response, self.backprojection)
+        if (colors := self.regularizer.colors) is None:
+            return convolve
+        colors = colors.to(self.backprojection)
+        return lambda x: mixed(colors.T, convolve(mixed(colors, x)))
 
     def curvature(self, v: Tensor, target: Tensor | None = None) -> Tensor:
         """(AᵀA + Q)v − Aᵀ·target. Subtracting before the adjoint keeps float32 accurate."""
@@ -91,12 +112,12 @@ class Objective:
         if self.A.spectrum_leaks:
             prior = prior + FAINT
         response = torch.where(data + prior > 1e-14, 1 / (data + prior), 0)
-        seen = self.A.grid_space.filter(response, self.backprojection)
+        seen = self.filter(response)
         if self.cover is None:
             return seen
         # Where only the prior acts, steps can be far longer. A second filter adds the difference.
         window = (FAINT / (self.cover + FAINT) * (1 - self.cover)).sqrt()
-        unseen = self.A.grid_space.filter(1 / (FAINT * data + prior) - response, window)
+        unseen = self.filter(1 / (FAINT * data + prior) - response)
         return lambda r: seen(r).addcmul_(window, unseen(window * r))
 
 

@@ -71,15 +71,27 @@ class Tiling:
 
 
 class Tiled(Reconstructor):
-    """Each tile is solved with an open boundary by the method that `build` makes, and blended."""
+    """Each tile is solved with an open boundary by the method that `build` makes, and blended.
+
+    `build` takes a tile's operator and its window. Tiles with one operator share one method,
+    unless it `depends_on_window`.
+    """
 
     frame = True
 
-    def __init__(self, A: Operator, build: Callable[[Operator], Reconstructor]) -> None:
+    def __init__(
+        self,
+        A: Operator,
+        build: Callable[[Operator, Window], Reconstructor],
+        depends_on_window: bool = False,
+    ) -> None:
         super().__init__(A)
-        self.tiling = Tiling(A)
-        built = {operator: build(operator) for operator in dict.fromkeys(self.tiling.operators)}
-        self.parts = [built[operator] for operator in self.tiling.operators]
+        self.tiling, self.parts = Tiling(A), []
+        built: dict[Operator, Reconstructor] = {}
+        for operator, window in zip(self.tiling.operators, self.tiling.windows, strict=True):
+            if depends_on_window or operator not in built:
+                built[operator] = build(operator, window)
+            self.parts.append(built[operator])
 
     def solve(
         self,

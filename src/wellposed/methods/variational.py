@@ -24,8 +24,9 @@ class Variational(Reconstructor):
     `max_gain` adds the quadratic term that proves that gain, for a convex regularizer; what it
     shrinks, it shrinks toward `anchor`. `frame` returns only the frame of an open blur's scene.
     A regularizer that is not convex has many minimizers, and `start_from` is a method whose image
-    the solver descends from. The solver works in float32 unless that is too coarse for the data or
-    the `tolerance`.
+    the solver descends from. `above` is an image, (1, channels, ...), that takes the place of zero
+    in the constraint `nonnegative`. The solver works in float32 unless that is too coarse for the
+    data or the `tolerance`.
     """
 
     def __init__(
@@ -36,6 +37,7 @@ class Variational(Reconstructor):
         *,
         scale: float = 1,
         nonnegative: bool = False,
+        above: Tensor | None = None,
         max_gain: float | None = None,
         anchor: complex = 0,
         frame: bool = False,
@@ -49,6 +51,7 @@ class Variational(Reconstructor):
             raise InputError("a complex image cannot be non-negative: leave that option out")
         self.regularizer = regularizer = regularizer.on(A.image_space)
         self.nonnegative, self.frame, self.start_from = nonnegative, frame, start_from
+        self.above = above if nonnegative else None
         self.weight = positive(weight, "the weight", or_zero=True)
         self.scale = positive(scale, "the scale")
         if tolerance is None:
@@ -91,7 +94,7 @@ class Variational(Reconstructor):
         return self._cached_spectrum
 
     def _minimizer(self, y: Tensor) -> Smooth | NonSmooth:
-        objective = Objective.of(self.cap, self.regularizer, self.weight, self.scale, y)
+        objective = Objective.of(self.cap, self.regularizer, self.weight, self.scale, y, self.above)
         return minimizer(objective, self.nonnegative, self._spectrum())
 
     @cached_property
@@ -136,7 +139,11 @@ class Variational(Reconstructor):
         x = solution.x
         if torch.is_grad_enabled() and (y.requires_grad or self._learning()):
             x = self._differentiable(solver, solution, working)
-        solution = replace(solution, x=in_precision(x * unit, y.dtype))
+        image = in_precision(x * unit, y.dtype)
+        if self.above is not None:  # rounding must not move a pixel off its bound
+            above = self.above.to(image)
+            image = torch.where(solver.objective.is_above_bound(x), image.maximum(above), above)
+        solution = replace(solution, x=image)
         return replace(solution, slack=self.slack(y, solution)) if with_slack else solution
 
     def _differentiable(self, solver: Smooth | NonSmooth, solution: Solution, y: Tensor) -> Tensor:
@@ -170,7 +177,8 @@ class Variational(Reconstructor):
         dual = None if solution.dual is None else in_precision(solution.dual, torch.float64)
         residual, gap = solver.optimality(replace(solution, x=solution.x / unit, dual=dual))
         if self.nonnegative:
-            residual = torch.where(solution.x > 0, residual, residual.clamp_max(0))
+            is_free = solution.x > (0 if self.above is None else self.above.to(solution.x))
+            residual = torch.where(is_free, residual, residual.clamp_max(0))
         return (self.cap.slack(residual, gap) * unit.flatten()).cpu()
 
     @cached_property

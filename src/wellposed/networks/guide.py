@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, pad, pixel_shuffle, pixel_unshuffle
 
+from wellposed.noise.fit import BLOCK
 from wellposed.noise.spectrum import KNOTS
 
 PLANES = 3  # a gray picture has two more planes of zeros
-BLOCK = 8  # pixels along the side of a block, for which the noise is described
 STRIDE = 16  # the sides of a picture are multiples of this
+FAINTEST_BAND = 0.03  # of the mean power. It is added to each band, so that the empty ones matter little.
 TINY = 1e-24
 
 

@@ -1,10 +1,31 @@
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from wellposed.arrays import checked_finite, white_noise
+from wellposed.noise.picture import NoiseModel
 from wellposed.operators import Operator, Weighted
+
+# Where the noise is fainter than this share of its usual size, the prior fades no further.
+FAINTEST_SHADING = 0.15
+
+
+class Patch(NamedTuple):
+    """Values that take the place of some of a picture's."""
+
+    places: Tensor  # indices into (channels, rows, columns), flattened
+    values: Tensor
+
+    @classmethod
+    def of(cls, picture: Tensor, where: Tensor) -> "Patch":
+        places = where.expand_as(picture).flatten().nonzero()[:, 0]
+        return cls(places, picture.flatten()[places])
+
+    def onto(self, item: Tensor) -> Tensor:
+        places = (self.places.to(item.device),)
+        return item.flatten().index_put(places, self.values.to(item)).view(item.shape)
 
 
 @dataclass(frozen=True)
@@ -13,6 +34,8 @@ class Noise:
 
     Methods minimize the data term ½‖weights·(Ax − y + offsets)‖². They get it as the operator
     `weighted(A)` and the data `whiten(A, y)`. Tensors have the data's shape, without channels.
+
+    A picture's noise is not weighted away, which would lose light. Its prior follows it instead.
     """
 
     level: float | None = None  # the whitened data's standard deviation; None until it is found
@@ -20,10 +43,53 @@ class Noise:
     weights: Tensor | None = None  # up to 1, and 0 where nothing was measured
     offsets: Tensor | float | None = None  # such as the stripes of a sinogram
     background: float = 0  # a constant image that is among the offsets, and stays in the result
+    notes: tuple[str, ...] = ()  # sentences that say what was found and corrected
+
+    # Of a picture:
+    model: NoiseModel | None = None  # its colors and spectra, if it is not simply white
+    plane_levels: tuple[float, ...] = ()  # the standard deviation in each of the model's planes
+    shading: Tensor | None = None  # (1, planes or 1, ...): each value's, as a multiple of that
+    fills: Patch | None = None  # for the values that are missing or unexplained
+    padding: Patch | None = None  # which the result gets back
+    floor: Tensor | None = None  # (1, channels, ...): the sky that the scene lies above
 
     @property
     def alters_data(self) -> bool:
-        return self.offsets is not None or self.weights is not None
+        changes = (self.offsets, self.weights, self.fills, self.padding)
+        return any(change is not None for change in changes)
+
+    @property
+    def shapes_method(self) -> bool:
+        """Whether the item's method holds maps of its own."""
+        return any(each is not None for each in (self.weights, self.shading, self.floor))
+
+    def noting(self, sentence: str) -> "Noise":
+        return replace(self, notes=(*self.notes, sentence))
+
+    def with_model(self, model: NoiseModel) -> "Noise":
+        """With the model's colors and spectra, and its level at a middling brightness."""
+        levels = model.variances.median(1).values.sqrt()
+        return replace(self, level=model.level, model=model, plane_levels=tuple(levels.tolist()))
+
+    def following(self, model: NoiseModel, clean: Tensor) -> "Noise":
+        """With the model's noise on a picture that is near `clean`, (1, channels, ...)."""
+        if model.is_even:
+            return self.with_model(model)
+        local = model.variance(clean)
+        variances = local.mean((0, 2, 3))
+        return replace(
+            self,
+            level=float(variances.mean().sqrt()),
+            spread=(local.mean((0, 1)) / variances.mean()).sqrt().float(),
+            model=model,
+            plane_levels=tuple(variances.sqrt().tolist()),
+            shading=_shading(local),
+        )
+
+    def shaded(self) -> "Noise":
+        """With a prior that follows `spread`."""
+        assert self.spread is not None
+        return replace(self, shading=_shading(self.spread[None, None].double().square()))
 
     def times(self, weights: Tensor) -> "Noise":
         """With further weights."""
@@ -37,6 +103,8 @@ class Noise:
         whitened = (weights * deviations)[(weights > 0) & deviations.isfinite()]
         level = float(whitened.double().square().mean().sqrt())
         noise = self.times(weights.float()) if power else self
+        if not power and deviations.isinf().any():
+            noise = self.times(deviations.isfinite().float())
         return replace(noise, level=level, spread=(deviations / level).float())
 
     def above(self, background: float, transmission: float = 1) -> "Noise":
@@ -55,6 +123,8 @@ class Noise:
     def whiten(self, A: Operator, y: Tensor) -> Tensor:
         """The data of `weighted(A)`. What counts must be finite."""
         y = A.fill_unmeasured(A.as_data(y))
+        if self.fills is not None:
+            y = self.fills.onto(y)
         if self.offsets is not None:
             y = y - A.weigh(torch.as_tensor(self.offsets, dtype=y.dtype, device=y.device))
         if self.weights is not None:
@@ -65,9 +135,17 @@ class Noise:
     def sample(self, like: Tensor, generator: torch.Generator) -> Tensor:
         """A fresh draw of the random part, for data like this."""
         assert self.level is not None
-        noise = self.level * white_noise(like, generator)
-        return (
-            noise
-            if self.spread is None
-            else noise * self.spread.to(like.device).nan_to_num(posinf=0)
-        )
+        white = white_noise(like, generator)
+        if self.model is not None:
+            levels = torch.tensor(self.plane_levels).view(-1, 1, 1)
+            return self.model.shaped(white, levels if self.shading is None else levels * self.shading)
+        if self.spread is None:
+            return self.level * white
+        return self.level * white * self.spread.to(like.device).nan_to_num(posinf=0)
+
+
+def _shading(variance: Tensor) -> Tensor:
+    """Each standard deviation over the root mean square of its plane."""
+    variance = variance.nan_to_num(posinf=float("nan"))
+    ratio = variance / variance.nanmean((2, 3), keepdim=True)
+    return ratio.nan_to_num(1).sqrt().clamp_min(FAINTEST_SHADING).float()

@@ -2,6 +2,7 @@
 
 import math
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
@@ -16,3 +17,11 @@ def deviation(values: np.ndarray) -> float:
 def deviation_along_rows(values: np.ndarray) -> float:
     """Of white noise on smooth rows, from their second differences."""
     return deviation(np.diff(values, 2)) / math.sqrt(6)
+
+
+def significant_share(estimate: Any, threshold: Any) -> Any:
+    """How much of an estimate to keep: none up to the threshold, and nearly all far beyond it.
+
+    This is the non-negative garrote (Breiman 1995). Unlike a test, it has no jump.
+    """
+    return (1 - np.square(threshold) / np.maximum(np.square(estimate), 1e-300)).clip(0)

@@ -9,7 +9,8 @@ KNOTS = (0, 0.05, 0.125, 0.25, 0.375, 0.5)  # cycles a pixel
 
 def hats(frequencies: Tensor) -> Tensor:
     """(knots, frequencies): how much each knot counts at each frequency. Columns sum to 1."""
-    rows = [np.interp(frequencies.abs().numpy(), KNOTS, knot) for knot in np.eye(len(KNOTS))]
+    sizes = frequencies.abs().cpu().numpy()
+    rows = [np.interp(sizes, KNOTS, knot) for knot in np.eye(len(KNOTS))]
     return torch.from_numpy(np.stack(rows))
 
 

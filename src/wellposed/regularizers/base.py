@@ -18,9 +18,14 @@ class SumOfNorms:
 
     K: Map
     KT: Map
+    weights: Tensor | None = None  # of the pixels, if they differ: (1, 1, ...)
 
     def value(self, x: Tensor) -> Tensor:
-        return torch.linalg.vector_norm(self.K(x), dim=1).flatten(1).sum(1)
+        norms = torch.linalg.vector_norm(self.K(x), dim=1, keepdim=True)
+        return self.weigh(norms).flatten(1).sum(1)
+
+    def weigh(self, values: Tensor) -> Tensor:
+        return values if self.weights is None else values * self.weights.to(values)
 
 
 class Regularizer(torch.nn.Module):
@@ -41,6 +46,7 @@ class Regularizer(torch.nn.Module):
     strong_convexity = 0.0  # an m for which R(x) − ½m‖x‖² is convex
     scale_follows_noise = False  # whether it acts on small steps, and not on the image's levels
     descent: tuple[float, int] | None = None  # a step and a count, if it must not be minimized
+    colors: Tensor | None = None  # if `spectrum` has one for each plane: from channels to planes
 
     def on(self, space: Space) -> "Regularizer":
         """This penalty for the images of a space. It shares the parameters."""
@@ -51,6 +57,14 @@ class Regularizer(torch.nn.Module):
         if space.complex:
             check_phase(self, probe_shape if self.rank else space.shape)
         return OverPlanes(self, space) if self.rank == 2 and space.rank != 2 else self
+
+    def shaded(self, shading: Tensor) -> "Regularizer":
+        """This penalty for noise that is so many times its usual size at each place.
+
+        `shading` is (1, planes, rows, columns), where one plane may stand for all. A penalty that
+        cannot follow it stays as it is.
+        """
+        return self
 
     @property
     def split(self) -> SumOfNorms | None:

@@ -53,6 +53,12 @@ class OfDifferences(Regularizer):
     """A penalty on Dx, for images of any rank and spacing."""
 
     space: Space | None = None  # where the spacing is uneven
+    shading: Tensor | None = None  # the weight of each pixel's penalty
+
+    def shaded(self, shading: Tensor) -> Regularizer:
+        shaded = copy.copy(self)
+        shaded.shading, shaded.circulant = shading.square().mean(1, keepdim=True).sqrt(), False
+        return shaded
 
     @property
     def closeness(self) -> Sequence[float] | None:

@@ -38,6 +38,8 @@ class SquaredDifferences(OfDifferences):
         return dot(x, self.gradient(x)).flatten() / 2
 
     def gradient(self, x: Tensor) -> Tensor:
+        if self.shading is not None:
+            return self.DT(self.shading.to(x) * self.D(x))
         if not self.circulant:
             return self.DT(self.D(x))
         total = torch.zeros_like(x)

@@ -16,6 +16,8 @@ from torch.nn.functional import conv2d, conv_transpose2d, pad
 from wellposed import kernels
 from wellposed.arrays import Map, Shape
 from wellposed.errors import InputError
+from wellposed.noise.colors import mixed
+from wellposed.noise.spectrum import power_at
 from wellposed.operators import pyramid
 from wellposed.operators.fourier import autocorrelation, squared_norm_bound
 from wellposed.operators.mirror import fold, mirror
@@ -25,6 +27,8 @@ from wellposed.spaces import Space
 GROUP = 4
 # Training sharpens the potentials for ever smaller gains, and solves slow down with it.
 LOWEST_HEIGHT = 0.005
+# The powers of the noise that a potential's corner and its slope follow, for the same picture.
+CORNER_POWER, SLOPE_POWER = 0.5, 1.4
 
 Derivative = Callable[..., Tensor]  # x -> ∇R(x), and (x, v) -> ∇²R(x)·v
 
@@ -38,6 +42,7 @@ class Ridge(Regularizer):
     `at`. The norm of a group's filters then stays below `sharpest`, as solves slow down with it.
     Edges are mirrored. Color is first turned into brightness and color differences. In a complex
     image, z holds the real and the imaginary responses, so that the phase does not matter.
+    Where it is `shaded` by q, a pixel's potential φ(z) becomes q²·φ(z/q).
     """
 
     smooth = scale_follows_noise = True
@@ -78,12 +83,25 @@ class Ridge(Regularizer):
                 nn.Linear(features, 16), nn.Tanh(), nn.Linear(16, 3 * (groups + 1), bias=False)
             )
             nn.init.zeros_(self.adapt[2].weight)  # type: ignore[arg-type]
+        self.bands: Tensor | None = None
+        self.shading: Tensor | None = None
         self._fused: Derivative | None = None
 
     def at(self, features: Sequence[float]) -> "Ridge":
         """This prior for one kind of problem. It shares the parameters."""
         adapted = copy.copy(self)
         adapted.features = list(features)
+        return adapted
+
+    def for_spectrum(self, bands: Tensor) -> "Ridge":
+        """This prior for noise whose power is `bands` times the usual (see `noise.spectrum`)."""
+        adapted = copy.copy(self)
+        adapted.bands = bands
+        return adapted
+
+    def shaded(self, shading: Tensor) -> "Ridge":
+        adapted = copy.copy(self)
+        adapted.shading = shading
         return adapted
 
     def weights(self, like: Tensor) -> tuple[Tensor, Tensor]:
@@ -97,18 +115,35 @@ class Ridge(Regularizer):
             sharpness = self.sharpest * sharpness.sigmoid()
             filters = filters * (sharpness / filters.flatten(1).norm(dim=1)).view(-1, 1, 1, 1)
             a, b = a * slope.exp() / sharpness, b * bend.exp() / sharpness
+        if self.bands is not None:
+            noise = _noise_through(filters.unflatten(0, (self.levels, -1)), self.bands)
+            filters = filters / noise.view(-1, 1, 1, 1) ** CORNER_POWER
+            a, b = (height * noise ** (SLOPE_POWER + CORNER_POWER) for height in (a, b))
         heights = torch.stack([a, b], 1).view(self.levels, -1, 2)
         filters = filters.reshape(self.levels, -1, *filters.shape[2:])
         kind = (like.device, like.dtype.to_real())
         return filters.to(*kind), heights.to(*kind)
 
+    def _levels(self, like: Tensor) -> list[tuple[Tensor, Tensor, Tensor | None]]:
+        """Each level's filters, heights and gains 1/q², as (batch or 1, 1, rows, columns)."""
+        levels, q = [], self.shading
+        if q is not None:
+            q = q.to(like).square().mean(1, keepdim=True).sqrt()
+        for filters, heights in zip(*self.weights(like), strict=True):
+            levels.append((filters, heights, None if q is None else q**-2))
+            if q is not None and min(q.shape[-2:]) > 1:
+                q = pyramid.halve(q)
+        return levels
+
     def forward(self, x: Tensor) -> Tensor:
-        parts, x = _part_count(x), _to_planes(x)
+        levels, parts, x = self._levels(x), _part_count(x), _to_planes(x)
         total = x.new_zeros(len(x))
-        for filters, heights in zip(*self.weights(x), strict=True):
-            squares = _responses(filters, x, parts).square().sum((1, 3))
-            sums = [((1 + squares).sqrt() - 1).sum((2, 3)), squares.log1p().sum((2, 3)) / 2]
-            total = total + (torch.stack(sums, 2) * heights).view(len(x), -1).sum(1)
+        for filters, heights, gains in levels:
+            gain = _for_each_plane(gains, x)
+            squares = gain * _responses(filters, x, parts).square().sum((1, 3))
+            potentials = torch.stack([(1 + squares).sqrt() - 1, squares.log1p() / 2])
+            sums = (potentials / gain).sum((3, 4)).movedim(0, 2)
+            total = total + (sums * heights).reshape(len(x), -1).sum(1)
             if min(x.shape[-2:]) < 2:
                 break
             x = pyramid.halve(x)
@@ -135,17 +170,17 @@ class Ridge(Regularizer):
         return self._fused or self._derivative(x, fused=True)
 
     def _derivative(self, like: Tensor, fused: bool) -> Derivative:
-        levels, parts = list(zip(*self.weights(like), strict=True)), _part_count(like)
+        levels, parts = self._levels(like), _part_count(like)
         steps: Any = pyramid
         terms: list[Derivative] = [partial(_plain_derivative, *level, parts) for level in levels]
         if fused and kernels.on_triton(like):
             if like.dtype == torch.float32:
-                terms = [_gpu_derivative(f.detach(), h.detach()) for f, h in levels]
+                terms = [_gpu_derivative(f.detach(), h.detach(), g) for f, h, g in levels]
         elif fused and like.is_cpu:
             from wellposed.kernels.cpu import pyramid as steps  # type: ignore[no-redef]
             from wellposed.kernels.cpu import ridge
 
-            banks = [ridge.pack(f.detach(), h.detach(), paired=parts == 2) for f, h in levels]
+            banks = [ridge.pack(f.detach(), h.detach(), g, parts == 2) for f, h, g in levels]
             terms = [partial(ridge.derivative, bank) for bank in banks]
 
         def from_level(level: int, *images: Tensor) -> Tensor:
@@ -187,6 +222,20 @@ class Ridge(Regularizer):
         return bound
 
 
+def _noise_through(filters: Tensor, bands: Tensor) -> Tensor:
+    """How much more of this noise than of white each of (levels, groups, 4, size, size) passes."""
+    frequencies = torch.fft.fftfreq(32)
+    response = torch.fft.fft2(filters.detach(), (32, 32)).abs().square().sum(2)
+    scaled = (frequencies / 2**level for level in range(len(filters)))
+    power = torch.stack([power_at(bands, f, f) for f in scaled])[:, None].to(response)
+    return ((response * power).sum((2, 3)) / response.sum((2, 3))).sqrt().flatten()
+
+
+def _for_each_plane(gains: Tensor | None, x: Tensor) -> Tensor | float:
+    """Shaped to broadcast against (planes, groups, rows, columns)."""
+    return 1.0 if gains is None else gains.expand(x.shape).flatten(0, 1)[:, None]
+
+
 def _margins(filters: Tensor) -> tuple[tuple[int, int], ...]:
     return ((filters.shape[-1] // 2,) * 2,) * 2
 
@@ -213,26 +262,33 @@ def _responses(filters: Tensor, x: Tensor, parts: int) -> Tensor:
 
 
 def _plain_derivative(
-    filters: Tensor, heights: Tensor, parts: int, x: Tensor, v: Tensor | None = None
+    filters: Tensor,
+    heights: Tensor,
+    gains: Tensor | None,
+    parts: int,
+    x: Tensor,
+    v: Tensor | None = None,
 ) -> Tensor:
     """One level's gradient, or Hessian product: the formulas that the kernels fuse."""
     a, b = heights.T[..., None, None, None]
     z = _responses(filters, x, parts)
-    r = (1 + (z * z).sum((1, 3), keepdim=True)).rsqrt()
+    gain = _for_each_plane(gains, x)
+    r = (1 + gain * (z * z).sum((1, 3))).rsqrt()[:, None, :, None]
     s = (a + b * r) * r
     if v is None:
         z = s * z
     else:
         d = _responses(filters, v, parts)
-        z = s * d - (a + 2 * b * r) * r**3 * (z * d).sum((1, 3), keepdim=True) * z
+        along = (gain * (z * d).sum((1, 3)))[:, None, :, None]
+        z = s * d - (a + 2 * b * r) * r**3 * along * z
     spread = conv_transpose2d(z.flatten(2, 3).flatten(0, 1), filters[:, None])
     return fold(spread, _margins(filters), x.shape[-2:]).view(x.shape)
 
 
-def _gpu_derivative(filters: Tensor, heights: Tensor) -> Derivative:
+def _gpu_derivative(filters: Tensor, heights: Tensor, gains: Tensor | None) -> Derivative:
     from wellposed.kernels.gpu import ridge
 
-    bank, margins = ridge.pack(filters, heights), _margins(filters)
+    bank, margins = ridge.pack(filters, heights, gains), _margins(filters)
 
     def derivative(*images: Tensor) -> Tensor:
         padded = ridge.derivative(bank, *(mirror(x, margins) for x in images))
@@ -252,4 +308,4 @@ def mix_channels(x: Tensor, back: bool = False) -> Tensor:
     if x.shape[1] == 1:
         return x
     matrix = _cosines(x.shape[1], x.dtype, x.device)
-    return ((matrix.T if back else matrix) @ x.flatten(2)).view(x.shape)
+    return mixed(matrix.T if back else matrix, x)

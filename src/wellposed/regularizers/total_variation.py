@@ -14,4 +14,4 @@ class TotalVariation(OfDifferences):
 
     @property
     def split(self) -> SumOfNorms:
-        return SumOfNorms(self.D, self.DT)
+        return SumOfNorms(self.D, self.DT, self.shading)

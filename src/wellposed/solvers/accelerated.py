@@ -4,25 +4,25 @@ import torch
 from torch import Tensor
 
 from wellposed.arrays import Map, dot, filled, norm, ratio
-from wellposed.solvers.multipliers import Multipliers
+from wellposed.solvers.multipliers import Bound, Multipliers
 from wellposed.solvers.solution import Iterate, Solution, Stop, relative
 
 
 def accelerated_gradient(
-    gradient: Map, start: Tensor, stop: Stop, precondition: Map, penalty: Tensor | None = None
+    gradient: Map, start: Tensor, stop: Stop, precondition: Map, bound: Bound | None = None
 ) -> Solution:
     """Minimize a smooth convex f by Nesterov's method in the metric M, where `precondition` = M⁻¹.
 
     Momentum restarts when it points uphill (O'Donoghue and Candès 2015). The step is 1/L, where
-    L follows the curvature met along the way, so no Lipschitz constant is needed. A `penalty`
-    imposes x ≥ 0: see `Multipliers`.
+    L follows the curvature met along the way, so no Lipschitz constant is needed. For a `bound`
+    on x, see `Multipliers`.
     """
 
     def iterates() -> Iterator[Iterate]:
         z, g = start, gradient(start)
         velocity = M_velocity = torch.zeros_like(z)
         L, age = filled(1, z), filled(0, z)
-        wall = None if penalty is None else Multipliers(penalty, z)
+        wall = None if bound is None else Multipliers(bound, z)
         while True:
             if wall is None:
                 force = -g

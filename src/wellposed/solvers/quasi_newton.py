@@ -5,19 +5,19 @@ import torch
 from torch import Tensor
 
 from wellposed.arrays import Map, dot, filled, norm, ratio
-from wellposed.solvers.multipliers import Multipliers
+from wellposed.solvers.multipliers import Bound, Multipliers
 from wellposed.solvers.solution import Iterate, Solution, Stop, relative, select
 
 MEMORY = 5  # pairs of steps and changes of the gradient
 
 
 def quasi_newton(
-    gradient: Map, start: Tensor, stop: Stop, precondition: Map, penalty: Tensor | None = None
+    gradient: Map, start: Tensor, stop: Stop, precondition: Map, bound: Bound | None = None
 ) -> Solution:
     """Minimize a smooth f by L-BFGS (Nocedal 1980), from the inverse Hessian γ·`precondition`.
 
     There is no line search: a step that overshoots is not taken, but still improves the model.
-    γ follows how far the best point along each step was. A `penalty` imposes x ≥ 0: see
+    γ follows how far the best point along each step was. For a `bound` on x, see
     `Multipliers`.
     """
 
@@ -25,7 +25,7 @@ def quasi_newton(
         z, g = start, gradient(start)
         gamma, reach, before = filled(1, z), filled(1, z), filled(0, z)
         pairs: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=MEMORY)
-        wall = None if penalty is None else Multipliers(penalty, z)
+        wall = None if bound is None else Multipliers(bound, z)
         while True:
             force = -g if wall is None else (push := wall.push(z)) - g
             step = _two_loops(force, pairs, lambda r: precondition(r) * gamma)  # noqa: B023

@@ -1,6 +1,7 @@
 """Train a ridge prior on a stream of problems, so that it learns to adapt to each."""
 
 import math
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -24,7 +25,7 @@ from wellposed.training.recipe import Recipe
 from wellposed.training.streams import Dice, Problem, Stream
 
 RESTRAINT = 3e-4  # on how far the conditions move the potentials, so that no group is lost
-LEAST_ERROR = 2e-5  # added to each mean square, so that no easy problem outweighs the rest
+LEAST_ERROR = 1e-5  # added to each mean square, so that no easy problem outweighs the rest
 VALIDATION_PROBLEMS = 24
 
 
@@ -33,7 +34,7 @@ class Adaptive:
 
     def __init__(self, ridge: Ridge, stream: Stream, recipe: Recipe) -> None:
         self.model, self.stream, self.recipe = ridge, stream, recipe
-        self.adaptation = Adaptation()
+        self.adaptation = Adaptation.first(len(ridge.features))
         self.settings = {
             "model": ridge.settings,
             "problems": type(stream).__name__,
@@ -48,16 +49,21 @@ class Adaptive:
 
     def _measured(self, problem: Problem, generator: torch.Generator) -> tuple[Tensor, Conditions]:
         clean = problem.clean.to(self.model.taps.device)
-        y = problem.A.fill_unmeasured(simulate(problem.A, clean, problem.noise, generator))
-        return y, measure(problem.A, y, problem.noise)
+        if problem.data is None:
+            y = problem.A.fill_unmeasured(simulate(problem.A, clean, problem.noise, generator))
+        else:
+            y = problem.data.to(clean)
+        conditions = measure(problem.A, y, problem.noise, problem.bands, problem.shading)
+        return y, replace(conditions, is_tint=problem.is_tint)
 
     def _log_error(self, generator: torch.Generator, held_out: bool) -> tuple[Tensor, Ridge]:
         """Of one random problem, and the prior as it was adapted to it."""
         rng = np.random.default_rng(int(torch.randint(2**31, (), generator=generator)))
         problem = self.stream.draw(Dice(rng, generator, self.recipe.batch, held_out))
         y, conditions = self._measured(problem, generator)
-        weight, scale = self.adaptation.weight_and_scale(conditions)
-        ridge = self.model.at(self.adaptation.features(conditions))
+        ridge, weight, scale = self.adaptation.adapted(self.model, conditions)
+        if problem.shading is not None:
+            ridge = ridge.shaded(share(problem.shading))
         method = Variational(
             problem.A,
             ridge,

@@ -1,7 +1,7 @@
 """Train a ridge prior so that its minimizers are close to the clean images."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from wellposed.choices.conditions import measure
 from wellposed.choices.prior import Prior
 from wellposed.distributed import mean, share
 from wellposed.methods.variational import Variational
+from wellposed.noise.picture import NoiseModel, level_of
 from wellposed.operators import Operator
 from wellposed.regularizers import Ridge
 from wellposed.solvers import Stop
@@ -27,19 +28,25 @@ class Bilevel:
     """
 
     def __init__(
-        self, ridge: Ridge, A: Operator, patches: Patches, noise: float, batch: int | None = None
+        self,
+        ridge: Ridge,
+        A: Operator,
+        patches: Patches,
+        noise: float | NoiseModel,
+        batch: int | None = None,
     ) -> None:
         self.model, self.A, self.patches, self.noise = ridge, A, patches, noise
         self.pixels = batch * math.prod(A.image_shape) if batch else BATCH_PIXELS
         self.validation_data = simulate(A, patches.validation, noise, seeded(0))
-        self.conditions = measure(A, self.validation_data, noise)
+        is_white = not isinstance(noise, NoiseModel) or noise.is_white
+        bands = None if is_white else cast(NoiseModel, noise).bands[0]
+        self.conditions = measure(A, self.validation_data, level_of(noise), bands)
         # In these units every operator's problem is about as hard as denoising unit noise.
         weight = self.conditions.response
         scale = self.conditions.noise / math.sqrt(weight)
-        self.adaptation = Adaptation() if ridge.features else None
+        self.adaptation = Adaptation.first(len(ridge.features)) if ridge.features else None
         if self.adaptation is not None:
-            weight, scale = self.adaptation.weight_and_scale(self.conditions)
-            ridge = ridge.at(self.adaptation.features(self.conditions))
+            ridge, weight, scale = self.adaptation.adapted(ridge, self.conditions)
         self.method = Variational(
             A,
             ridge,
@@ -51,7 +58,7 @@ class Bilevel:
         )
         self.settings = {
             "operator": A.describe(),
-            "noise": noise,
+            "noise": level_of(noise),
             "images": patches.fingerprint,
             "model": ridge.settings,
             "batch": batch,

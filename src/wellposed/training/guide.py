@@ -17,8 +17,9 @@ from wellposed import scores
 from wellposed.arrays import norm
 from wellposed.distributed import mean, share
 from wellposed.methods.models import write_model
-from wellposed.networks.guide import BLOCK, PLANES, Guide
+from wellposed.networks.guide import FAINTEST_BAND, PLANES, Guide
 from wellposed.noise.colors import mixed, principal_colors
+from wellposed.noise.fit import BLOCK
 from wellposed.noise.spectrum import band_powers, total_power
 from wellposed.training.cameras import shot, with_faults
 from wellposed.training.loop import step_seed
@@ -30,7 +31,6 @@ from wellposed.training.supervised import has_bfloat16
 FAULTY_SHARE = 0.22  # of the pictures
 # At the first step and at the last. Without it, the guide learns only to leave all alone.
 LENIENCIES = 0.1, 2e-3
-FAINTEST_BAND = 0.03  # of the mean power; how far a band lies below this does not matter
 
 
 class Example(NamedTuple):
@@ -56,7 +56,7 @@ def batch(photos: Sequence[Tensor], size: int, count: int, seed: int) -> Example
     return Example(*map(torch.stack, zip(*examples, strict=True)))
 
 
-class Reading:
+class GuideTraining:
     """The guide learns four things at once: the noise, its variance, its spectrum and the faults."""
 
     def __init__(

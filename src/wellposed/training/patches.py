@@ -9,7 +9,8 @@ from torch import Tensor
 from wellposed import scores
 from wellposed.arrays import Shape, seeded
 from wellposed.errors import InputError
-from wellposed.noise import Noise
+from wellposed.noise import NoiseModel
+from wellposed.noise.picture import drawn
 from wellposed.operators import Operator
 
 VALIDATION_PIXELS = 400_000
@@ -81,9 +82,11 @@ def fingerprint(tensors: Sequence[Tensor]) -> str:
     return digest.hexdigest()[:16]
 
 
-def simulate(A: Operator, x: Tensor, noise: float, generator: torch.Generator) -> Tensor:
+def simulate(
+    A: Operator, x: Tensor, noise: float | NoiseModel, generator: torch.Generator
+) -> Tensor:
     y = A.forward(x)
-    return y + Noise(noise).sample(y, generator)
+    return y + drawn(noise, y, generator)
 
 
 def patch_psnr(x: Tensor, clean: Tensor) -> float:

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from wellposed.choices.adaptation import FEATURES
+from wellposed.choices.adaptation import FEATURES, GRAY_FEATURES
 from wellposed.errors import InputError
 from wellposed.operators import Operator
 
@@ -12,7 +12,7 @@ PRESETS = ("quick", "cpu", "paper")
 
 @dataclass(frozen=True)
 class Recipe:
-    objective: str  # bilevel, adaptive, adversarial or supervised
+    objective: str  # bilevel, adaptive, adversarial, supervised or guide
     architecture: str
     sizes: dict[str, Any] = field(default_factory=dict)  # the architecture's arguments
     steps: int = 1000
@@ -30,6 +30,14 @@ class Recipe:
     rim: int = 0  # pixels at a patch's edge that the loss leaves out
     settled: float = 0  # the last share of the steps, in which batch norm's statistics stay fixed
     stream: str | None = None  # of an adaptive prior: the problems that it learns from
+
+    @property
+    def draws_its_problems(self) -> bool:
+        return self.objective in ("adaptive", "guide")
+
+    @property
+    def in_color(self) -> bool:
+        return self.objective == "guide" or self.sizes.get("features") == FEATURES
 
     def patch_shape(self, A: Operator) -> tuple[int, ...]:
         return tuple(min(n, self.patch or n) for n in A.image_shape)
@@ -63,15 +71,16 @@ _NETWORKS = {
 
 
 def _adaptive(stream: str, steps: int, rate: float = 0.03, **sizes: Any) -> Recipe:
-    sizes |= {"features": FEATURES}
+    sizes |= {"features": FEATURES if stream == "photo" else GRAY_FEATURES}
     return Recipe("adaptive", "ridge", sizes, steps, batch=3, rate=rate, stream=stream)
 
 
 _SHIPPED = {
-    "ridge-photo": _adaptive("photo", 1800, count=32, size=5, levels=2, sharpest=60),
+    "ridge-photo": _adaptive("photo", 4000, count=32, size=5, levels=3, sharpest=60),
     "ridge-ct": _adaptive("ct", 1200, 0.009, count=28, size=9, sharpest=36),
     "sharp-photo": _adaptive("photo", 3500, count=48, size=5, levels=3, sharpest=12, convex=False),
     "sharp-ct": _adaptive("ct", 1800, count=32, size=9, sharpest=12, convex=False),
+    "guide": Recipe("guide", "guide", {}, 40_000, 16, 64, 0.01),
 }
 _CPU = (
     _NETWORKS

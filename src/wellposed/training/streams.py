@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -13,9 +13,14 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
 from wellposed.arrays import Shape
+from wellposed.noise import Noise
+from wellposed.noise.colors import mixed, principal_colors
+from wellposed.noise.fit import of_sample
 from wellposed.operators import Blur, Identity, Operator, ParallelBeam, Weighted, gaussian_psf
+from wellposed.training.cameras import shot
 from wellposed.training.patches import Patches, fingerprint
-from wellposed.training.synthetic import part, shake, spots
+from wellposed.training.scenes import scene
+from wellposed.training.synthetic import between, part, shake, spots
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,11 @@ class Problem:
     clean: Tensor
     noise: float
     nonnegative: bool = False
+    is_tint: bool = False  # whether the images are color differences
+    # Where the noise is not white: the data, and its noise's spectrum and relative size.
+    data: Tensor | None = None
+    bands: Tensor | None = None
+    shading: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,7 @@ class Dice:
 
     def between(self, low: float, high: float) -> float:
         """A number whose logarithm is uniform."""
-        return math.exp(self.rng.uniform(math.log(low), math.log(high)))
+        return between(self.rng, low, high)
 
     def patches(self, pool: Patches) -> Tensor:
         if self.held_out:
@@ -65,7 +75,9 @@ class Stream(ABC):
     shape: Shape
 
     def __init__(self, images: Sequence[Tensor], extra: Sequence[Tensor]) -> None:
-        self.images, self.fingerprint = images, fingerprint([*images, *extra])
+        self.fingerprint = fingerprint([*images, *extra])
+        self.images, extra = [_gray(x) for x in images], [_gray(x) for x in extra]
+        images = self.images
         self.usual, self.extra = Patches(images, self.shape), Patches(extra or images, self.shape)
 
     @abstractmethod
@@ -80,18 +92,58 @@ class Stream(ABC):
 
 
 class Photos(Stream):
-    """Denoising, deblurring and inpainting."""
+    """Denoising, deblurring and inpainting, of gray pictures and of each plane of color ones."""
 
     shape = (72, 72)
 
     def __init__(self, images: Sequence[Tensor], extra: Sequence[Tensor]) -> None:
-        super().__init__(_up_to_one(images), _up_to_one(extra))
+        images = _up_to_one(images)
+        super().__init__(images, _up_to_one(extra))
+        self.photos = [x.reshape(-1, *x.shape[-2:]).cpu() for x in images]
+        in_color = [x for x in images if x.ndim == 3]
+        self.in_color = Patches(in_color, self.shape) if len(in_color) > 1 else None
 
     def draw(self, dice: Dice) -> Problem:
-        kind, task = dice.rng.random(2)
-        clean, is_stars = self._scenes(dice, kind), bool(kind < 0.03)
+        if dice.rng.random() < 0.3:
+            return self._from_a_detector(dice)
+        if self.in_color is None or dice.rng.random() > 0.08:
+            kind = dice.rng.random()
+            return self._simulated(dice, self._scenes(dice, kind), is_stars=bool(kind < 0.03))
+        patches = dice.patches(self.in_color)
+        plane = dice.rng.integers(1, 3)
+        tints = [mixed(principal_colors(x)[plane][None], x[None]) for x in patches]
+        return replace(self._simulated(dice, torch.cat(tints), is_stars=False), is_tint=True)
+
+    def _from_a_detector(self, dice: Dice) -> Problem:
+        """One plane of a picture with real kinds of noise, cut into patches."""
+        photos = self.photos[::16] if dice.held_out else self.photos
+        photos = [x for k, x in enumerate(photos) if dice.held_out or k % 16] or photos
+        side, across = self.shape[0], math.ceil(math.sqrt(dice.count))
+        picture = scene(dice.rng, photos, side * across)
+        clean, noisy = map(torch.from_numpy, shot(dice.rng, picture))
+        colors = principal_colors(noisy)
+        model = of_sample(colors, clean, noisy - clean)
+        noise = Noise().following(model, clean[None])
+        k = int(dice.rng.integers(len(colors))) if dice.rng.random() < 0.7 else 0
+
+        def patches(planes: Tensor) -> Tensor:
+            tiles = planes[0, k].unfold(0, side, side).unfold(1, side, side)
+            return tiles.flatten(0, 1)[: dice.count, None].contiguous()
+
+        return Problem(
+            Identity(self.shape),
+            patches(mixed(colors, clean[None])),
+            noise.plane_levels[k],
+            is_tint=k > 0,
+            data=patches(mixed(colors, noisy[None])),
+            bands=None if model.is_white else model.bands[k],
+            shading=None if noise.shading is None else patches(noise.shading),
+        )
+
+    def _simulated(self, dice: Dice, clean: Tensor, is_stars: bool) -> Problem:
+        task = dice.rng.random()
         if task < 0.45:
-            noise = dice.between(0.07, 0.13) if task < 0.25 else dice.between(0.008, 0.3)
+            noise = dice.between(0.07, 0.13) if task < 0.25 else dice.between(0.005, 0.3)
             return Problem(Identity(self.shape), clean, noise, is_stars)
         if task < 0.48:
             mask = dice.rng.random(self.shape) < dice.rng.uniform(0.3, 0.9)
@@ -163,6 +215,10 @@ def _beam(shape: Shape, views: int, bin_width: float) -> ParallelBeam:
     degrees = (np.arange(views) + 0.5) * 180 / views
     bins = math.ceil(math.ceil(math.hypot(*shape)) / bin_width)
     return ParallelBeam(shape, degrees, bins, bin_width=bin_width)
+
+
+def _gray(image: Tensor) -> Tensor:
+    return image.mean(0) if image.ndim == 3 else image
 
 
 def _up_to_one(images: Sequence[Tensor]) -> list[Tensor]:

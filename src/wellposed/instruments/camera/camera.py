@@ -1,8 +1,6 @@
-import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,37 +8,46 @@ from scipy.ndimage import minimum_filter
 from torch import Tensor
 
 from wellposed.arrays import Array, Shape
+from wellposed.choices import rules
+from wellposed.choices.build import build_item
+from wellposed.choices.choose import choose_item
 from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
-from wellposed.instruments.camera import detector
+from wellposed.instruments.camera import sky
+from wellposed.instruments.camera.filling import is_thin
 from wellposed.instruments.camera.psf import prepared_psf
 from wellposed.instruments.camera.psf_error import noise_with_psf_error
+from wellposed.instruments.camera.survey import SMALLEST_SIDE, Survey, survey
 from wellposed.instruments.generic import Generic
+from wellposed.instruments.model import Model
 from wellposed.noise import Noise
-from wellposed.noise.patches import brightness, measured_values, patch_noise
+from wellposed.noise.model import Patch
+from wellposed.noise.patches import measured_values, patch_noise
 from wellposed.operators import Blur, Identity, Operator
 from wellposed.operators.blur import scene_shape
-
-log = logging.getLogger(__name__)
+from wellposed.spaces import Space
 
 
 @dataclass(frozen=True)
 class Camera(Generic):
     """Its operator is the identity or a blur."""
 
-    # Where photon noise is stronger, so is the detail. Full weights would smooth that away.
-    weighting: ClassVar[float] = 0.5
-
-    corrects: bool = False  # whether to look for photon noise, a background and faulty pixels
+    corrects: bool = False  # whether to look for the noise's model, the sky and faults
+    repairs: bool = True  # whether those faults are then left out
     background: float | None = None
     saturation: float | None = None
+    psf_notes: tuple[str, ...] = ()
 
     @classmethod
     def for_denoising(
-        cls, shape: Shape, spacing: Sequence[float] | None = None, complex: bool = False
+        cls,
+        shape: Shape,
+        spacing: Sequence[float] | None = None,
+        complex: bool = False,
+        repairs: bool = True,
     ) -> "Camera":
         A = Identity(shape, spacing=spacing, complex=complex)
-        return cls(A, corrects=A.image_space.is_real_plane, background=0, saturation=math.inf)
+        return cls(A, corrects=A.image_space.is_real_plane, repairs=repairs, background=0)
 
     @classmethod
     def for_deblurring(
@@ -50,12 +57,36 @@ class Camera(Generic):
         boundary: str,
         background: float | None,
         saturation: float | None,
+        spacing: Sequence[float] | None = None,
+        psf_spacing: Sequence[float] | None = None,
+        repairs: bool = True,
+        cleans_psf: bool = True,
     ) -> "Camera":
-        psf = prepared_psf(psf)
+        stretch = None
+        if psf_spacing is not None:
+            if spacing is None:
+                raise InputError("the PSF's spacing needs the image's spacing too, in the same unit")
+            ours, theirs = (Space.checked(shape, each).spacing for each in (spacing, psf_spacing))
+            stretch = np.divide(theirs, ours)  # type: ignore[arg-type]
+        psf, notes = prepared_psf(psf, stretch, cleans_psf)
         if background is not None and not math.isfinite(background):
             raise InputError(f"the background must be a number, not {background}")
         A = Blur(psf, scene_shape(shape, psf.shape) if boundary == "open" else shape, boundary)
-        return cls(A, frame=True, corrects=True, background=background, saturation=saturation)
+        return cls(
+            A,
+            frame=True,
+            corrects=True,
+            repairs=repairs and saturation != math.inf,
+            background=background,
+            saturation=saturation,
+            psf_notes=notes,
+        )
+
+    @property
+    def weighting(self) -> float:  # type: ignore[override]
+        """The prior of a real plane follows the noise itself. Full weights would smooth away the
+        detail, which is stronger where photon noise is."""
+        return 0 if self.operator.image_space.is_real_plane else 0.5
 
     @property
     def psf(self) -> np.ndarray | None:
@@ -74,64 +105,81 @@ class Camera(Generic):
     def find_noise(
         self, A: Operator, y: Tensor, given: Noise, settings: Settings, index: int
     ) -> Noise:
+        noise = replace(given, notes=self.psf_notes)
         if not settings.adapts:
-            return given.above(self.background or 0)
-        values = measured_values(given.weighted(A), y)
+            return noise.above(self.background or 0)
+        if noise.spread is not None and not self.weighting:
+            noise = noise.shaded()
+        values = measured_values(noise.weighted(A), y)
         # A level that dwarfs all detail would drown it in rounding, so it is set aside first.
-        pedestal = detector.pedestal(values) if A.keeps_sign else 0
+        pedestal = sky.pedestal(values) if A.keeps_sign else 0
         transmission = 1 if self.psf is None else float(self.psf.sum())
-        noise = given.above(pedestal / transmission, transmission) if pedestal else given
         if not self.corrects:
+            return noise.above(pedestal / transmission, transmission) if pedestal else noise
+        noise = noise.above(self.background or pedestal)
+        if min(A.data_shape) < SMALLEST_SIDE or np.isnan(values).any(0).all():
             return noise
-        values = values - pedestal if pedestal else values
-        # Under weights, only a loose cap leaves the image alone. A tight one comes first.
-        if settings.max_gain in (None, math.inf):
-            if noise.level is None:
-                noise = self.with_level(A, y, self._with_photon_noise(values, noise, y.device))
-            if noise.level or self.saturation is not None:
-                noise = self._without_faults(values, noise)
-        noise = self.with_level(A, y, noise)
-        if self.background is None and settings.nonnegative is not False:
-            return noise.above(pedestal + _sky_level(values, noise))
-        return noise.above(self.background or pedestal)
 
-    def _with_photon_noise(self, values: np.ndarray, noise: Noise, device: torch.device) -> Noise:
-        """With weights, if the noise clearly grows with the signal."""
-        size = float(np.nanmax(np.abs(values))) or 1
-        light = brightness(values) / size
-        if (line := detector.variance_line(light)) is None:
-            return noise
-        variance = detector.variances(light, line)
-        if self.psf is not None:
-            floor, slope, low = line
-            white = math.sqrt(floor + slope * max(np.nanmean(light) - low, 0))
-            harm = noise_with_psf_error(values, self.psf, size * white) / size
-            variance += np.float32(max(harm**2 - white**2, 0))
-        if variance.max() <= detector.LEAST_RANGE * variance.min():
-            return noise
-        deviations = size * torch.from_numpy(variance).to(device).sqrt()
-        return noise.with_deviations(deviations, self.weighting)
+        found = survey(values, noise, self.psf, self.saturation, self.repairs)
+        noise = _noted(found)
+        if found.padding.any():
+            noise = replace(noise, padding=Patch.of(torch.from_numpy(values), torch.from_numpy(found.padding)))
+        if self.psf is None:
+            return self._for_denoising(A, y, found, noise)
+        return self._for_deblurring(A, y, found, noise, settings, is_found=given.level is None)
 
-    def _without_faults(self, values: np.ndarray, noise: Noise) -> Noise:
-        """Saturated and stuck pixels count as unmeasured."""
-        if self.psf is None or self.saturation == math.inf:
+    def _for_denoising(self, A: Operator, y: Tensor, found: Survey, noise: Noise) -> Noise:
+        """All that is missing or unexplained is filled in, so that the map keeps a gain of 1."""
+        noise = replace(noise, fills=_fills(found.clean, found.unexplained | found.padding))
+        if noise.weights is None:
             return noise
-        ceiling = None if self.saturation is None else self.saturation - noise.background
-        if (faulty := detector.saturated(values, ceiling)).any():
+        holes = (noise.weights == 0).cpu().numpy()
+        noise, guess = self.with_level(A, y, noise), found.clean
+        if not is_thin(holes):
+            model, rough = Model(self, A, (noise,)), Settings(tolerance=rules.FILL_TOLERANCE)
+            method = build_item(model, choose_item(model, y, rough))
+            inpainted = method.solve(noise.whiten(A, y)).x[0].cpu().numpy() + noise.background
+            guess = np.where(holes, inpainted, guess)
+        fills = _fills(guess, found.unexplained | found.padding | holes)
+        return replace(noise, weights=None, fills=fills)
+
+    def _for_deblurring(
+        self, A: Operator, y: Tensor, found: Survey, noise: Noise, settings: Settings, is_found: bool
+    ) -> Noise:
+        assert self.psf is not None
+        unmeasured = found.unexplained.any(0) | found.padding
+        if settings.max_gain not in (None, math.inf):
+            # Under weights, only a loose cap leaves the image alone.
+            noise = replace(noise, fills=_fills(found.clean, found.unexplained | found.padding))
+        elif self.repairs:
             # Deep inside a burnt-out area, white is a better guess than the prior would make.
-            faulty &= ~minimum_filter(faulty, [n + 4 for n in self.psf.shape])
-        if noise.level:
-            largest = noise.level * (1 if noise.spread is None else float(noise.spread.max()))
-            for channel in values:
-                faulty |= detector.stuck(channel, self.psf, largest)
-        if not faulty.any():
-            return noise
-        log.info("%d saturated or stuck pixels count as unmeasured", faulty.sum())
-        return noise.times(torch.from_numpy(~faulty).float())
+            burnt = found.saturated
+            if burnt.any():
+                burnt = burnt & ~minimum_filter(burnt, [n + 4 for n in self.psf.shape])
+                noise = noise.noting(f"{burnt.sum()} saturated pixels count as unmeasured.")
+            if (unmeasured := unmeasured | burnt).any():
+                noise = noise.times(torch.from_numpy(~unmeasured).float())
+
+        values = np.where(unmeasured, np.nan, measured_values(noise.weighted(A), y))
+        noise = self.with_level(A, y, noise)
+        deviations = (noise.level or 0) * (np.ones(()) if noise.spread is None else noise.spread.cpu().numpy())
+        if self.background is None and settings.nonnegative is not False:
+            floor = sky.floor_of(values - noise.background, deviations, self.psf)
+            noise = replace(noise, floor=floor)
+        return noise
 
 
-def _sky_level(values: np.ndarray, noise: Noise) -> float:
-    """The lowest of the channels' backgrounds, if they all have one."""
-    typical = 1 if noise.spread is None else float(noise.spread[::4, ::4].median())
-    levels = [detector.sky_level(plane, (noise.level or 0) * typical) for plane in values]
-    return min(levels) if all(levels) else 0
+def _fills(guess: np.ndarray, where: np.ndarray) -> Patch | None:
+    return Patch.of(torch.from_numpy(guess), torch.from_numpy(where)) if where.any() else None
+
+
+def _noted(found: Survey) -> Noise:
+    noise = found.noise
+    if count := int(found.unexplained.any(0).sum()):
+        noise = noise.noting(
+            f"{count} pixels were left out, which neither the scene nor its noise explains: hot or "
+            "dead pixels, or cosmic rays."
+        )
+    if count := int(found.padding.sum()):
+        noise = noise.noting(f"{count} pixels of padding were left out, and keep their value.")
+    return noise

@@ -16,7 +16,7 @@ from scipy.fft import fftfreq, irfft2, rfft2, rfftfreq
 from scipy.optimize import minimize
 from threadpoolctl import ThreadpoolController
 
-from wellposed.instruments.camera.detector import saturated
+from wellposed.instruments.camera.faults import saturated
 from wellposed.noise.patches import brightness
 
 TILE = 256

@@ -1,10 +1,11 @@
 """The ridge prior's gradient and Hessian product, fused so that no response leaves the cache.
 
-For groups of four filter responses z = Wx, with mirrored edges and r = 1/√(1 + ‖z‖²):
+For groups of four filter responses z = Wx, with mirrored edges and r = 1/√(1 + g·‖z‖²):
 
-    ∇R = Wᵀ(s·z)  and  ∇²R·v = Wᵀ(s·d − (a·r³ + 2b·r⁴)·⟨z, d⟩·z),  s = a·r + b·r²,  d = Wv.
+    ∇R = Wᵀ(s·z)  and  ∇²R·v = Wᵀ(s·d − (a·r³ + 2b·r⁴)·g·⟨z, d⟩·z),  s = a·r + b·r²,  d = Wv.
 
-If the planes are `paired`, as real and imaginary parts, ‖z‖² and ⟨z, d⟩ sum over both of a pair.
+The gain g is 1 unless each pixel has its own. If the planes are `paired`, as real and imaginary
+parts, ‖z‖² and ⟨z, d⟩ sum over both of a pair.
 Both W and Wᵀ run on one register-blocked product, `_four_sums`.
 """
 
@@ -28,10 +29,11 @@ class Bank(NamedTuple):
     analysis: np.ndarray  # (groups, taps, 4 filters), flat
     synthesis: np.ndarray  # (blocks of taps, filters, 4 taps), flat
     heights: np.ndarray  # (groups, a and b), flat
+    gains: np.ndarray  # (batch or 1 or 0, rows, columns)
     paired: bool
 
 
-def pack(filters: Tensor, heights: Tensor, paired: bool = False) -> Bank:
+def pack(filters: Tensor, heights: Tensor, gains: Tensor | None, paired: bool) -> Bank:
     """Lay out filters (count, size, size) and each group's (a, b) in the order of use."""
     count, size = filters.shape[:2]
     taps = filters.flatten(1)
@@ -41,6 +43,7 @@ def pack(filters: Tensor, heights: Tensor, paired: bool = False) -> Bank:
         taps.view(-1, GROUP, size * size).mT.flatten().numpy(),
         synthesis.view(count, -1, 4).transpose(0, 1).flatten().numpy(),
         heights.flatten().numpy(),
+        (filters[:0] if gains is None else gains[:, 0]).contiguous().numpy(),
         paired,
     )
 
@@ -114,7 +117,7 @@ def _add_back(strip: np.ndarray, image: np.ndarray, top: int, halo: int) -> None
 
 @serial
 def _strip(bank: Bank, x: np.ndarray, v: np.ndarray, out: np.ndarray, item: int, top: int) -> None:
-    size, analysis, synthesis, heights, paired = bank
+    size, analysis, synthesis, heights, gains, paired = bank
     groups = len(heights) // 2
     halo, rows, width = size // 2, min(STRIP, x.shape[1] - top), x.shape[2]
     stride = (-(-width // LANES) + 1) * LANES
@@ -131,13 +134,15 @@ def _strip(bank: Bank, x: np.ndarray, v: np.ndarray, out: np.ndarray, item: int,
     sent = np.zeros(4 * blocks * 2 * LANES, x.dtype)
     inside = np.zeros(stride, x.dtype)
     inside[:width] = 1
-    one = splat(image, 1)
+    one, row_gains = splat(image, 1), np.ones(stride, x.dtype)
     for r in range(rows):
+        if len(gains):
+            row_gains[:width] = gains[item * len(gains) // len(x), top + r]
         for c in range(0, stride, LANES):
-            at = r * stride + c
+            at, gain = r * stride + c, load(row_gains, c)
             for g in range(groups if c < width else 0):
                 z0, z1, z2, z3 = _four_sums(analysis, g, image, at, window)
-                squares = one + z0 * z0 + z1 * z1 + z2 * z2 + z3 * z3
+                squares = z0 * z0 + z1 * z1 + z2 * z2 + z3 * z3
                 shared = splat(image, 0)  # the partner's part of ⟨z, d⟩
                 if paired:
                     p0, p1, p2, p3 = _four_sums(analysis, g, partner, at, window)
@@ -145,12 +150,13 @@ def _strip(bank: Bank, x: np.ndarray, v: np.ndarray, out: np.ndarray, item: int,
                     if len(v):
                         q0, q1, q2, q3 = _four_sums(analysis, g, partner_direction, at, window)
                         shared = p0 * q0 + p1 * q1 + p2 * q2 + p3 * q3
-                root = load(inside, c) / sqrt(squares)
+                root = load(inside, c) / sqrt(one + gain * squares)
                 bend = splat(image, element(heights, 2 * g + 1)) * root * root
                 s = splat(image, element(heights, 2 * g)) * root + bend
                 if len(v):
                     d0, d1, d2, d3 = _four_sums(analysis, g, direction, at, window)
-                    k = (z0 * d0 + z1 * d1 + z2 * d2 + z3 * d3 + shared) * (s + bend) * root * root
+                    along = gain * (z0 * d0 + z1 * d1 + z2 * d2 + z3 * d3 + shared)
+                    k = along * (s + bend) * root * root
                     z0, z1 = s * d0 - k * z0, s * d1 - k * z1
                     z2, z3 = s * d2 - k * z2, s * d3 - k * z3
                 else:

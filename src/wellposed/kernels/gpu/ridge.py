@@ -18,15 +18,15 @@ class Bank(NamedTuple):
     size: int
     filters: Tensor  # (taps, filters), both padded with zeros to powers of two
     heights: Tensor  # (groups, a and b), padded alike
+    gains: Tensor | None  # (batch or 1, 1, rows, columns)
 
 
-def pack(filters: Tensor, heights: Tensor) -> Bank:
+def pack(filters: Tensor, heights: Tensor, gains: Tensor | None) -> Bank:
     matrix = filters.flatten(1).T
     taps, count = (max(SMALLEST_PRODUCT, triton.next_power_of_2(n)) for n in matrix.shape)
     matrix = pad(matrix, (0, count - len(filters), 0, taps - len(matrix))).contiguous()
-    return Bank(
-        filters.shape[-1], matrix, pad(heights, (0, 0, 0, count // 4 - len(heights))).contiguous()
-    )
+    heights = pad(heights, (0, 0, 0, count // 4 - len(heights))).contiguous()
+    return Bank(filters.shape[-1], matrix, heights, None if gains is None else gains.contiguous())
 
 
 def derivative(bank: Bank, x: Tensor, direction: Tensor | None = None) -> Tensor:
@@ -43,12 +43,15 @@ def derivative(bank: Bank, x: Tensor, direction: Tensor | None = None) -> Tensor
         v,
         bank.filters,
         bank.heights,
+        x if bank.gains is None else bank.gains,
         patches,
         rows,
         columns,
+        planes if bank.gains is None else planes // len(bank.gains),
         size,
         *bank.filters.shape,
         direction is not None,
+        bank.gains is not None,
         block,
     )
     overlap[triton.cdiv(x.shape[-2] * x.shape[-1], 256), planes](
@@ -63,13 +66,16 @@ def respond(
     v,
     filters,
     heights,
+    gains,
     patches,
     rows,
     columns,
+    sharing,  # so many planes have the same gains
     SIZE: tl.constexpr,
     TAPS: tl.constexpr,
     COUNT: tl.constexpr,
     HESSIAN: tl.constexpr,
+    SHADED: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
     pixel = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None]
@@ -91,12 +97,17 @@ def respond(
     z = tl.reshape(
         tl.dot(tl.load(x + at, live, 0), W, input_precision="ieee"), (BLOCK, COUNT // 4, 4)
     )
-    r = 1 / tl.sqrt(1 + tl.sum(z * z, 2, keep_dims=True))
+    gain = 1.0
+    if SHADED:
+        own = gains + plane // sharing * rows * columns + pixel
+        gain = tl.load(own, pixel < rows * columns, 1)[:, :, None]
+    r = 1 / tl.sqrt(1 + gain * tl.sum(z * z, 2, keep_dims=True))
     if HESSIAN:
         d = tl.reshape(
             tl.dot(tl.load(v + at, live, 0), W, input_precision="ieee"), (BLOCK, COUNT // 4, 4)
         )
-        z = (a + b * r) * r * d - (a + 2 * b * r) * r * r * r * tl.sum(z * d, 2, keep_dims=True) * z
+        along = gain * tl.sum(z * d, 2, keep_dims=True)
+        z = (a + b * r) * r * d - (a + 2 * b * r) * r * r * r * along * z
     else:
         z = (a + b * r) * r * z
     sent = tl.dot(tl.reshape(z, (BLOCK, COUNT)), tl.trans(W), input_precision="ieee")

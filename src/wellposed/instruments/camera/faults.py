@@ -1,0 +1,118 @@
+"""Values that neither a scene nor its noise explains."""
+
+import math
+
+import numpy as np
+import torch
+from scipy import ndimage, stats
+
+from wellposed.instruments.camera.filling import around
+from wellposed.noise import Noise
+from wellposed.noise.colors import mixed
+from wellposed.operators.psfs import gaussian_psf
+
+FALSE_SHARE = 0.02  # of the faults that are found, so many may be noise
+SHARPEST_OPTICS = gaussian_psf(1.5 / 2.355)  # 1.5 pixels wide, where no PSF is known
+_DIRECTIONS = np.array([(0, 1), (1, 0), (1, 1), (1, -1)])
+_RING = np.array([(r, c) for r in range(-2, 3) for c in range(-2, 3) if max(abs(r), abs(c)) == 2])
+
+
+def unexplained(
+    values: np.ndarray, clean: np.ndarray, suspects: np.ndarray, noise: Noise, psf: np.ndarray | None
+) -> np.ndarray:
+    """Those values of the suspects that lie far out in the noise's tail, and that are too sharp to
+    have come through the optics. It has the shape of `values`, (channels, rows, columns)."""
+    places, found = suspects.nonzero(), np.zeros(values.shape, bool)
+    if not suspects.any():
+        return found
+    given, expected = values[:, *places].astype(float), clean[:, *places].astype(float)
+    # Photon noise has a long upper tail, which the variance halfway up accounts for.
+    deviation = _deviation(noise, np.maximum(expected, (given + expected) / 2), places)
+    limit = stats.norm.isf(FALSE_SHARE * len(places[0]) / values.size / 2)
+    is_far = np.abs(given - expected) > limit * deviation
+
+    # A point of light spills onto its neighbors in every direction, and a fault does not.
+    sign = np.sign(given - expected)[..., None]
+    ground = np.quantile(sign * around(clean, places, _RING), 0.75, axis=2, keepdims=True)
+    spills = np.sort(sign * _spills(np.where(np.isnan(values), clean, values), places) - ground)
+    least = (sign * given[..., None] - ground) * _least_spills(SHARPEST_OPTICS if psf is None else psf)
+    could_be_light = (spills + _deviation(noise, expected, places)[..., None] > 0.7 * least).all(2)
+    found[:, *places] = is_far & ~(could_be_light & (least[..., -1] >= 0))
+    return found
+
+
+def _deviation(noise: Noise, signal: np.ndarray, places: tuple[np.ndarray, ...]) -> np.ndarray:
+    """Of each channel, for signals (channels, places)."""
+    if noise.model is not None:
+        variance = noise.model.variance(torch.from_numpy(signal)[None])
+        return mixed(noise.model.colors.T.square(), variance)[0].sqrt().numpy()
+    spread = 1 if noise.spread is None else noise.spread.cpu().numpy()[places]
+    return np.full_like(signal, noise.level) * spread
+
+
+def _spills(values: np.ndarray, places: tuple[np.ndarray, ...]) -> np.ndarray:
+    """The mean of the two neighbors in each of four directions."""
+    return (around(values, places, _DIRECTIONS) + around(values, places, -_DIRECTIONS)) / 2
+
+
+def _least_spills(psf: np.ndarray) -> np.ndarray:
+    """Sorted, as shares of the pixel's own light, over the bright pixels of a point's image."""
+    point = np.pad(psf, 1)
+    bright = (point > 0.2 * point.max()).nonzero()
+    return np.sort(_spills(point, bright) / point[bright][:, None]).min(0)
+
+
+def padding(values: np.ndarray) -> np.ndarray:
+    """Areas that hold zero, or the border's commonest value, and at whose edge the picture jumps.
+
+    A scene fades into its dark field, and a field of few photons is mostly no jump at all.
+    """
+    border = np.concatenate([values[0, 0], values[0, -1], values[0, :, 0], values[0, :, -1]])
+    common, counts = np.unique(border, return_counts=True)
+    found = np.zeros(values.shape[1:], bool)
+    for level in {0, common[counts.argmax()]}:
+        constant = (values == level).all(0)
+        if np.count_nonzero(constant[1:] & constant[:-1]) >= 12 and not constant.all():
+            found |= _cut_off(values.mean(0) - level, constant)
+    return found
+
+
+def _cut_off(height: np.ndarray, constant: np.ndarray) -> np.ndarray:
+    """Those wide parts of `constant` from which `height` rises at once, and not gradually."""
+    wide = ndimage.binary_erosion(constant, np.ones((3, 3)), border_value=1)
+    if not wide.any():
+        return wide
+    labels, count = ndimage.label(constant)
+    is_wide = np.bincount(labels[wide], minlength=count + 1) > 0
+    edge = (is_wide[labels] & ~ndimage.binary_erosion(constant, border_value=1)).nonzero()
+    jumps, sides = np.zeros(count + 1), np.zeros(count + 1)
+    steps = np.abs(np.diff(height[:: 1 + height.size // 2**18]))
+    usual = np.median(steps[steps > 0]) if (steps > 0).any() else 0
+    for direction in (*_DIRECTIONS[:2], *-_DIRECTIONS[:2]):
+        # The first pixel outside may be a blend, if the picture was resampled.
+        first, second, third = around(height, edge, np.outer([1, 2, 3], direction)).T
+        leaves = (first != 0) & np.isfinite(second + third)
+        is_jump = np.abs(second) > 2 * np.abs(third - second) + 2 * usual
+        sides += np.bincount(labels[edge], leaves, count + 1)
+        jumps += np.bincount(labels[edge], leaves & is_jump, count + 1)
+    return (jumps > 0.5 * sides)[labels]
+
+
+def saturated(values: np.ndarray, level: float | None) -> np.ndarray:
+    """The pixels of (channels, rows, columns) at which most channels are at their ceiling.
+
+    Unless it is given, a ceiling shows as the largest value of a bit depth, or as a pile-up at the
+    top of noisy values. Lone pixels there are noise that was clipped, and do not count.
+    """
+    if level is None:
+        level, sample = float(np.nanmax(values)), values[:, :: 1 + values.size // 2**24]
+        below = sample[sample < level]
+        full_range = level >= 255 and math.log2(level + 1).is_integer()
+        piled = below.size and (sample == level).sum() > 3 * (below == below.max()).sum()
+        if not (full_range or piled) or below.size < sample.size / 10:
+            level = math.inf
+    clipped = (values >= level).sum(0, dtype=np.uint8) > len(values) / 2
+    if clipped.any():
+        patches = ndimage.label(clipped)[0][clipped]
+        clipped[clipped] = np.bincount(patches)[patches] >= 4
+    return clipped

@@ -1,0 +1,135 @@
+"""What the guide network makes of a whole picture, tile by tile."""
+
+import math
+from functools import cache
+from itertools import pairwise, product
+from typing import NamedTuple, cast
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from wellposed.instruments.camera.filling import filled
+from wellposed.methods.models import SHIPPED, read_model
+from wellposed.networks import guide
+from wellposed.noise.colors import mixed, principal_colors
+from wellposed.noise.fit import BLOCK, Blocks, fitted
+from wellposed.noise.picture import NoiseModel, signal_of_planes
+from wellposed.noise.spectrum import KNOTS
+
+TILE, HALO = 640, 16  # pixels
+MOST_PASSES = 4  # a strong fault hides the weak ones beside it until it is filled in
+SUSPICION = 0.0  # the log-odds from which a pixel is a suspect
+
+
+@cache
+@torch.inference_mode(False)
+def shipped_guide() -> guide.Guide:
+    network = cast(guide.Guide, read_model(SHIPPED / "calibration" / "guide.safetensors")[0])
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+class Reading(NamedTuple):
+    clean: np.ndarray  # (channels, rows, columns): the guide's guess at the scene
+    suspects: np.ndarray  # the pixels that seem to hold something else
+    model: NoiseModel | None  # None if no block of the picture counts
+
+
+class _Tile(NamedTuple):
+    clean: Tensor
+    log_odds: Tensor
+    variance: Tensor  # (planes, blocks down, blocks across)
+    precision: Tensor
+    log_bands: Tensor  # (planes, knots, knots, blocks down, blocks across)
+
+
+@torch.no_grad()
+def read(values: np.ndarray, holes: np.ndarray, clipped: np.ndarray, suspicious: bool) -> Reading:
+    """Of (channels, rows, columns). `clipped` pixels are real, but have lost their noise."""
+    values = filled(values, holes)
+    center, unit = _center_and_unit(values)
+    picture = ((values - center) / unit).clip(-1e7, 1e7).astype(np.float32)
+    colors = principal_colors(torch.from_numpy(picture))
+    clean, suspects = np.empty_like(picture), np.zeros(holes.shape, bool)
+    parts, band_sums = [], torch.zeros(len(picture), len(KNOTS), len(KNOTS))
+
+    for (rows, inner_rows), (columns, inner_columns) in product(*map(_spans, holes.shape)):
+        window, inner = (rows, columns), (inner_rows, inner_columns)
+        tile, found = _read_tile(picture[:, *window], holes[window], colors, suspicious)
+        clean[:, *window][:, *inner] = tile.clean[:, *inner].numpy()
+        suspects[window][inner] = found[inner]
+
+        blocks = tuple(slice(span.start // BLOCK, span.stop // BLOCK) for span in inner)
+        counts = _counted_blocks(picture[:, *window], holes[window] | found | clipped[window])
+        precision = tile.precision[:, *blocks] * counts[blocks]
+        signal = avg_pool2d(signal_of_planes(colors, tile.clean[None])[0], BLOCK)[:, *blocks]
+        parts.append([each.flatten(1) for each in (signal, tile.variance[:, *blocks], precision)])
+        band_sums += (tile.log_bands[..., *blocks] * precision[:, None, None]).sum((3, 4))
+
+    every = Blocks(*(torch.cat(each, 1) for each in zip(*parts, strict=True)))
+    model = None
+    if (total := every.precision.sum(1)).all():
+        bands = (band_sums / total[:, None, None]).exp() - guide.FAINTEST_BAND
+        model = fitted(colors, every, bands.clamp_min(0.01)).rescaled(unit, center)
+    return Reading(clean.astype(values.dtype) * unit + center, suspects, model)
+
+
+def _center_and_unit(values: np.ndarray) -> tuple[float, float]:
+    """So that the usual step between neighbors is near 1, whatever the largest value."""
+    sample = values[:, :: 1 + values[0].size // 2**16].astype(float)
+    steps = np.abs(np.diff(sample))
+    unit = np.median(steps[steps > 0]) if steps.any() else np.abs(values).max()
+    return float(np.median(sample)), float(unit) or 1
+
+
+def _spans(length: int) -> list[tuple[slice, slice]]:
+    """Each tile with its halo, and the part of that which is its own."""
+    count = math.ceil(length / TILE)
+    edges = [length * k // count // HALO * HALO for k in range(count)] + [length]
+    spans = []
+    for start, stop in pairwise(edges):
+        first = max(0, start - HALO)
+        spans.append((slice(first, stop + HALO), slice(start - first, stop - first)))
+    return spans
+
+
+def _read_tile(
+    picture: np.ndarray, holes: np.ndarray, colors: Tensor, suspicious: bool
+) -> tuple[_Tile, np.ndarray]:
+    """The reading once all suspects are filled in, and where those are."""
+    tile, suspects = _apply_guide(picture, colors), np.zeros_like(holes)
+    for _ in range(MOST_PASSES - 1 if suspicious else 0):
+        fresh = (tile.log_odds.numpy() > SUSPICION) & ~(holes | suspects)
+        if not fresh.any() or (suspects | fresh).all():
+            break
+        suspects |= fresh
+        tile = _apply_guide(filled(picture, suspects), colors)
+    return tile, suspects
+
+
+def _apply_guide(picture: np.ndarray, colors: Tensor) -> _Tile:
+    count, rows, columns = picture.shape
+    whole = np.pad(picture, [(0, 0), (0, -rows % guide.STRIDE), (0, -columns % guide.STRIDE)], "symmetric")
+    planes = mixed(colors, torch.from_numpy(whole)[None])[0]
+    planes = torch.cat([planes, planes.new_zeros(-count % guide.PLANES, *planes.shape[1:])])
+    reading = shipped_guide()(planes.unflatten(0, (-1, guide.PLANES)))
+    noise, log_variance, log_doubt, log_bands = (
+        each.flatten(0, 1)[:count]
+        for each in (reading.noise, reading.log_variance, reading.log_doubt, reading.log_bands)
+    )
+    clean = torch.from_numpy(picture) - mixed(colors.T, noise[None])[0, :, :rows, :columns]
+    log_odds = reading.log_odds.amax(0)[:rows, :columns]
+    return _Tile(clean, log_odds, log_variance.exp(), (-2 * log_doubt).exp(), log_bands)
+
+
+def _counted_blocks(picture: np.ndarray, unusable: np.ndarray) -> Tensor:
+    """Not those that are mostly made up, nor those in or beside an area without any noise."""
+    rows, columns = (n // BLOCK for n in unusable.shape)
+    blocks = torch.from_numpy(picture[:, : rows * BLOCK, : columns * BLOCK])
+    blocks = blocks.reshape(-1, rows, BLOCK, columns, BLOCK)
+    is_blank = (blocks == blocks[:, :, :1, :, :1]).all(0).all(1).all(2).numpy()
+    is_near_blank = ndimage.binary_dilation(is_blank, np.ones((3, 3)))
+    made_up = avg_pool2d(torch.from_numpy(unusable)[None].float(), BLOCK)[0]
+    return (1 - 4 * made_up).clamp_min(0) * torch.from_numpy(np.where(is_near_blank, 1e-4, 1)).float()
