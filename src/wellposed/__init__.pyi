@@ -2,6 +2,7 @@ from . import distributed as distributed
 from . import interop as interop
 from .api.ct import ct as ct
 from .api.load import load as load
+from .api.noise import find_noise as find_noise
 from .api.photos import deblur as deblur
 from .api.photos import denoise as denoise
 from .api.reconstruct import reconstruct as reconstruct
@@ -29,6 +30,7 @@ from .methods.tikhonov import Tikhonov as Tikhonov
 from .methods.variational import Variational as Variational
 from .networks.primal_dual import LearnedPrimalDual as LearnedPrimalDual
 from .networks.unet import UNet as UNet
+from .noise import NoiseModel as NoiseModel
 from .operators import Blur as Blur
 from .operators import CustomOperator as CustomOperator
 from .operators import FanBeam as FanBeam

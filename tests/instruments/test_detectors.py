@@ -7,7 +7,6 @@ from skimage import data
 from support import blobs, chords, ellipse, error, phantom, photo, psnr, random
 
 import wellposed as wp
-from wellposed.instruments.camera import detector
 from wellposed.methods import tiled
 
 PSF, rng = wp.gaussian_psf(1.5, 11), np.random.default_rng
@@ -103,7 +102,7 @@ def test_hot_and_dead_pixels_leave_no_trace():
 def test_stars_are_not_taken_for_hot_pixels(width):
     psf = wp.gaussian_psf(width, 11)
     y = wp.Blur(psf, (110, 110), "open")(stars()[0]) + random((100, 100))
-    assert not detector.stuck(y, psf, 1).any()
+    assert not wp.deblur(y, psf).notes
 
 
 def test_nan_can_be_unmeasured():

@@ -247,7 +247,7 @@ def test_the_factor_for_tiles(rank, monkeypatch):
     monkeypatch.setattr(tiled, "OVERLAPS_IN_A_TILE", 1)
     starts, method = (
         itertools.product((0, 2), repeat=rank),
-        tiled.Tiled(wp.Identity((8,) * rank), Moved),
+        tiled.Tiled(wp.Identity((8,) * rank), lambda A, window: Moved(A)),
     )
     assert len(method.parts) == 2**rank
     true_gain = np.linalg.norm(matrix(method, (8,) * rank), 2)

@@ -15,6 +15,7 @@ from wellposed.errors import InputError
 from wellposed.methods.base import Reconstructor
 from wellposed.methods.network import Front, Network
 from wellposed.networks.unet import UNet
+from wellposed.noise.picture import NoiseModel, level_of
 from wellposed.operators import Blur, Operator
 from wellposed.training.examples import Examples
 from wellposed.training.patches import Patches, simulate
@@ -29,7 +30,7 @@ def supervised(
     model: torch.nn.Module,
     A: Operator,
     images: Sequence[Tensor],
-    noise: float,
+    noise: float | NoiseModel,
     measured: Tensor | None = None,
     teacher: str | Path | Reconstructor | None = None,
     trained: Network | None = None,
@@ -37,6 +38,10 @@ def supervised(
     """`trained` is a network to go on from, which keeps its front and its scale."""
     if plan.inject not in ("before", "after"):
         raise InputError(f"noise is injected before or after the stabilizer, not {plan.inject!r}")
+    if plan.inject == "after" and isinstance(noise, NoiseModel):
+        raise InputError(
+            "a noise model describes the data, so it is injected before the stabilizer"
+        )
     start = plan.start if A.is_local and A.measured_mask is None else "pseudo-inverse"
     halo = HALO if isinstance(model, UNet) and plan.rim else 0
     front = Front("stabilizer" if plan.stabilizer else start, plan.stabilizer, halo)
@@ -45,7 +50,7 @@ def supervised(
         A = Blur(A.psf, plan.patch_shape(A), "periodic")
         method = Network(A, model, 1, {}, method.front)
 
-    before, after = (noise, 0.0) if plan.inject == "before" else (0.0, noise)
+    before, after = (noise, 0.0) if plan.inject == "before" else (0.0, level_of(noise))
     teach: Map | None = None
     if teacher is not None:
         y = _sample(A, images, before) if measured is None else measured[-1:]
@@ -65,11 +70,13 @@ def supervised(
     return Supervised(method, examples, plan, after)
 
 
-def _sample(A: Operator, images: Sequence[Tensor], noise: float) -> Tensor:
+def _sample(A: Operator, images: Sequence[Tensor], noise: float | NoiseModel) -> Tensor:
     return simulate(A, Patches(images, A.image_shape).validation[:4], noise, seeded(0))
 
 
-def _teacher(given: str | Path | Reconstructor, A: Operator, y: Tensor, noise: float | None) -> Map:
+def _teacher(
+    given: str | Path | Reconstructor, A: Operator, y: Tensor, noise: float | NoiseModel | None
+) -> Map:
     """One fixed method for all the data."""
     if not isinstance(given, Reconstructor):
         given = method_for(A, y[:1], Settings(given, noise))
@@ -78,5 +85,5 @@ def _teacher(given: str | Path | Reconstructor, A: Operator, y: Tensor, noise: f
     return lambda y: A.scene(given.solve(y).x)
 
 
-def certified_gain(A: Operator, images: Sequence[Tensor], noise: float) -> float:
-    return rules.stabilizer_gain(measure(A, _sample(A, images, noise), noise))
+def certified_gain(A: Operator, images: Sequence[Tensor], noise: float | NoiseModel) -> float:
+    return rules.stabilizer_gain(measure(A, _sample(A, images, noise), level_of(noise)))

@@ -11,6 +11,8 @@ from wellposed.choices.methods import Method
 from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
 from wellposed.instruments import Camera
+from wellposed.instruments.camera.psf import pixel_ratio, prepared_psf
+from wellposed.noise import NoiseModel
 
 
 def denoise(
@@ -18,8 +20,9 @@ def denoise(
     *,
     ndim: int | None = 2,
     spacing: Sequence[float] | None = None,
+    repair: bool | None = None,
     method: Method | None = None,
-    noise: Array | None = None,
+    noise: Array | NoiseModel | None = None,
     weight: float | np.ndarray | None = None,
     scale: float | np.ndarray | None = None,
     max_gain: float | None = None,
@@ -38,6 +41,8 @@ def denoise(
         image: An array (..., rows, columns). Leading dimensions are a batch.
         ndim: How many of the last dimensions make one image: 3 for a volume, or 1 for a signal.
         spacing: The distance from pixel to pixel along each of those, if they differ.
+        repair: Whether to fill in hot and dead pixels, cosmic rays and padding first, as is the
+            default. `result.notes` says what was found.
     """
     settings = Settings.among(locals())
     if ndim not in (None, 1, 2, 3):
@@ -45,7 +50,8 @@ def denoise(
     ndim = int(ndim or 2)
     array = as_tensor(image, finite=False)
     shape = shape_without_channels(array, channel_axis, ndim)[-ndim:]
-    return run(image, Camera.for_denoising(shape, spacing, array.is_complex()), settings)
+    camera = Camera.for_denoising(shape, spacing, array.is_complex(), repair is not False)
+    return run(image, camera, settings)
 
 
 def deblur(
@@ -55,8 +61,12 @@ def deblur(
     boundary: str | None = None,
     background: float | None = None,
     saturation: float | None = None,
+    spacing: Sequence[float] | None = None,
+    psf_spacing: Sequence[float] | None = None,
+    repair: bool | None = None,
+    clean_psf: bool | None = None,
     method: Method | None = None,
-    noise: Array | None = None,
+    noise: Array | NoiseModel | None = None,
     weight: float | np.ndarray | None = None,
     scale: float | np.ndarray | None = None,
     max_gain: float | None = None,
@@ -73,17 +83,30 @@ def deblur(
 
     Args:
         image: An array (..., rows, columns). Leading dimensions are a batch.
-        psf: The point spread function, which is scaled to sum to 1.
+        psf: The point spread function, which is scaled to sum to 1. It may be a star or a bead on
+            its background. `result.psf` is what was used.
         boundary: What lies beyond the image's edges. With `"open"` (the default) that is unknown,
             so the larger scene is solved for and its frame returned. `"reflect"` mirrors the
             image, and `"periodic"` wraps it around.
         background: A constant that stays in the result, which is then kept above it instead of
-            above zero. It is found unless it is given.
-        saturation: Pixels from this level up count as unmeasured, and so do hot and dead ones. It
-            is found unless it is given. Infinity keeps every pixel.
+            above zero. Unless it is given, a sky is looked for, which may vary across the frame.
+        saturation: Pixels from this level up count as unmeasured. It is found unless it is given.
+            Infinity keeps every pixel.
+        spacing: The size of the image's pixels, down and across.
+        psf_spacing: That of the PSF's pixels, in the same unit. The PSF is then resampled.
+        repair: Whether saturated, hot and dead pixels, cosmic rays and padding count as
+            unmeasured, as is the default. `result.notes` says what was found.
+        clean_psf: Whether to remove the PSF's background and to undo FFT order, as is the default.
     """
     settings = Settings.among(locals())
     shape = shape_without_channels(image, channel_axis, 2)[-2:]
     boundary = "open" if boundary is None else boundary
-    camera = Camera.for_deblurring(shape, psf, boundary, background, saturation)
+    camera = Camera.for_deblurring(
+        shape,
+        prepared_psf(psf, pixel_ratio(psf_spacing, spacing), clean_psf is not False),
+        boundary,
+        background,
+        saturation,
+        repair is not False,
+    )
     return run(image, camera, settings)

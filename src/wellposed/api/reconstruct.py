@@ -6,6 +6,7 @@ from wellposed.arrays import Array
 from wellposed.choices.methods import Method
 from wellposed.choices.settings import Settings
 from wellposed.instruments import instrument_for
+from wellposed.noise import NoiseModel
 from wellposed.operators import Operator
 from wellposed.operators.base import checked_operator
 
@@ -15,7 +16,7 @@ def reconstruct(
     A: Operator,
     *,
     method: Method | None = None,
-    noise: Array | None = None,
+    noise: Array | NoiseModel | None = None,
     weight: float | np.ndarray | None = None,
     scale: float | np.ndarray | None = None,
     max_gain: float | None = None,
@@ -39,7 +40,8 @@ def reconstruct(
             `"tikhonov-differences"` or, for CT, `"fbp"`. It may also be a model, or its name or
             file.
         noise: The standard deviation of the noise, in the data's units. Give one number to treat
-            every value alike, or a map with one for each value.
+            every value alike, a map with one for each value, or for a picture a model from
+            `find_noise`.
         weight: The regularization weight. Higher is smoother.
         scale: The step in intensity that a learned prior takes for noise.
         max_gain: The most that the result may amplify noise, which is then proved. Infinity

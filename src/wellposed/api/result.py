@@ -1,4 +1,5 @@
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from wellposed.instruments import Model
 from wellposed.layout import Layout
 from wellposed.methods.certificate import Certificate
 from wellposed.methods.frozen import Frozen
+from wellposed.noise import Noise
 from wellposed.operators import Operator
 from wellposed.solvers import Solution
 
@@ -20,7 +22,7 @@ class Result:
 
     Settings that were chosen for each item of a batch are arrays of the batch's shape. A setting
     that the method does not have is None. Where the noise varies over the data, `noise` is a
-    map of it.
+    map of it. Where the sky varies, `background` is its lowest level.
     """
 
     image: Array
@@ -32,6 +34,8 @@ class Result:
     nonnegative: bool | np.ndarray
     background: float | np.ndarray
     center: float | None
+    psf: np.ndarray | None  # as it was used
+    notes: tuple[str, ...]  # sentences that say what was found and corrected
     operator: Operator
     method: Frozen  # every choice frozen: method(y) is `image`
     certificate: Certificate | None
@@ -66,7 +70,9 @@ class Result:
             weight=collect([plan.weight for plan in plans]),
             scale=collect([plan.scale for plan in plans]),
             nonnegative=collect([plan.nonnegative for plan in plans]),
-            background=collect([each.background for each in model.noises]),
+            background=collect([_background(*pair) for pair in zip(model.noises, cycle(plans))]),
+            psf=model.instrument.psf,
+            notes=_notes(model),
             center=model.instrument.center,
             operator=model.operator,
             method=method,
@@ -74,6 +80,22 @@ class Result:
             model=model,
             plans=plans,
         )
+
+
+def _background(noise: Noise, plan: Plan) -> float:
+    if noise.floor is None or not plan.above_floor:
+        return noise.background
+    lowest = float(noise.floor.min())
+    return noise.background + (max(lowest, 0) if plan.nonnegative else lowest)
+
+
+def _notes(model: Model) -> tuple[str, ...]:
+    own = [
+        f"Item {index}: {note}" if len(model.noises) > 1 else note
+        for index, noise in enumerate(model.noises)
+        for note in noise.notes
+    ]
+    return (*model.instrument.notes, *own)
 
 
 def _noise_map(model: Model, layout: Layout) -> np.ndarray:

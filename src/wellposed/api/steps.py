@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 from torch import Tensor
 
 from wellposed.api.result import Result
@@ -32,7 +33,15 @@ def run(
     if not solution.x.detach().abs().amax().isfinite():
         raise InputError("the reconstruction is not finite: check the weight and the data's range")
     image = layout.image.scatter(method.view(solution.x), layout.batch_shape)
-    return Result.of(same_kind(image, data), layout, model, plans, method, solution)
+    return Result.of(_like(image, data, model.operator), layout, model, plans, method, solution)
+
+
+def _like(image: Tensor, data: Array, A: Operator) -> Array:
+    """Of the data's kind. A masked picture keeps its mask, with the result's values beneath."""
+    if np.ma.isMaskedArray(data) and A.is_local and image.shape == data.shape:
+        mask = np.ma.getmask(data).copy()
+        return np.ma.masked_array(same_kind(image, data), mask, fill_value=data.fill_value)
+    return same_kind(image, data)
 
 
 def lay_out(

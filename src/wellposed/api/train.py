@@ -241,7 +241,9 @@ def as_planes(images: Iterable[Array] | None, channel_axis: int | None = None) -
         raise InputError("training needs images: an array (..., rows, columns) or a list of them")
     planes: list[Tensor] = []
     for tensor in tensors:
-        axes = Axes.last(2).with_channels(from_the_end(channel_axis, tensor) if tensor.ndim > 2 else None)
+        axes = Axes.last(2).with_channels(
+            from_the_end(channel_axis, tensor) if tensor.ndim > 2 else None
+        )
         batch = axes.gather(tensor)
         if batch.shape[1] not in (1, 3):
             raise InputError(f"a training image has 1 or 3 channels, not {batch.shape[1]}")
@@ -262,7 +264,7 @@ def _model(plan: Recipe, A: Operator | None, seed: int) -> Any:
     counts = () if plan.objective == "adversarial" else (GRAY_FEATURES, FEATURES)
     if sizes.get("features") and sizes["features"] not in counts:
         raise InputError(
-            f"only ridge and the shipped priors adapt, and to {GRAY_FEATURES} or {FEATURES} features"
+            f"only ridge and the shipped priors adapt, to {GRAY_FEATURES} or {FEATURES} features"
         )
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)

@@ -90,6 +90,7 @@ def build_variational(
         regularizer = regularizer.shaded(A.scene(maps.shading))
     if maps.floor is not None and plan.above_floor:
         above = A.scene(maps.floor.clamp_min(0) if plan.nonnegative else maps.floor)
+    start = None if plan.start is None else build_variational(A, priors, plan.start, frame, maps)
     return Variational(
         A,
         regularizer,
@@ -101,7 +102,7 @@ def build_variational(
         anchor=plan.anchor,
         frame=frame,
         tolerance=plan.tolerance,
-        start_from=plan.start and build_variational(A, priors, plan.start, frame, maps),
+        start_from=start,
     )
 
 
@@ -112,7 +113,8 @@ def _regularizer(A: Operator, priors: str, plan: Plan) -> Regularizer:
     if not plan.tints:
         return regularizer
     terms = [Term(regularizer, 1, 1)]
-    for R, own_weight, own_scale in map(prior.adapted, plan.tints):
+    for conditions, strength in zip(plan.tints, plan.tint_strengths, strict=True):
+        R, own_weight, own_scale = prior.adapted(conditions)
         assert scale is not None and own_scale is not None
-        terms.append(Term(R, own_weight / weight, own_scale / scale))
+        terms.append(Term(R, strength * own_weight / weight, own_scale / scale))
     return InPlanes(torch.tensor(plan.colors, dtype=torch.float64), terms)

@@ -10,6 +10,7 @@ from torch import Tensor
 from wellposed.choices import rules
 from wellposed.choices.build import Maps, build_variational
 from wellposed.choices.conditions import Conditions, measure
+from wellposed.choices.guided import guided_strengths
 from wellposed.choices.methods import fixed_map, prior_of
 from wellposed.choices.plan import Plan
 from wellposed.choices.settings import Settings
@@ -22,6 +23,7 @@ from wellposed.noise import Noise
 from wellposed.noise.colors import mixed, principal_colors
 from wellposed.operators import Identity, Operator
 from wellposed.regularizers import Ridge
+from wellposed.regularizers.differences import OfDifferences
 
 if TYPE_CHECKING:
     from wellposed.instruments import Generic, Model
@@ -59,7 +61,14 @@ def choose_item(model: "Model", y: Tensor, settings: Settings) -> Plan:
         draft = replace(draft, conditions=_measured_together(A, y, model.noise))
     if settings.bregman:
         return _with_bregman(model, draft, settings, y)
-    return complete(model, draft, settings, channels=y.shape[1])
+    plan = complete(model, draft, settings, channels=y.shape[1])
+    guess, is_local_prior = model.noise.guess, R.scale_follows_noise or isinstance(R, OfDifferences)
+    if guess is None or not (guess.trust and is_local_prior and A.is_isometry):
+        return plan
+    # Given settings take the place of the chosen ones, and change nothing else.
+    by_rule = for_variational(A, model.instrument, draft, Settings(settings.method))
+    guided = plan.strengthened(guided_strengths(by_rule, model.instrument.priors, y, model.noise))
+    return guided if settings.weight is None else replace(guided, weight=plan.weight)
 
 
 def _measured_together(A: Operator, y: Tensor, noise: Noise) -> Conditions:
@@ -81,7 +90,8 @@ def _measured_by_plane(draft: Plan, A: Operator, y: Tensor, noise: Noise) -> Pla
         # A gray picture that was saved in color has planes that hold nothing but rounding.
         level = max(levels[k], 1e-3 * found[0].noise * A.norm) if found else levels[k]
         found.append(replace(measure(A, plane, level, bands, shading), is_tint=k > 0))
-    return replace(draft, conditions=found[0], colors=colors.tolist(), tints=tuple(found[1:]))
+    draft = replace(draft, conditions=found[0], colors=colors.tolist(), tints=tuple(found[1:]))
+    return replace(draft, tint_strengths=(1.0,) * len(draft.tints))
 
 
 def _for_fixed_map(model: "Model", settings: Settings) -> Plan:

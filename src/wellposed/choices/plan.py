@@ -1,5 +1,8 @@
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
+
+import numpy as np
 
 from wellposed.choices.conditions import Conditions
 from wellposed.choices.methods import Method, method_name
@@ -18,6 +21,7 @@ class Plan:
     # A color picture's planes may each have their own prior. `conditions` are then the first's.
     colors: list[list[float]] | None = None  # from channels to planes
     tints: tuple[Conditions, ...] = ()  # of the other planes
+    tint_strengths: tuple[float, ...] = ()  # their weights, over what the first's implies
     weight: float | None = None
     scale: float | None = None
     nonnegative: bool = False
@@ -31,6 +35,17 @@ class Plan:
     filter_weight: float | None = None  # of a Wiener filter, after which the prior only denoises
     start: "Plan | None" = None  # of the convex solve that a prior which is not convex starts from
     white: float = 1  # the value of white in the data, for a network
+
+    def strengthened(self, factors: Sequence[float] | np.ndarray) -> "Plan":
+        """With the weight of each plane times its factor. The start of a descent follows."""
+        assert self.weight is not None
+        first, *others = map(float, factors)
+        return replace(
+            self,
+            weight=self.weight * first,
+            tint_strengths=tuple(factor / first for factor in others),
+            start=self.start and self.start.strengthened(factors),
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self)} | {
@@ -48,5 +63,5 @@ class Plan:
         real, imaginary = values["anchor"]
         anchor = complex(real, imaginary) if imaginary else real
         tints = tuple(Conditions(**each) for each in values["tints"])
-        parts = {"anchor": anchor, "conditions": conditions, "tints": tints, "start": start}
-        return cls(**values | parts)
+        plan = replace(cls(**values), anchor=anchor, conditions=conditions, start=start)
+        return replace(plan, tints=tints, tint_strengths=tuple(plan.tint_strengths))

@@ -19,8 +19,9 @@ def audit(
             "images. With --measured, the images may be left out.",
         ),
     ],
-    noise: o.SimulatedNoise,
     *,
+    noise: o.SimulatedNoise = None,
+    noise_from: o.NoiseLike = None,
     measured: Annotated[
         Path | None, Option(help="Audit on this data, which pairs with IMAGES by name.")
     ] = None,
@@ -41,17 +42,19 @@ def audit(
 ) -> None:
     """Measure how much methods amplify noise."""
     from wellposed.cli.audit_inputs import load_case, split_arguments
+    from wellposed.cli.operator import required_noise
     from wellposed.cli.output import check_outputs, check_report_name, print_json, print_table
     from wellposed.errors import positive
     from wellposed.methods.certificate import round_up
+    from wellposed.noise.picture import checked_noise
 
-    positive(noise, "--noise")
+    simulated = checked_noise(required_noise(noise, noise_from), None, "--noise")
     if fail_above is not None:
         positive(fail_above, "--fail-above", or_zero=True)
     names, images = split_arguments(arguments, measured is not None)
     check_report_name(report)
-    check_outputs([report], [*arguments, measured, operator.psf, operator.angles])
-    case = load_case(images, measured, operator, noise, count, crop, common)
+    check_outputs([report], [*arguments, measured, noise_from, operator.psf, operator.angles])
+    case = load_case(images, measured, operator, simulated, count, crop, common)
     methods = [case.method(name, weight, max_gain) for name in names]
     audits = [case.audit(*pair, trials, effort) for pair in zip(names, methods, strict=True)]
 

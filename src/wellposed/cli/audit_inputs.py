@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from wellposed.api.steps import method_for
-from wellposed.arrays import Array, as_tensor, seeded, white_noise
+from wellposed.arrays import Array, as_tensor, seeded
 from wellposed.choices.methods import METHODS
 from wellposed.choices.settings import Settings
 from wellposed.cli import parse
@@ -24,6 +24,7 @@ from wellposed.io.folders import central, image_paths, read_clean_images, read_d
 from wellposed.io.images import READERS
 from wellposed.methods.models import shipped_models
 from wellposed.methods.variational import Variational
+from wellposed.noise.picture import NoiseModel, drawn
 from wellposed.operators import Operator
 from wellposed.stability.audit import audit
 from wellposed.stability.record import Audit
@@ -60,7 +61,7 @@ class Case:
     A: Operator | None
     images: Tensor | None
     measured: Tensor | None
-    noise: float
+    noise: float | NoiseModel
     seed: int
 
     @property
@@ -79,7 +80,7 @@ class Case:
             raise InputError(f"{name} needs the operator: give --psf, --angles or --operator")
         y = self.data[:1]
         if self.measured is None:
-            y = y + self.noise * white_noise(y, seeded(self.seed))
+            y = y + drawn(self.noise, y, seeded(self.seed))
         settings = Settings(name, self.noise)
         if name != "fbp":
             settings = replace(settings, weight=weight, max_gain=max_gain)
@@ -124,7 +125,7 @@ def load_case(
     images: Path | None,
     measured: Path | None,
     operator: OperatorOptions,
-    noise: float,
+    noise: float | NoiseModel,
     count: int,
     crop: int | None,
     common: Common,

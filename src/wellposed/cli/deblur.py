@@ -1,5 +1,4 @@
-from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -22,6 +21,11 @@ def deblur(
     linear: Annotated[
         bool, Option("--linear", help="Take the values as light, even if tagged sRGB.")
     ] = False,
+    noise_from: o.NoiseFrom = None,
+    repair: o.Repair = True,
+    clean_psf: Annotated[
+        bool, Option(help="Remove the PSF's background, and undo FFT order.")
+    ] = True,
     options: MethodOptions,
     common: Common,
 ) -> None:
@@ -29,7 +33,16 @@ def deblur(
     from wellposed.cli import parse
     from wellposed.cli.job import Job
     from wellposed.instruments import Camera
+    from wellposed.io.image import Image
 
-    own: dict[str, Any] = {"boundary": boundary, "background": background, "saturation": saturation}
-    job = Job(source, output, options, common, own | {"psf": psf, "linear": linear})
-    job.run_on_photos(partial(Camera.for_deblurring, psf=parse.psf(str(psf)), **own), not linear)
+    own = {"psf": psf, "boundary": boundary, "background": background, "saturation": saturation}
+    own |= {"linear": linear, "noise_from": noise_from, "repair": repair, "clean_psf": clean_psf}
+    job = Job(source, output, options, common, own)
+    psf_for = parse.psf_for(str(psf), clean_psf, not linear)
+
+    def camera(shape: tuple[int, ...], image: Image) -> Camera:
+        return Camera.for_deblurring(
+            shape, psf_for(image), boundary, background, saturation, repair
+        )
+
+    job.run_on_photos(camera, not linear)

@@ -11,12 +11,15 @@ from wellposed.arrays import as_tensor
 from wellposed.choices.settings import Settings
 from wellposed.cli.groups import ScanOptions
 from wellposed.cli.scan import open_volume
+from wellposed.cli.summary import noise_in_words
 from wellposed.instruments import Camera
+from wellposed.instruments.camera import mosaic, sky
 from wellposed.instruments.scanner import Field
 from wellposed.io.scans import instrument_frames
 from wellposed.jobs import estimate
 from wellposed.jobs.photos import Photos
-from wellposed.operators import Identity
+from wellposed.noise import Noise
+from wellposed.operators import gaussian_psf
 
 CPU = torch.device("cpu")
 
@@ -29,14 +32,22 @@ def facts(source: Path, given: ScanOptions) -> dict[str, Any]:
 
 
 def _photos(source: Path) -> tuple[dict[str, Any], dict[str, float]]:
-    work = Photos(source, source.is_dir(), Camera.for_denoising, Settings(), CPU, False)
+    work = Photos(
+        source,
+        source.is_dir(),
+        lambda shape, _: Camera.for_denoising(shape),
+        Settings(),
+        CPU,
+        False,
+    )
     image = work.read(work.typical)
     image = image.plane((0,) * len(image.lead))
-    y = as_tensor(image.values, finite=False)
+    y = as_tensor(mosaic.split(image.values)[0] if image.mosaic else image.values, finite=False)
     y = (y.movedim(-1, 0) if image.color else y[None])[None]
     known, spacing = y[0].isfinite().all(0), image.spacing
     found = {
-        "kind": ("color" if image.color else "gray") + (" images" if work.lead else " image"),
+        "kind": ("color" if image.color else "Bayer" if image.mosaic else "gray")
+        + (" images" if work.lead else " image"),
         "shape": work.lead + image.values.shape,
         "type": image.values.dtype.name,
         "unit": image.unit or ("sRGB code values" if image.srgb else "not stated: taken as linear"),
@@ -44,16 +55,26 @@ def _photos(source: Path) -> tuple[dict[str, Any], dict[str, float]]:
         "not_finite": int((~known).sum()) or None,
     }
     if known.any():
-        camera = Camera(Identity(known.shape), corrects=True)
-        noise = camera.calibrate(y, Settings(skips_nan=True)).noise
+        noise = Camera.for_denoising(known.shape).calibrate(y, Settings(skips_nan=True)).noise
         typical = 1 if noise.spread is None else float(noise.spread.median())
         found |= {
             "range": f"{float(y[..., known].min()):g} to {float(y[..., known].max()):g}",
             "noise": (noise.level or 0) * typical,
-            "noise_model": "white" if noise.spread is None else "grows with the signal",
-            "background": noise.background or None,
+            "noise_model": noise_in_words(noise),
+            "background": _background(y[0].where(known, torch.nan).numpy(), noise) or None,
+            "notes": " ".join(noise.notes) or None,
         }
     return found, estimate.for_photo(y.numel(), len(work.names))
+
+
+def _background(values: np.ndarray, noise: Noise) -> float:
+    """The lowest level of the sky, as deblurring would find it under a PSF of middling width."""
+    floor = sky.floor_of(values, noise, gaussian_psf(1.5))
+    return (
+        0
+        if floor is None or floor.min() < values[np.isfinite(values)].min()
+        else float(floor.min())
+    )
 
 
 def _scan(source: Path, given: ScanOptions) -> tuple[dict[str, Any], dict[str, float]]:

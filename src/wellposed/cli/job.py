@@ -3,7 +3,6 @@
 import logging
 import os
 import time
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,17 +11,15 @@ from typing import Any
 import torch
 
 from wellposed import __version__, distributed
-from wellposed.arrays import Shape
 from wellposed.choices.settings import Settings
 from wellposed.cli import parse, summary
 from wellposed.cli.groups import Common, MethodOptions
 from wellposed.cli.output import check_folder, check_outputs, check_report_name
 from wellposed.errors import InputError
-from wellposed.instruments import Instrument
 from wellposed.io.files import split_name
 from wellposed.io.image import Image
 from wellposed.io.images import check_writable, open_image, read_image, write_image
-from wellposed.jobs.photos import Photos
+from wellposed.jobs.photos import CameraFor, Photos
 from wellposed.jobs.work import Solved, Work, stamp
 from wellposed.jobs.workspace import Workspace
 
@@ -62,14 +59,26 @@ class Job:
             given["mask"] = read_image(str(self.options.mask)).gray() != 0
         return Settings.among(given)
 
-    def run_on_photos(
-        self, camera: Callable[[Shape], Instrument], linear_light: bool = False
-    ) -> None:
+    def run_on_photos(self, camera: CameraFor, linear_light: bool = False) -> None:
         excluded = (*map(Path, self.inputs), self.output)
         photos = Photos(
-            self.source, self.to_folder, camera, self.settings, self.device, linear_light, excluded
+            self.source,
+            self.to_folder,
+            camera,
+            self.settings,
+            self.device,
+            linear_light,
+            excluded,
+            self._noise_source(),
         )
         self.run(photos)
+
+    def _noise_source(self) -> Image | tuple[slice, slice] | None:
+        if (text := self.own["noise_from"]) is None:
+            return None
+        if self.options.noise is not None:
+            raise InputError("give --noise or --noise-from, and not both")
+        return parse.region(text) or open_image(text)
 
     @cached_property
     def _truth(self) -> Image | None:
@@ -121,9 +130,8 @@ class Job:
             name = self.source.name + f", item {item.index + 1} of {len(records)}" * (
                 len(records) > 1
             )
-            write_report(
-                self.options.report, name, summary.choices(records, self.options.method), maps
-            )
+            choices = summary.choices(records, self.options.method)
+            write_report(self.options.report, name, choices, maps, item.result)
 
 
 def _names_input(value: Any) -> bool:

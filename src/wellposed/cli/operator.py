@@ -1,17 +1,24 @@
 """The operator that the options of `simulate`, `train` and `audit` describe."""
 
+import logging
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from wellposed.api.noise import find_noise
 from wellposed.cli import parse
 from wellposed.cli.groups import OperatorOptions
 from wellposed.errors import InputError, positive
 from wellposed.instruments.scanner import Geometry
+from wellposed.io.images import read_image
+from wellposed.noise.picture import NoiseModel, checked_noise, level_of
 from wellposed.operators import Blur, Identity, Operator
 from wellposed.operators.base import checked_operator
 from wellposed.operators.blur import scene_shape
+
+log = logging.getLogger("wellposed")
 
 RIDGE_CROP = 48
 
@@ -61,14 +68,14 @@ def operator_for_data(
 def training_operator(
     method: str,
     given: OperatorOptions,
-    noise: float | None,
+    noise: float | NoiseModel | None,
     crop: int | None,
     planes: list[np.ndarray],
     data: np.ndarray | None,
 ) -> Operator:
     """The operator for clean `planes`, measured `data`, or both."""
     if noise is None:
-        raise InputError(f"{method} needs the noise to simulate: give --noise")
+        raise InputError(f"{method} needs the noise to simulate: give --noise or --noise-from")
     shape = tuple(np.min([plane.shape for plane in planes], 0).tolist()) if planes else None
     if crop is not None:
         shape = (crop, crop)
@@ -88,10 +95,36 @@ def training_operator(
     return A
 
 
-def check_noise(noise: float, A: Operator, images: list[np.ndarray]) -> None:
-    """Catch noise given in gray levels for images that were scaled to run from 0 to 1."""
-    positive(noise, "--noise", or_zero=True)
-    if A.is_local and noise > 1 >= max(np.abs(x).max() for x in images):
+def simulated_noise(level: float | None, like: Path | None) -> float | NoiseModel | None:
+    """From --noise or --noise-from. 8-bit and 16-bit pictures count as running from 0 to 1."""
+    if like is None:
+        return level
+    if level is not None:
+        raise InputError("give --noise or --noise-from, and not both")
+    image = read_image(like)
+    if math.prod(image.lead) > 2 or image.mosaic:
         raise InputError(
-            f"--noise {noise:g} would drown images that run from 0 to 1: divide it by white"
+            f"{like} is {image.values.shape}: --noise-from takes one or two plain frames"
+        )
+    first, *second = image.values.reshape(-1, *image.values.shape[len(image.lead) :])
+    model = find_noise(
+        first, second=second[0] if second else None, channel_axis=-1 if image.color else None
+    )
+    model = model.rescaled(1 / image.full_scale)
+    log.info("the noise of %s is %.4g: %s", like, model.level, model)
+    return model
+
+
+def required_noise(level: float | None, like: Path | None) -> float | NoiseModel:
+    if (noise := simulated_noise(level, like)) is None:
+        raise InputError("give the noise to simulate: --noise or --noise-from")
+    return noise
+
+
+def check_noise(noise: float | NoiseModel, A: Operator, images: list[np.ndarray]) -> None:
+    """Catch noise given in gray levels for images that were scaled to run from 0 to 1."""
+    level = level_of(checked_noise(noise, A, "--noise", or_zero=True))
+    if A.is_local and level > 1 >= max(np.abs(x).max() for x in images):
+        raise InputError(
+            f"--noise {level:g} would drown images that run from 0 to 1: divide it by white"
         )

@@ -28,6 +28,14 @@ Method = Annotated[
 Noise = Annotated[
     float | None, Option(help="Standard deviation, in the data's units.  [default: estimated]")
 ]
+NoiseFrom = Annotated[
+    str | None,
+    Option(
+        metavar="FILE|ROWS,COLUMNS",
+        help="Measure the noise from a second frame, or in a flat region such as 10:80,200:300.",
+    ),
+]
+Repair = Annotated[bool, Option(help="Leave out hot and dead pixels, cosmic rays and padding.")]
 Weight = Annotated[float | None, Option(help="Higher is smoother.  [default: chosen]")]
 Scale = Annotated[
     float | None,
@@ -79,7 +87,11 @@ OperatorName = Annotated[
     ),
 ]
 
+NoiseLike = Annotated[
+    Path | None,
+    Option("--noise-from", help="A noisy picture, or a stack of two frames, whose noise to use."),
+]
 SimulatedNoise = Annotated[
-    float,
+    float | None,
     Option("--noise", help="Standard deviation, where 8-bit and 16-bit images run from 0 to 1."),
 ]

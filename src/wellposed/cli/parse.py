@@ -7,6 +7,9 @@ import math
 import os
 import re
 import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +18,10 @@ import torch
 
 from wellposed import distributed
 from wellposed.errors import InputError
-from wellposed.instruments.camera.psf import prepared_psf
+from wellposed.instruments.camera.psf import Prepared, prepared_psf
+from wellposed.io import srgb
 from wellposed.io.files import split_name
+from wellposed.io.image import Image
 from wellposed.io.images import READERS, open_image, read_array
 from wellposed.io.tables import TEXT_SUFFIXES, read_angles, read_matrix
 from wellposed.operators.psfs import NAMED_PSFS
@@ -67,11 +72,39 @@ def _angle_file(text: str) -> np.ndarray:
 
 
 def psf(text: str) -> np.ndarray:
+    """For simulations, where no image states a pixel size."""
+    return psf_for(text)(None).psf
+
+
+def psf_for(
+    text: str, cleans: bool = True, linear_light: bool = True
+) -> Callable[[Image | None], Prepared]:
+    """The PSF for an image, which is resampled if both state the size of their pixels."""
+    values, stored = _stored_psf(text, linear_light)
+    own = stored and stored.pixel_size
+    is_named = text.split(":")[0].lower() in NAMED_PSFS
+
+    @cache
+    def prepared(ratio: tuple[float, ...]) -> Prepared:
+        try:
+            return prepared_psf(values, np.array(ratio), cleans and not is_named)
+        except InputError as error:
+            raise InputError(f"{text}: {error}") from None
+
+    def for_image(image: Image | None) -> Prepared:
+        theirs = image.pixel_size if image and own else None
+        ratio = own[1] / theirs[1] if own and theirs and own[0] == theirs[0] else np.ones(2)
+        return prepared(tuple(ratio / 2 if image and image.mosaic else ratio))
+
+    return for_image
+
+
+def _stored_psf(text: str, linear_light: bool) -> tuple[np.ndarray, Image | None]:
     kind, *numbers = text.split(":")
     if kind.lower() in NAMED_PSFS:
         make: Any = NAMED_PSFS[kind.lower()]
         try:
-            return make(*(float(number.replace(",", ".")) for number in numbers))
+            return make(*(float(number.replace(",", ".")) for number in numbers)), None
         except InputError:
             raise
         except (TypeError, ValueError):
@@ -80,15 +113,21 @@ def psf(text: str) -> np.ndarray:
                 f"airy:RADIUS[:SIZE], not {text!r}"
             ) from None
     if Path(text).suffix.lower() in TEXT_SUFFIXES:
-        values = read_matrix(Path(text))
-    else:
-        if math.prod((image := open_image(text)).lead) > 1:
-            raise InputError(f"{text} is {image.values.shape}: 3-D deconvolution is not offered")
-        values = image.plane((0,) * len(image.lead)).gray()
-    try:
-        return prepared_psf(values)
-    except InputError as error:
-        raise InputError(f"{text}: {error}") from None
+        return read_matrix(Path(text)), None
+    if math.prod((image := open_image(text)).lead) > 1:
+        raise InputError(f"{text} is {image.values.shape}: 3-D deconvolution is not offered")
+    image = image.plane((0,) * len(image.lead))
+    if linear_light and image.srgb and image.full_scale > 1:
+        image = replace(image, values=srgb.to_linear(image.values, image.full_scale))
+    return image.gray(), image
+
+
+def region(text: str) -> tuple[slice, slice] | None:
+    """ROWS,COLUMNS as in Python, or None if the text is no such thing."""
+    if not re.fullmatch(r"[-\d\s]*:[-\d\s:]*,[-\d\s]*:[-\d\s:]*", text):
+        return None
+    rows, columns = (selection(part, "--noise-from") for part in text.split(","))
+    return rows, columns
 
 
 def json_object(text: str | None, option: str) -> dict[str, Any]:

@@ -9,7 +9,9 @@ log = logging.getLogger(__name__)
 def simulate(
     source: o.Source,
     output: o.Output,
-    noise: o.SimulatedNoise,
+    *,
+    noise: o.SimulatedNoise = None,
+    noise_from: o.NoiseLike = None,
     operator: OperatorOptions,
     common: Common,
 ) -> None:
@@ -18,22 +20,28 @@ def simulate(
 
     from wellposed.arrays import as_tensor, seeded
     from wellposed.cli import parse
-    from wellposed.cli.operator import build_operator, check_noise
+    from wellposed.cli.operator import build_operator, check_noise, required_noise
     from wellposed.cli.output import check_outputs, print_json
     from wellposed.errors import InputError
     from wellposed.io.image import Image
     from wellposed.io.images import check_writable, read_image, write_image
+    from wellposed.noise.picture import level_of
     from wellposed.operators import Projection
     from wellposed.training.patches import simulate as with_noise
 
     check_writable(output)
-    check_outputs([output], [source, operator.psf, operator.angles])
+    check_outputs([output], [source, noise_from, operator.psf, operator.angles])
     image = read_image(source)
     x = as_tensor(image.values, str(source)).to(parse.device(common.device)) / image.full_scale
     x = x.movedim(-1, -3) if image.color else x
     A = build_operator(operator, tuple(x.shape[-2:]))
-    check_noise(noise, A, [x.cpu().numpy()])
-    y = with_noise(A, x, noise, seeded(common.seed))
+    simulated = required_noise(noise, noise_from)
+    check_noise(simulated, A, [x.cpu().numpy()])
+    pictures = x.reshape(-1, 3 if image.color else 1, *x.shape[-2:])
+    y = with_noise(A, pictures, simulated, seeded(common.seed)).reshape(
+        *x.shape[:-2], *A.data_shape
+    )
+    noise = level_of(simulated)
     is_scan = isinstance(A, Projection)
 
     if A.is_local and not A.complex_data:

@@ -13,11 +13,13 @@ from wellposed.errors import InputError
 from wellposed.io.image import Image
 from wellposed.jobs.work import Solved, Work
 from wellposed.methods.certificate import Certificate
+from wellposed.noise import Noise
 from wellposed.scores import quality
 
 log = logging.getLogger(__name__)
 
 CHOSEN = ("noise", "weight", "scale", "nonnegative", "background", "center")
+MOST_NOTES = 8  # that are printed
 
 
 def record(item: Solved, truth: Image | None, count: int) -> dict[str, Any]:
@@ -29,6 +31,8 @@ def record(item: Solved, truth: Image | None, count: int) -> dict[str, Any]:
     values = {name: np.asarray(value).tolist() for name, value in chosen.items()}
     values |= {
         "noise_varies": result.model.noise_varies,
+        "noise_model": noise_in_words(result.model.noises[0]),
+        "notes": list(result.notes),
         "rings": False,
         "pixel_size": None,
         "converged": result.converged,
@@ -37,6 +41,12 @@ def record(item: Solved, truth: Image | None, count: int) -> dict[str, Any]:
         "shape": list(item.values.shape),
     }
     return values | item.facts | ({} if truth is None else _score(item, truth, count))
+
+
+def noise_in_words(noise: Noise) -> str:
+    if noise.model is not None:
+        return str(noise.model)
+    return "white" if noise.spread is None else "white, varies from place to place"
 
 
 def _score(item: Solved, truth: Image, count: int) -> dict[str, float]:
@@ -63,11 +73,20 @@ def choices(records: list[dict[str, Any]], method: str) -> dict[str, str]:
         values = np.concatenate([np.ravel(entry[name]) for entry in records])
         if values[0] is not None and (values.any() or name not in ("background", "iterations")):
             lines[name.replace("_", " ")] = _span(values)
-    if any(entry["noise_varies"] for entry in records):
-        lines["noise"] += " (the median; it varies over the data, which is weighted for that)"
+    kind = records[len(records) // 2]["noise_model"]
+    if kind != "white":
+        is_map = any(entry["noise_varies"] for entry in records)
+        lines["noise"] += f" ({'the median; ' * is_map}{kind})"
     if any(entry["rings"] for entry in records):
         lines["rings"] = "found and suppressed"
     return lines
+
+
+def _notes(records: list[dict[str, Any]]) -> list[str]:
+    """What holds for every image is said once."""
+    shared = [note for note in records[0]["notes"] if all(note in e["notes"] for e in records)]
+    numbered = ((k, note) for k, entry in enumerate(records, 1) for note in entry["notes"])
+    return shared + [f"Image {k}: {note}" for k, note in numbered if note not in shared]
 
 
 def _span(values: np.ndarray) -> str:
@@ -91,6 +110,11 @@ def tell(
 
     for name, value in choices(records, method).items():
         log.info("%-12s %s", name, value)
+    notes = _notes(records)
+    for note in notes[:MOST_NOTES]:
+        log.info("%s", note)
+    if len(notes) > MOST_NOTES:
+        log.info("--json lists %d more such notes", len(notes) - MOST_NOTES)
     if len(records) > 1:
         how = "with one set of choices" if work.shares_choices else "each with its own settings"
         log.info("%d images were reconstructed slice by slice in 2-D, %s", len(records), how)
@@ -121,6 +145,7 @@ def tell(
             }
             | {"pixel_size": records[0]["pixel_size"], "converged": all(column("converged"))}
             | {"iterations": max(column("iterations")), "certificate": proof and asdict(proof)}
+            | {"noise_model": records[work.typical]["noise_model"], "notes": notes}
             | {"shape": shape, "seconds": seconds}
             | scores
         )

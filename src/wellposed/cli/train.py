@@ -26,10 +26,7 @@ def train(
     ] = None,
     *,
     output: Annotated[Path, Option("-o", "--output", help="The model file (.safetensors).")],
-    noise: Annotated[
-        float | None,
-        Option(help="Standard deviation, where 8-bit and 16-bit images run from 0 to 1."),
-    ] = None,
+    noise: o.SimulatedNoise = None,
     noise_from: o.NoiseLike = None,
     extra: Annotated[
         Path | None, Option(help="For a shipped prior: other images, for a few of its problems.")

@@ -1,7 +1,8 @@
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
+import numpy as np
 from torch import Tensor
 
 from wellposed.arrays import magnitude, seeded, white_noise
@@ -32,6 +33,7 @@ class Generic(Instrument):
     operator: Operator
     frame: bool = False  # whether only the frame of an open blur's scene is wanted
     overhang: int = 0  # bins by which a sample reaches beyond each end of a scanner's detector
+    notes: tuple[str, ...] = field(default=(), kw_only=True)  # what was corrected for all items
 
     def layout(self, channel_axis: int | None) -> Layout:
         A = self.operator
@@ -67,7 +69,9 @@ class Generic(Instrument):
             noise = noise.times(known.float())
         if isinstance(settings.noise, NoiseModel):
             if not (self.operator.is_local and self.operator.image_space.is_real_plane):
-                raise InputError("a noise model is for real 2-D pictures: give the noise as a number")
+                raise InputError(
+                    "a noise model is for real 2-D pictures: give the noise as a number"
+                )
             return noise.with_model(settings.noise.for_channels(y.shape[1]))
         if settings.deviations is None:
             return replace(noise, level=settings.noise)
@@ -100,6 +104,11 @@ class Generic(Instrument):
     def crop(self, x: Tensor) -> Tensor:
         """The part of the solved images that the user gets."""
         return x
+
+    @property
+    def psf(self) -> np.ndarray | None:
+        """A camera's point spread function."""
+        return None
 
     @property
     def center(self) -> float | None:

@@ -24,7 +24,10 @@ def read(path: Path) -> Image:
         header.extend(file[0].header, unique=True)
     for stale in ("BLANK", "CHECKSUM", "DATASUM", "DATAMIN", "DATAMAX"):
         header.remove(stale, ignore_missing=True)
-    return Image(values, unit=header.get("BUNIT") or None, header=header)
+    # Three planes are the colors of a frame that was demosaiced, and kept its header.
+    pattern = str(header.get("BAYERPAT", header.get("COLORTYP", ""))).strip().upper()
+    mosaic = sorted(pattern) == list("BGGR") and values.shape[:-2] != (3,)
+    return Image(values, unit=header.get("BUNIT") or None, header=header, mosaic=mosaic)
 
 
 def write(path: Path, image: Image, lead: tuple[int, ...], planes: Iterable[np.ndarray]) -> None:

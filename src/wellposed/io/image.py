@@ -1,5 +1,7 @@
 """An image as its file holds it."""
 
+import warnings
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -48,6 +50,7 @@ class Image:
     inverted: bool = False  # whether low values are shown white
     axes: str | None = None  # a hyperstack's leading axes, as in "TZC"
     header: Any = None  # FITS
+    mosaic: bool = False  # whether the file says that this is a color camera's raw Bayer frame
 
     @classmethod
     def with_samples(cls, samples: np.ndarray) -> "Image":
@@ -62,6 +65,21 @@ class Image:
     def full_scale(self) -> float:
         """The value of white in an 8-bit or 16-bit image, and otherwise 1."""
         return white_level(self.values)
+
+    @property
+    def pixel_size(self) -> tuple[str, np.ndarray] | None:
+        """ "mm" or "degrees", and the size down and across. Dots to the inch are only for print."""
+        spacing = self.spacing
+        if spacing and spacing.unit != "inch" and (density := spacing.per("mm")):
+            return "mm", 1 / np.array(density[::-1])
+        if self.header is None:
+            return None
+        from astropy import wcs
+
+        with warnings.catch_warnings(action="ignore"), suppress(ValueError, KeyError, MemoryError):
+            if (sky := wcs.WCS(self.header, naxis=2)).has_celestial:
+                return "degrees", wcs.utils.proj_plane_pixel_scales(sky)[::-1]
+        return None
 
     @property
     def lead(self) -> tuple[int, ...]:

@@ -27,6 +27,8 @@ def read(path: Path) -> Image:
         image = replace(
             image, spacing=_spacing(file), srgb=has_srgb_curve(profile), profile=profile
         )
+        is_bayer = page.tags.valueof("CFARepeatPatternDim", (2, 2)) == (2, 2)
+        image = replace(image, mosaic=page.photometric == tifffile.PHOTOMETRIC.CFA and is_bayer)
         return image.upright(page.tags.valueof("Orientation", 1))
     finally:
         file.close()

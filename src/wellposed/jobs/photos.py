@@ -3,25 +3,33 @@
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from wellposed.api.noise import find_noise
 from wellposed.api.steps import run
 from wellposed.arrays import Shape, as_tensor
 from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
 from wellposed.instruments import Instrument
+from wellposed.instruments.camera import mosaic
 from wellposed.io import dicom, srgb
 from wellposed.io.files import check_size
 from wellposed.io.folders import image_paths
 from wellposed.io.image import Image
 from wellposed.io.images import WRITERS, open_image, read_image, reader
 from wellposed.jobs.work import Solved, numbered, stamp
+from wellposed.noise import NoiseModel
 
 log = logging.getLogger("wellposed")
+
+
+CameraFor = Callable[[Shape, Image], Instrument]
 
 
 class Photos:
@@ -31,14 +39,17 @@ class Photos:
         self,
         source: Path,
         to_folder: bool,
-        camera: Callable[[Shape], Instrument],
+        camera: CameraFor,
         settings: Settings,
         device: torch.device,
         linear_light: bool,
         excluded: tuple[Path, ...] = (),
+        noise_from: Image | tuple[slice, slice] | None = None,
     ) -> None:
-        """`camera` gives the instrument for an image's shape. `linear_light` undoes the sRGB curve
-        of the files that say that they have it."""
+        """`camera` gives the instrument for planes of some shape from an image. `linear_light`
+        undoes the sRGB curve of the files that say that they have it. `noise_from` is a second
+        frame, or a flat region."""
+        self.noise_from = noise_from
         self.source, self.camera, self.settings, self.device = source, camera, settings, device
         self.linear_light, self.paths, self.depth = linear_light, [], None
         self.as_stack = not (to_folder and source.is_dir())
@@ -60,6 +71,10 @@ class Photos:
             self.names = [_output_name(path.relative_to(source)) for path in self.paths]
             if len({name.lower() for name in self.names}) < count:
                 raise InputError(f"two files in {source} would get the same name: rename one")
+        if isinstance(noise_from, Image) and np.prod(noise_from.lead) not in (1, count):
+            raise InputError(
+                f"--noise-from is {noise_from.values.shape}: it needs one frame, or {count}"
+            )
         shape = self.first.values.shape
         if (
             len(self.first.lead) == 1
@@ -108,24 +123,80 @@ class Photos:
 
     def _solve(self, index: int) -> Solved:
         image = self.read(index)
-        white, values, noise = image.full_scale, image.values, self.settings.noise
-        if noise and 0 < noise < 0.25 and white > 1:  # rounding alone adds 0.29
-            log.info("--noise %g is taken as a share of %d, this file's white", noise, white)
-            noise *= white
-        if curved := self.linear_light and image.srgb and white > 1:
+        white, settings = image.full_scale, self.settings
+        level = settings.noise
+        if isinstance(level, float) and 0 < level < 0.25 and white > 1:  # rounding alone adds 0.29
+            log.info("--noise %g is taken as a share of %d, this file's white", level, white)
+            settings = replace(settings, noise=level * white)
+        if is_curved := self._is_curved(image):
             log.info("sRGB is deblurred in linear light, where the settings and the proof hold")
-            values = srgb.to_linear(values, white)
+        values = self._light(image)
         name = self.paths[index] if self.paths else self.source
-        channel_axis = -1 if image.color else None
-        settings = replace(self.settings, noise=noise, white=white, channel_axis=channel_axis)
         data = as_tensor(values, f"the data in {name}", finite=not settings.has_gaps)
-        data = data.to(self.device)
-        shape = values.shape[len(image.lead) :][:2]
-        result = run(data, self.camera(shape), settings)
+        settings = replace(settings, white=white, channel_axis=-1 if image.color else None)
+        if self.noise_from is not None:
+            settings = replace(settings, noise=self._measured_noise(index))
+        if image.mosaic and settings.mask is not None:  # each plane has its own
+            data, settings = (
+                self._without_masked(data),
+                replace(settings, mask=None, skips_nan=True),
+            )
+        shape = values.shape[values.ndim - 2 - image.color :][:2]
+        result = run(data.to(self.device), self.camera(shape, image), settings)
+
         values = result.image.cpu().numpy()
-        return Solved(
-            index, srgb.from_linear(values, white) if curved else values, image, result, data
-        )
+        if image.mosaic:
+            values = mosaic.joined(values, image.values.shape)
+            note = "The frame is a Bayer mosaic, so each of its four planes is an item of its own."
+            result = replace(result, notes=(note, *result.notes))
+        values = srgb.from_linear(values, white) if is_curved else values
+        return Solved(index, values, image, result, data.to(self.device))
+
+    def _is_curved(self, image: Image) -> bool:
+        return self.linear_light and image.srgb and image.full_scale > 1
+
+    def _light(self, image: Image) -> np.ndarray:
+        """The values that are solved for."""
+        values = image.values
+        values = srgb.to_linear(values, image.full_scale) if self._is_curved(image) else values
+        return mosaic.split(values) if image.mosaic else values
+
+    def _without_masked(self, planes: Tensor) -> Tensor:
+        mask = mosaic.split(np.asarray(self.settings.mask))
+        if mask.shape != planes.shape[-3:]:
+            raise InputError("the mask must have the shape of the frame")
+        return planes.where(torch.from_numpy(mask), torch.nan)
+
+    def _measured_noise(self, index: int) -> NoiseModel:
+        """One second frame goes with the first image, and its model serves them all."""
+        is_shared = isinstance(self.noise_from, Image) and np.prod(self.noise_from.lead) == 1
+        return self._noise_of_the_first if is_shared else self._noise_of(index)
+
+    @cached_property
+    def _noise_of_the_first(self) -> NoiseModel:
+        return self._noise_of(0)
+
+    def _noise_of(self, index: int) -> NoiseModel:
+        image, other = self.read(index), self.noise_from
+        axis = -1 if image.color else None
+
+        def picture(frame: Image) -> np.ndarray:
+            """The planes of a mosaic share one sensor, so they are measured side by side."""
+            return np.hstack(list(self._light(frame))) if frame.mosaic else self._light(frame)
+
+        if isinstance(other, Image):
+            second = other.plane(other.place(index) if other.lead else ())
+            if second.values.shape != image.values.shape:
+                shapes = second.values.shape, image.values.shape
+                raise InputError("the second frame has shape {}, and the first {}".format(*shapes))
+            second = replace(image, values=second.values)
+            return find_noise(picture(image), second=picture(second), channel_axis=axis)
+        assert other is not None
+        if image.mosaic:
+            bounds = (span.indices(n) for span, n in zip(other, image.values.shape, strict=True))
+            rows, columns = (slice(start // 2, stop // 2) for start, stop, _ in bounds)
+            other = rows, columns
+        return find_noise(picture(image), region=other, channel_axis=axis)
 
 
 def _output_name(path: Path) -> str:

@@ -12,7 +12,9 @@ from wellposed.noise.spectrum import KNOTS
 
 PLANES = 3  # a gray picture has two more planes of zeros
 STRIDE = 16  # the sides of a picture are multiples of this
-FAINTEST_BAND = 0.03  # of the mean power. It is added to each band, so that the empty ones matter little.
+FAINTEST_BAND = (
+    0.03  # of the mean power. It is added to each band, so that the empty ones matter little.
+)
 TINY = 1e-24
 
 

@@ -40,7 +40,9 @@ def fitted(colors: Tensor, blocks: Blocks, bands: Tensor) -> NoiseModel:
     return NoiseModel(colors, signals, variances, torch.stack(list(map(_spectrum, bands.double()))))
 
 
-def of_sample(colors: Tensor, clean: Tensor, noise: Tensor, counts: Tensor | None = None) -> NoiseModel:
+def of_sample(
+    colors: Tensor, clean: Tensor, noise: Tensor, counts: Tensor | None = None
+) -> NoiseModel:
     """From pure noise and the picture under it, (channels, rows, columns), where it `counts`."""
     counts = torch.ones_like(noise[:1]) if counts is None else counts[None].to(noise)
     noise = mixed(colors, noise[None])[0] * counts
@@ -55,7 +57,7 @@ def of_sample(colors: Tensor, clean: Tensor, noise: Tensor, counts: Tensor | Non
 
 
 def _curve(signal: np.ndarray, variance: np.ndarray, precision: np.ndarray) -> np.ndarray:
-    """Points of (signal, variance): a line, as photons give, with what else the blocks insist on."""
+    """Points of (signal, variance): a line, as photons give, and the bends that the blocks ask."""
     counted = signal[precision > 0]
     low, high = np.quantile(counted, [QUANTILES[0], 1])
     knots = np.sort([*np.quantile(counted, QUANTILES), *(low + (high - low) * np.array(STEPS))])
@@ -73,7 +75,9 @@ def _curve(signal: np.ndarray, variance: np.ndarray, precision: np.ndarray) -> n
         return np.log(np.exp(logs[0]) + np.exp(logs[1]) * x)
 
     start = np.array([pooled[0] - 0.1, pooled.max() - 1]).clip(-19, 19)
-    best = least_squares(lambda p: (line(p, x) - pooled) / error, start, bounds=(-20, 20), loss="soft_l1")
+    best = least_squares(
+        lambda p: (line(p, x) - pooled) / error, start, bounds=(-20, 20), loss="soft_l1"
+    )
     misfit = pooled - line(best.x, x)
     bends = misfit * significant_share(misfit, 1.5 * error)
     curve = line(best.x, (knots - low) / (high - low)) + bends

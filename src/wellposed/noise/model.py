@@ -28,6 +28,13 @@ class Patch(NamedTuple):
         return item.flatten().index_put(places, self.values.to(item)).view(item.shape)
 
 
+class Guess(NamedTuple):
+    """The guide's guess at a picture's scene, by which a denoiser's weight is chosen."""
+
+    excerpts: Tensor
+    trust: float  # from 0, where the user's noise contradicts the guide's, to 1
+
+
 @dataclass(frozen=True)
 class Noise:
     """What one item's data holds besides Ax: y = Ax + offsets + level·spread·(white noise).
@@ -51,6 +58,7 @@ class Noise:
     shading: Tensor | None = None  # (1, planes or 1, ...): each value's, as a multiple of that
     fills: Patch | None = None  # for the values that are missing or unexplained
     padding: Patch | None = None  # which the result gets back
+    guess: Guess | None = None
     floor: Tensor | None = None  # (1, channels, ...): the sky that the scene lies above
 
     @property
@@ -138,7 +146,9 @@ class Noise:
         white = white_noise(like, generator)
         if self.model is not None:
             levels = torch.tensor(self.plane_levels).view(-1, 1, 1)
-            return self.model.shaped(white, levels if self.shading is None else levels * self.shading)
+            return self.model.shaped(
+                white, levels if self.shading is None else levels * self.shading
+            )
         if self.spread is None:
             return self.level * white
         return self.level * white * self.spread.to(like.device).nan_to_num(posinf=0)

@@ -1,4 +1,4 @@
-"""The noise of a kind of picture: its level, its growth with the signal, its spectrum and colors."""
+"""The noise of a detector: its level, its growth with the signal, its spectrum and its colors."""
 
 from dataclasses import dataclass, replace
 
@@ -66,7 +66,9 @@ class NoiseModel:
         if not self.is_white:
             rows, columns = white.shape[-2:]
             power = power_at(self.bands, torch.fft.fftfreq(rows), torch.fft.rfftfreq(columns))
-            white = torch.fft.irfft2(torch.fft.rfft2(white) * power.sqrt().to(white), (rows, columns))
+            white = torch.fft.irfft2(
+                torch.fft.rfft2(white) * power.sqrt().to(white), (rows, columns)
+            )
         return mixed(self.colors.T, white * deviations.to(white))
 
     def variance(self, clean: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ class InPlanes(Regularizer):
     So a photo's faint color differences get a prior of their own. `colors` is orthogonal.
     """
 
+    colors: Tensor
     rank, smooth = 2, True
 
     def __init__(self, colors: Tensor, terms: Sequence[Term]) -> None:
@@ -64,7 +65,9 @@ class InPlanes(Regularizer):
     def hessian(self, x: Tensor) -> Map:
         pairs = zip(self.terms, self._planes(x), strict=True)
         products = [term.regularizer.hessian(plane) for term, plane in pairs]
-        return lambda v: self._joined([H(p) for H, p in zip(products, self._planes(v), strict=True)])
+        return lambda v: self._joined(
+            [H(p) for H, p in zip(products, self._planes(v), strict=True)]
+        )
 
     def spectrum(self, grid: Shape) -> Tensor:
         return torch.stack([weight * R.spectrum(grid) for R, weight, _ in self.terms])

@@ -2,11 +2,14 @@
 
 from pathlib import Path
 
+from wellposed.api.result import Result
 from wellposed.api.trust import Trust
 from wellposed.reports.page import picture, write_page
 
 
-def write_report(path: Path, source: str, choices: dict[str, str], trust: Trust) -> None:
+def write_report(
+    path: Path, source: str, choices: dict[str, str], trust: Trust, result: Result
+) -> None:
     pictures = {
         "data": picture(trust.data),
         "image": picture(trust.image),
@@ -14,4 +17,7 @@ def write_report(path: Path, source: str, choices: dict[str, str], trust: Trust)
         "noise": picture(trust.noise_map, "amount"),
         "prior": picture(trust.from_prior, "signed"),
     }
-    write_page(path, "trust.html", source=source, choices=choices, trust=trust, pictures=pictures)
+    if result.psf is not None:
+        pictures["psf"] = picture(result.psf[None], "amount")
+    facts = {"source": source, "choices": choices, "notes": result.notes}
+    write_page(path, "trust.html", trust=trust, pictures=pictures, **facts)

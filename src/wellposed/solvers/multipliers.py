@@ -31,7 +31,7 @@ class Multipliers:
         return self.mu.addcmul(self.penalty, self._above(z), value=-1).clamp_(min=0)
 
     def feasible(self, z: Tensor, push: Tensor) -> tuple[Tensor, Tensor]:
-        """The image that is at the bound wherever the constraint pushes, and its distance from z."""
+        """The image that is at the bound where the constraint pushes, and its distance from z."""
         above = self._above(z)
         x = above.addcmul(push.sign(), above, value=-1).clamp_(min=0)
         x = x if self.lower is None else x.add_(self.lower)

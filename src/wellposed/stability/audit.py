@@ -15,6 +15,7 @@ from wellposed.arrays import Array, in_precision, seeded, white_noise
 from wellposed.errors import InputError, positive
 from wellposed.methods.base import Reconstructor
 from wellposed.methods.certificate import Certificate
+from wellposed.noise.picture import NoiseModel, checked_noise
 from wellposed.operators import Operator
 from wellposed.stability import limits
 from wellposed.stability.evidence import Evidence
@@ -32,7 +33,7 @@ def audit(
     A: Operator | None = None,
     images: Array | None = None,
     *,
-    noise: float,
+    noise: float | NoiseModel,
     data: Array | None = None,
     trials: int = 8,
     effort: float = 1,
@@ -46,9 +47,10 @@ def audit(
     The data is A(images) unless it is given. Without images, only gains are measured; without
     A (ours bring their own), ‖A‖ counts as 1. Items lie along the first axis. `effort` scales
     the search, and `trials` counts the draws of random noise. Errors are also measured at
-    `levels` times the noise.
+    `levels` times the noise. If `noise` is a model from `find_noise`, the random draws follow it,
+    and the search tries any perturbation that is as large as they are.
     """
-    positive(noise, "the noise")
+    noise = checked_noise(noise, A, "the noise")
     if positive(effort, "the effort") > MOST_EFFORT:
         raise InputError(f"the effort is at most {MOST_EFFORT} times the usual one, not {effort:g}")
     positive(trials, "the number of trials")
@@ -59,6 +61,9 @@ def audit(
     y = evidence.data
     if subject.dtype in (torch.float32, torch.float64):
         y = in_precision(y, subject.dtype).to(subject.device)
+    draw = evidence.sampler(noise, y)
+    if isinstance(noise, NoiseModel):
+        noise = float(draw(seeded(seed)).square().mean().sqrt())
     budget, norm = noise * math.sqrt(y[0].numel()), 1 if A is None else A.norm
 
     with progress.bar("auditing") as show:
@@ -66,7 +71,7 @@ def audit(
         results = subject(y)
         truth = evidence.truth(results)
         truth = None if truth is None else truth.to(results.device)
-        noisy = Trials(subject, y, results, truth, norm)
+        noisy = Trials(subject, y, results, truth, norm, draw)
         sites, eta = noisy.sites, noisy.eta
         draws = [noisy.draw(noise, generator, record=True) for _ in range(trials)]
         curve = [

@@ -1,16 +1,19 @@
 """The data that an audit runs on: simulated, measured in pairs, or measured alone."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from wellposed.arrays import Array, Map, as_tensor
+from wellposed.arrays import Array, Map, as_tensor, white_noise
 from wellposed.errors import InputError
 from wellposed.layout import Layout, from_the_end
 from wellposed.methods.base import Reconstructor, data_batch
+from wellposed.noise import NoiseModel
 from wellposed.operators import Operator
 from wellposed.operators.base import checked_operator
 
@@ -79,6 +82,16 @@ class Evidence:
         if result.is_complex():
             return truth.to(truth.dtype.to_complex())
         return truth.abs() if truth.is_complex() else truth  # such a method returns magnitudes
+
+    def sampler(self, noise: float | NoiseModel, y: Tensor) -> Callable[[torch.Generator], Tensor]:
+        """Draws for y, which is the data in any precision: of the model's noise, or else white."""
+        if not isinstance(noise, NoiseModel):
+            return partial(white_noise, y)
+        axes = self.layout.data
+        if len(axes.item) != 2 or y.is_complex():
+            raise InputError("a noise model is for real pictures: give the noise as a number")
+        pictures = axes.gather(y)
+        return lambda generator: axes.scatter(noise.draw(pictures, generator), axes.batch_shape(y))
 
     def to_data(self, result: Tensor) -> Map | None:
         """A map from the method's images to data: A if it fits them, or else the identity."""

@@ -1,13 +1,14 @@
 """Random noise: the paper's measures (Evangelista et al. 2023, section 5.5)."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from wellposed.arrays import per_item, white_noise
+from wellposed.arrays import per_item
 from wellposed.errors import InputError
 from wellposed.scores import psnr
 from wellposed.stability.record import Level
@@ -26,8 +27,16 @@ class Trials:
     """The method's results on all items, unperturbed, and draws of noise around them."""
 
     def __init__(
-        self, subject: Subject, y: Tensor, x: Tensor, truth: Tensor | None, norm: float
+        self,
+        subject: Subject,
+        y: Tensor,
+        x: Tensor,
+        truth: Tensor | None,
+        norm: float,
+        sample: Callable[[torch.Generator], Tensor],
     ) -> None:
+        """`sample` gives noise for y, of any size."""
+        self.sample = sample
         self.subject, self.y, self.x, self.truth, self.norm = subject, y, x, truth, norm
         errors = None if truth is None else _norms(x - truth)
         self.eta = 0.0 if errors is None else float(errors.max())
@@ -39,7 +48,7 @@ class Trials:
 
     def draw(self, sigma: float, generator: torch.Generator, record: bool = False) -> Trial:
         """Noise of norm exactly σ·√size on every item. `record` lets the search start from it."""
-        y, e = self.y, white_noise(self.y, generator)
+        y, e = self.y, self.sample(generator)
         lengths = torch.from_numpy(_norms(e)).to(e.device, e.dtype.to_real())
         perturbed = y + e * (sigma * math.sqrt(y[0].numel()) / per_item(lengths, e))
         if not (sizes := _norms(perturbed - y) / self.norm).all():

@@ -15,6 +15,7 @@ from wellposed.distributed import gathered, mean, share
 from wellposed.methods.descent import stopped_early
 from wellposed.methods.pseudo_inverse import PseudoInverse
 from wellposed.methods.variational import Variational
+from wellposed.noise.picture import level_of
 from wellposed.operators import Operator, Projection
 from wellposed.regularizers import Regularizer
 from wellposed.training.examples import Examples
@@ -111,7 +112,7 @@ class Adversarial:
         A, examples, R = self.examples.A, self.examples, self.model.requires_grad_(False)
         count = max(1, TUNING_PIXELS // A.image_space.pixels)
         clean, y = examples.whole.validation[:count], examples.validation_data[:count]
-        conditions, scale = measure(A, y, examples.noise), examples.scale * self.stretch
+        conditions, scale = measure(A, y, level_of(examples.noise)), examples.scale * self.stretch
         nonnegative = A.keeps_sign and bool(examples.whole.validation.min() >= 0)
         start = conditions.noise * math.sqrt(conditions.response) / scale
 

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 from scipy import fft, ndimage
 
-from wellposed.training.synthetic import Random, between, shake, smooth_field
+from wellposed.training.synthetic import Random, between, smooth_field
 
 
 class Shot(NamedTuple):
@@ -19,8 +19,8 @@ class Shot(NamedTuple):
 
 def shot(rng: Random, x: np.ndarray) -> Shot:
     """Of a square scene that runs from about 0 to 1."""
-    kinds = (_white, _photons, _grain, _processed, _deblurred)
-    shares = (0.24, 0.14, 0.14, 0.44, 0.04) if len(x) == 3 else (0.3, 0.27, 0.28, 0.08, 0.07)
+    kinds = (_white, _photons, _grain, _processed)
+    shares = (0.3, 0.14, 0.12, 0.44) if len(x) == 3 else (0.39, 0.28, 0.27, 0.06)
     kind = kinds[rng.choice(len(kinds), p=shares)]
     clean, noisy = kind(rng, x)
     stored = rng.random()
@@ -34,7 +34,7 @@ def shot(rng: Random, x: np.ndarray) -> Shot:
 def _level(rng: Random, x: np.ndarray) -> float:
     if x.std() < 0.03 and x.max() > 0.9:  # a few stars set the range
         return between(rng, 1e-4, 0.1)
-    return between(rng, 0.005, 0.3) if rng.random() < 0.92 else between(rng, 0.001, 0.005)
+    return between(rng, 0.004, 0.3) if rng.random() < 0.9 else between(rng, 0.001, 0.01)
 
 
 def _white(rng: Random, x: np.ndarray) -> Shot:
@@ -72,7 +72,7 @@ def _grain(rng: Random, x: np.ndarray) -> Shot:
         noise *= np.exp(rng.uniform(0, 0.35) * smooth_field(rng, size, size / 3))
     if rng.random() < 0.25:
         noise *= np.sqrt(between(rng, 0.02, 1) + (x if rng.random() < 0.7 else 1 - x).clip(0))
-    return Shot(x, x + _level(rng, x) * noise / noise.std())
+    return Shot(x, x + 0.7 * _level(rng, x) * noise / noise.std())
 
 
 def _responses(rng: Random, size: int) -> np.ndarray:
@@ -150,24 +150,6 @@ def _jpeg(rng: Random, x: np.ndarray, quality: int) -> np.ndarray:
     return np.atleast_3d(np.asarray(Image.open(file), "f4"))[top:, left:].transpose(2, 0, 1) / 255
 
 
-def _deblurred(rng: Random, x: np.ndarray) -> Shot:
-    """What a light Wiener filter leaves of a blurred picture, with a PSF that may be inexact."""
-    shape = x.shape[1:]
-    if rng.random() < 0.65:
-        psf = shake(int(rng.integers(99, 2**30)), int(rng.integers(9, 26)))
-    else:
-        psf = ndimage.gaussian_filter(np.pad([[1.0]], 10), between(rng, 0.7, 2.6))
-    error = psf * rng.normal(size=psf.shape) * between(rng, 0.02, 0.4) * (rng.random() < 0.6)
-    H, E = (fft.rfft2(kernel, shape) for kernel in (psf, error - psf * error.sum()))
-    level = between(rng, 0.002, 0.04)
-    roughness = 4 * (np.sin(np.pi * fft.fftfreq(shape[0]))[:, None] ** 2)
-    roughness = roughness + 4 * np.sin(np.pi * fft.rfftfreq(shape[1])) ** 2
-    W = H.conj() / (np.abs(H) ** 2 + between(rng, 10, 200) * level**2 * roughness)
-    spectrum, noise = fft.rfft2(x), fft.rfft2(level * rng.standard_normal(x.shape, "f4"))
-    clean = fft.irfft2(W * H * spectrum, shape)
-    return Shot(clean, clean + fft.irfft2(W * (E * spectrum + noise), shape))
-
-
 def with_faults(rng: Random, clean: np.ndarray, noisy: np.ndarray) -> np.ndarray:
     """With hot and dead pixels, salt and pepper, faulty columns or cosmic tracks."""
     size, level = noisy.shape[-1], float(np.std(noisy - clean))
@@ -190,7 +172,7 @@ def with_faults(rng: Random, clean: np.ndarray, noisy: np.ndarray) -> np.ndarray
             heading = rng.integers(4) * np.pi / 2 if rng.random() < 0.3 else rng.uniform(0, 7)
             heading += (rng.uniform(-0.2, 0.2) * rng.normal(size=length)).clip(0).cumsum() / 3
             steps = np.stack([np.cos(heading), np.sin(heading)]).cumsum(1).round().astype(int)
-            place = tuple((steps + [[row], [column]]).clip(0, size - 1))
+            place = tuple((steps + np.array([[row], [column]])).clip(0, size - 1))
         values = noisy[(channels, *place)]
         strength = level * between(rng, 5, 60 if rng.random() < 0.6 else 3000)
         uneven = np.exp(rng.uniform(0, 0.6) * rng.normal(size=np.shape(values)[-1:]))

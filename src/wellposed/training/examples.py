@@ -9,6 +9,7 @@ from torch import Tensor
 from wellposed import progress
 from wellposed.arrays import Map, Shape, magnitude, seeded
 from wellposed.errors import InputError
+from wellposed.noise.picture import NoiseModel, level_of
 from wellposed.operators import Operator
 from wellposed.training.patches import Patches, fingerprint, simulate
 
@@ -27,7 +28,7 @@ class Examples:
         self,
         A: Operator,
         images: Sequence[Tensor],
-        noise: float,
+        noise: float | NoiseModel,
         front: Map,
         patch: Shape,
         draws: int,
@@ -38,7 +39,7 @@ class Examples:
     ) -> None:
         """`draws` is how many patches training will take, which bounds the simulation."""
         self.A, self.noise, self.patch, generator = A, noise, patch, seeded(0)
-        self.settings = {"operator": A.describe(), "noise": noise, "patch": list(patch)}
+        self.settings = {"operator": A.describe(), "noise": level_of(noise), "patch": list(patch)}
         self.settings["measured"] = None if measured is None else fingerprint([measured])
         if teacher is not None and measured is not None:
             if len(measured) < 2:

@@ -1,5 +1,6 @@
 """Train the guide on random scenes under random noise."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby
@@ -10,7 +11,13 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, interpolate, max_pool2d, pad
+from torch.nn.functional import (
+    avg_pool2d,
+    binary_cross_entropy_with_logits,
+    interpolate,
+    max_pool2d,
+    pad,
+)
 from torch.utils.data import DataLoader
 
 from wellposed import scores
@@ -30,7 +37,7 @@ from wellposed.training.supervised import has_bfloat16
 
 FAULTY_SHARE = 0.22  # of the pictures
 # At the first step and at the last. Without it, the guide learns only to leave all alone.
-LENIENCIES = 0.1, 2e-3
+LENIENCIES = 0.2, 3e-3
 
 
 class Example(NamedTuple):
@@ -57,7 +64,7 @@ def batch(photos: Sequence[Tensor], size: int, count: int, seed: int) -> Example
 
 
 class GuideTraining:
-    """The guide learns four things at once: the noise, its variance, its spectrum and the faults."""
+    """The guide learns the noise, its variance, its spectrum and the faults, all at once."""
 
     def __init__(
         self, guide: Guide, sets: Sequence[Sequence[Tensor]], recipe: Recipe, seed: int
@@ -81,11 +88,15 @@ class GuideTraining:
         }
 
     def optimizer(self) -> torch.optim.Optimizer:
-        inner, outer = [], []
+        inner: list[Tensor] = []
+        outer: list[Tensor] = []
         for name, parameter in self.model.named_parameters():
             is_inner = name.startswith(("encoders", "decoders", "downs", "ups"))
             (inner if is_inner else outer).append(parameter)
-        groups = [{"params": outer}, {"params": inner, "lr": self.recipe.rate}]
+        groups: list[dict[str, Any]] = [
+            {"params": outer},
+            {"params": inner, "lr": self.recipe.rate},
+        ]
         return Orthogonalized(groups, self.recipe.rate / 2, betas=(0.9, 0.98))
 
     def loss(self, generator: torch.Generator) -> Tensor:
@@ -125,11 +136,13 @@ class GuideTraining:
         contrast = given.picture - avg_pool2d(pad(given.picture, (1,) * 4, "replicate"), 3, 1)
         contrast = avg_pool2d(contrast.square().mean(1, keepdim=True), BLOCK)
         contrast = max_pool2d(contrast, 3, 1, 1)
-        weights = 1 / (1 + leniency * contrast / level).square()
+        weights = 1 / (1 + leniency * contrast / level)
         error, plain = (
             (weights * each).mean((1, 2, 3)) for each in (avg_pool2d(error, BLOCK), variance)
         )
-        denoising = ((error + 1e-3 * level.flatten()) / (plain + 1e-3 * level.flatten()) + 0.01).log()
+        denoising = (
+            (error + 1e-3 * level.flatten()) / (plain + 1e-3 * level.flatten()) + 0.01
+        ).log()
 
         # A faint fault may pass for noise, and needs no verdict.
         verdicts = binary_cross_entropy_with_logits(
@@ -139,12 +152,12 @@ class GuideTraining:
         judging = verdicts / ((fault > 4).sum((1, 2)) + 10) ** 0.8
 
         levels = _deviance(reading.log_variance, variance + 1e-4 * level)
-        miss = (reading.log_variance.detach() - nearby.log()).square().clamp(0.01, 9)
-        doubts = _deviance(2 * reading.log_doubt, miss)
+        miss = (reading.log_variance.detach() - nearby.log()).abs().clamp(0.05, 5)
+        doubts = miss / reading.log_doubt.clamp_min(-4).exp() + reading.log_doubt
         bands = band_powers(given.noise / deviation)
         bands = bands / total_power(bands)[..., None, None].clamp_min(1e-9) + FAINTEST_BAND
         spectra = _deviance(reading.log_bands, bands[..., None, None]).mean((2, 3))
-        described = ((0.5 * levels + 0.1 * doubts + 0.7 * spectra) * used).mean((1, 2, 3))
+        described = ((levels + 0.3 * doubts + spectra) * used).mean((1, 2, 3))
         return [denoising, 0.2 * judging, described]
 
     def constrain(self) -> None:
@@ -173,9 +186,10 @@ def _one_thread(worker: int) -> None:
 
 
 def _deviance(log_guess: Tensor, power: Tensor) -> Tensor:
-    """Least where the guess is the mean power. Far above the guess, it grows only linearly."""
+    """Least near the mean power. Far from it, both sides cost alike, so that a slight chance of
+    strong noise does not raise the guess."""
     excess = power.log() - log_guess
-    bounded = excess.clamp_max(3)
+    bounded = excess.clamp_max(math.log(2))
     return bounded.exp() * (1 + excess - bounded) - excess - 1
 
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from PIL import Image, ImageDraw
 from scipy import ndimage
 from torch import Tensor
@@ -39,7 +38,7 @@ def _one_scene(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
 
 def photo(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
     """A crop: as it is, shrunk, or soft as a large sensor's. It may be blurred or sharpened."""
-    whole, kind = photos[rng.integers(len(photos))], rng.random()
+    whole, kind = photos[int(rng.integers(len(photos)))], rng.random()
     shrink = 1 if kind < 0.4 else rng.uniform(1.3, 2.5)  # which hides the photo's own grain
     small = size if kind < 0.6 else round(size / between(rng, 1.2, 5))
     side = min(round(small * shrink), *whole.shape[1:])
@@ -49,7 +48,7 @@ def photo(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
         crop = interpolate(crop, small, mode="bicubic", antialias=bool(rng.random() < 0.8))
     if small != size:
         crop = interpolate(crop, size, mode="bicubic")
-    x = np.rot90(crop[0].numpy(), rng.integers(4), (1, 2))[:, :: rng.choice([-1, 1])]
+    x = np.rot90(crop[0].numpy(), int(rng.integers(4)), (1, 2))[:, :: rng.choice([-1, 1])]
     focus = rng.random()
     if focus < 0.15:
         x = ndimage.gaussian_filter(x, (0, *between(rng, 0.6, 2.5) * rng.uniform(0.7, 1.3, 2)))

@@ -8,6 +8,7 @@ from wellposed.distributed import mean, share
 from wellposed.errors import InputError
 from wellposed.methods.network import Network
 from wellposed.networks.unet import UNet
+from wellposed.noise.picture import level_of
 from wellposed.training.examples import Examples
 from wellposed.training.patches import patch_psnr, simulate
 from wellposed.training.recipe import Recipe
@@ -25,7 +26,7 @@ class Supervised:
         self.model, self.examples, self.recipe = method.network, examples, recipe
         self.injected = injected / examples.scale
         self.settings = examples.settings | {
-            "noise": examples.noise or injected,
+            "noise": level_of(examples.noise) or injected,
             "recipe": recipe.describe(),
             "model": getattr(self.model, "settings", type(self.model).__name__),
         }

@@ -7,25 +7,25 @@ import torch
 from scipy.ndimage import minimum_filter
 from torch import Tensor
 
-from wellposed.arrays import Array, Shape
+from wellposed.arrays import Shape
 from wellposed.choices import rules
 from wellposed.choices.build import build_item
 from wellposed.choices.choose import choose_item
+from wellposed.choices.guided import excerpts
 from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
 from wellposed.instruments.camera import sky
 from wellposed.instruments.camera.filling import is_thin
-from wellposed.instruments.camera.psf import prepared_psf
+from wellposed.instruments.camera.psf import Prepared
 from wellposed.instruments.camera.psf_error import noise_with_psf_error
 from wellposed.instruments.camera.survey import SMALLEST_SIDE, Survey, survey
 from wellposed.instruments.generic import Generic
 from wellposed.instruments.model import Model
 from wellposed.noise import Noise
-from wellposed.noise.model import Patch
+from wellposed.noise.model import Guess, Patch
 from wellposed.noise.patches import measured_values, patch_noise
 from wellposed.operators import Blur, Identity, Operator
 from wellposed.operators.blur import scene_shape
-from wellposed.spaces import Space
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,6 @@ class Camera(Generic):
     repairs: bool = True  # whether those faults are then left out
     background: float | None = None
     saturation: float | None = None
-    psf_notes: tuple[str, ...] = ()
 
     @classmethod
     def for_denoising(
@@ -53,22 +52,13 @@ class Camera(Generic):
     def for_deblurring(
         cls,
         shape: Shape,
-        psf: Array,
+        prepared: Prepared,
         boundary: str,
         background: float | None,
         saturation: float | None,
-        spacing: Sequence[float] | None = None,
-        psf_spacing: Sequence[float] | None = None,
         repairs: bool = True,
-        cleans_psf: bool = True,
     ) -> "Camera":
-        stretch = None
-        if psf_spacing is not None:
-            if spacing is None:
-                raise InputError("the PSF's spacing needs the image's spacing too, in the same unit")
-            ours, theirs = (Space.checked(shape, each).spacing for each in (spacing, psf_spacing))
-            stretch = np.divide(theirs, ours)  # type: ignore[arg-type]
-        psf, notes = prepared_psf(psf, stretch, cleans_psf)
+        psf, notes = prepared
         if background is not None and not math.isfinite(background):
             raise InputError(f"the background must be a number, not {background}")
         A = Blur(psf, scene_shape(shape, psf.shape) if boundary == "open" else shape, boundary)
@@ -79,7 +69,7 @@ class Camera(Generic):
             repairs=repairs and saturation != math.inf,
             background=background,
             saturation=saturation,
-            psf_notes=notes,
+            notes=notes,
         )
 
     @property
@@ -105,7 +95,7 @@ class Camera(Generic):
     def find_noise(
         self, A: Operator, y: Tensor, given: Noise, settings: Settings, index: int
     ) -> Noise:
-        noise = replace(given, notes=self.psf_notes)
+        noise = given
         if not settings.adapts:
             return noise.above(self.background or 0)
         if noise.spread is not None and not self.weighting:
@@ -123,7 +113,9 @@ class Camera(Generic):
         found = survey(values, noise, self.psf, self.saturation, self.repairs)
         noise = _noted(found)
         if found.padding.any():
-            noise = replace(noise, padding=Patch.of(torch.from_numpy(values), torch.from_numpy(found.padding)))
+            noise = replace(
+                noise, padding=Patch.of(torch.from_numpy(values), torch.from_numpy(found.padding))
+            )
         if self.psf is None:
             return self._for_denoising(A, y, found, noise)
         return self._for_deblurring(A, y, found, noise, settings, is_found=given.level is None)
@@ -132,7 +124,7 @@ class Camera(Generic):
         """All that is missing or unexplained is filled in, so that the map keeps a gain of 1."""
         noise = replace(noise, fills=_fills(found.clean, found.unexplained | found.padding))
         if noise.weights is None:
-            return noise
+            return _guessing(noise, found)
         holes = (noise.weights == 0).cpu().numpy()
         noise, guess = self.with_level(A, y, noise), found.clean
         if not is_thin(holes):
@@ -141,10 +133,16 @@ class Camera(Generic):
             inpainted = method.solve(noise.whiten(A, y)).x[0].cpu().numpy() + noise.background
             guess = np.where(holes, inpainted, guess)
         fills = _fills(guess, found.unexplained | found.padding | holes)
-        return replace(noise, weights=None, fills=fills)
+        return _guessing(replace(noise, weights=None, fills=fills), found)
 
     def _for_deblurring(
-        self, A: Operator, y: Tensor, found: Survey, noise: Noise, settings: Settings, is_found: bool
+        self,
+        A: Operator,
+        y: Tensor,
+        found: Survey,
+        noise: Noise,
+        settings: Settings,
+        is_found: bool,
     ) -> Noise:
         assert self.psf is not None
         unmeasured = found.unexplained.any(0) | found.padding
@@ -162,11 +160,15 @@ class Camera(Generic):
 
         values = np.where(unmeasured, np.nan, measured_values(noise.weighted(A), y))
         noise = self.with_level(A, y, noise)
-        deviations = (noise.level or 0) * (np.ones(()) if noise.spread is None else noise.spread.cpu().numpy())
         if self.background is None and settings.nonnegative is not False:
-            floor = sky.floor_of(values - noise.background, deviations, self.psf)
+            floor = sky.floor_of(values - noise.background, noise, self.psf)
             noise = replace(noise, floor=floor)
         return noise
+
+
+def _guessing(noise: Noise, found: Survey) -> Noise:
+    scene = excerpts(torch.from_numpy(found.clean)[None]) - noise.background
+    return replace(noise, guess=Guess(scene, found.trust))
 
 
 def _fills(guess: np.ndarray, where: np.ndarray) -> Patch | None:

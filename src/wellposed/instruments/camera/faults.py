@@ -18,26 +18,33 @@ _RING = np.array([(r, c) for r in range(-2, 3) for c in range(-2, 3) if max(abs(
 
 
 def unexplained(
-    values: np.ndarray, clean: np.ndarray, suspects: np.ndarray, noise: Noise, psf: np.ndarray | None
+    values: np.ndarray,
+    clean: np.ndarray,
+    suspects: np.ndarray,
+    noise: Noise,
+    psf: np.ndarray | None,
 ) -> np.ndarray:
     """Those values of the suspects that lie far out in the noise's tail, and that are too sharp to
     have come through the optics. It has the shape of `values`, (channels, rows, columns)."""
     places, found = suspects.nonzero(), np.zeros(values.shape, bool)
+    rows, columns = places
     if not suspects.any():
         return found
-    given, expected = values[:, *places].astype(float), clean[:, *places].astype(float)
+    given, expected = (each[:, rows, columns].astype(float) for each in (values, clean))
     # Photon noise has a long upper tail, which the variance halfway up accounts for.
     deviation = _deviation(noise, np.maximum(expected, (given + expected) / 2), places)
-    limit = stats.norm.isf(FALSE_SHARE * len(places[0]) / values.size / 2)
+    limit = stats.norm.isf(FALSE_SHARE * len(rows) / values.size / 2)
     is_far = np.abs(given - expected) > limit * deviation
 
     # A point of light spills onto its neighbors in every direction, and a fault does not.
     sign = np.sign(given - expected)[..., None]
     ground = np.quantile(sign * around(clean, places, _RING), 0.75, axis=2, keepdims=True)
     spills = np.sort(sign * _spills(np.where(np.isnan(values), clean, values), places) - ground)
-    least = (sign * given[..., None] - ground) * _least_spills(SHARPEST_OPTICS if psf is None else psf)
+    least = (sign * given[..., None] - ground) * _least_spills(
+        SHARPEST_OPTICS if psf is None else psf
+    )
     could_be_light = (spills + _deviation(noise, expected, places)[..., None] > 0.7 * least).all(2)
-    found[:, *places] = is_far & ~(could_be_light & (least[..., -1] >= 0))
+    found[:, rows, columns] = is_far & ~(could_be_light & (least[..., -1] >= 0))
     return found
 
 
@@ -47,7 +54,7 @@ def _deviation(noise: Noise, signal: np.ndarray, places: tuple[np.ndarray, ...])
         variance = noise.model.variance(torch.from_numpy(signal)[None])
         return mixed(noise.model.colors.T.square(), variance)[0].sqrt().numpy()
     spread = 1 if noise.spread is None else noise.spread.cpu().numpy()[places]
-    return np.full_like(signal, noise.level) * spread
+    return np.full_like(signal, noise.level or 0) * spread
 
 
 def _spills(values: np.ndarray, places: tuple[np.ndarray, ...]) -> np.ndarray:

@@ -12,6 +12,7 @@ from wellposed.errors import InputError
 from wellposed.instruments.camera.surfaces import monomials
 from wellposed.noise.robust import deviation, significant_share
 from wellposed.operators.blur import LARGEST_PSF, checked_psf, unit_psf
+from wellposed.spaces import Space
 
 SMALLEST_SIDE = 7  # pixels, of a PSF that can show a background
 MOST_FITTED = 20_000  # pixels
@@ -22,9 +23,7 @@ class Prepared(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def prepared_psf(
-    given: Array, stretch: Sequence[float] | None = None, repairs: bool = True
-) -> Prepared:
+def prepared_psf(given: Array, stretch: np.ndarray | None = None, repairs: bool = True) -> Prepared:
     """`stretch` is the size of the PSF's pixels over the image's, down and across.
 
     One that sits on a background loses it, and is centered: where a bead lay in its picture says
@@ -44,6 +43,20 @@ def prepared_psf(
     return Prepared(psf, tuple(notes))
 
 
+def pixel_ratio(
+    psf_spacing: Sequence[float] | None, spacing: Sequence[float] | None
+) -> np.ndarray | None:
+    """From a user's arguments."""
+    if psf_spacing is None:
+        return None
+    if spacing is None:
+        raise InputError("the PSF's spacing needs the image's spacing too, in the same unit")
+    theirs, ours = (
+        np.array(Space.checked((1, 1), each).spacing) for each in (psf_spacing, spacing)
+    )
+    return theirs / ours
+
+
 def _trimmed(psf: np.ndarray) -> np.ndarray:
     rows, columns = (
         min(used[0], n - 1 - used[-1])
@@ -59,18 +72,22 @@ def _is_in_fft_order(psf: np.ndarray) -> bool:
     if min(psf.shape) < 5 or not light.any():
         return False
     profiles = light.sum(1), light.sum(0)
-    closeness = [np.average(np.cos(2 * np.pi * np.arange(len(p)) / len(p)), weights=p) for p in profiles]
+    closeness = [
+        np.average(np.cos(2 * np.pi * np.arange(len(p)) / len(p)), weights=p) for p in profiles
+    ]
     return min(closeness) > 0.5 and light[np.ix_([-1, 0, 1], [-1, 0, 1])].any()
 
 
-def _resampled(psf: np.ndarray, stretch: Sequence[float]) -> np.ndarray:
+def _resampled(psf: np.ndarray, stretch: np.ndarray) -> np.ndarray:
     """Each new pixel gets the light that falls into it, and the origin stays in its place."""
     for axis, factor in enumerate(stretch):
         n = psf.shape[axis]
         edges = (np.arange(n + 1) - n // 2 - 0.5) * factor
         reach = int(np.ceil(np.abs(edges).max() - 0.5))
         if not 2 * reach < LARGEST_PSF:
-            raise InputError(f"the PSF's pixels are {factor:.4g} times the image's: check both sizes")
+            raise InputError(
+                f"the PSF's pixels are {factor:.4g} times the image's: check both sizes"
+            )
         running = np.insert(psf.cumsum(axis), 0, 0, axis)
         wanted = (np.arange(-reach, reach + 2) - 0.5).clip(edges[0], edges[-1])
         psf = np.diff(PchipInterpolator(edges, running, axis)(wanted), axis=axis)
@@ -110,7 +127,9 @@ def _padding(psf: np.ndarray) -> np.ndarray:
     return found if found.mean() < 0.4 else np.zeros_like(found)
 
 
-def _background(psf: np.ndarray, radius: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, float]:
+def _background(
+    psf: np.ndarray, radius: np.ndarray, counts: np.ndarray
+) -> tuple[np.ndarray, float]:
     """A surface under the PSF's outer part, and the noise there. Both are 0 for a clean PSF.
 
     The PSF's own wings are fitted with it. The surface is kept only as far as it is greater than
@@ -139,7 +158,9 @@ def _background(psf: np.ndarray, radius: np.ndarray, counts: np.ndarray) -> tupl
     pattern = np.sqrt(max(scatter**2 - 1.5 * noise**2, 0))
     near, far = r < np.quantile(r, 0.25), r > np.quantile(r, 0.75)
     sloping = z - X[:, 1:3] @ shape[1:3]
-    fall = max(0, np.median(sloping[near]) - np.median(sloping[far]) - 3 * noise / np.sqrt(near.sum()))
+    fall = max(
+        0, np.median(sloping[near]) - np.median(sloping[far]) - 3 * noise / np.sqrt(near.sum())
+    )
     size = np.sqrt(np.mean((X[:, :6] @ shape[:6]) ** 2))
     share = significant_share(size, 1.5 * fall + 2 * pattern)
     share *= significant_share(rest[radius < 0.3].max(), 3 * fall)
@@ -163,5 +184,7 @@ def _isolated(psf: np.ndarray, noise: float, peak: tuple) -> np.ndarray:
     regions = ndimage.label(smooth > 0.6 * noise)[0]
     own = ndimage.binary_dilation(regions == regions[peak])
     trust = significant_share(smooth, 2 * noise)
-    wings = ndimage.gaussian_filter(psf * (1 - trust), 1) / (ndimage.gaussian_filter(1 - trust, 1) + 1e-9)
+    wings = ndimage.gaussian_filter(psf * (1 - trust), 1) / (
+        ndimage.gaussian_filter(1 - trust, 1) + 1e-9
+    )
     return (trust * psf + (1 - trust) * wings).clip(0) * own

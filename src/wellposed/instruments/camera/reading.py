@@ -18,6 +18,7 @@ from wellposed.noise.colors import mixed, principal_colors
 from wellposed.noise.fit import BLOCK, Blocks, fitted
 from wellposed.noise.picture import NoiseModel, signal_of_planes
 from wellposed.noise.spectrum import KNOTS
+from wellposed.spaces import cut
 
 TILE, HALO = 640, 16  # pixels
 MOST_PASSES = 4  # a strong fault hides the weak ones beside it until it is filled in
@@ -63,10 +64,10 @@ def read(values: np.ndarray, holes: np.ndarray, clipped: np.ndarray, suspicious:
 
         blocks = tuple(slice(span.start // BLOCK, span.stop // BLOCK) for span in inner)
         counts = _counted_blocks(picture[:, *window], holes[window] | found | clipped[window])
-        precision = tile.precision[:, *blocks] * counts[blocks]
-        signal = avg_pool2d(signal_of_planes(colors, tile.clean[None])[0], BLOCK)[:, *blocks]
-        parts.append([each.flatten(1) for each in (signal, tile.variance[:, *blocks], precision)])
-        band_sums += (tile.log_bands[..., *blocks] * precision[:, None, None]).sum((3, 4))
+        precision = cut(tile.precision, blocks) * counts[blocks]
+        signal = cut(avg_pool2d(signal_of_planes(colors, tile.clean[None])[0], BLOCK), blocks)
+        parts.append([each.flatten(1) for each in (signal, cut(tile.variance, blocks), precision)])
+        band_sums += (cut(tile.log_bands, blocks) * precision[:, None, None]).sum((3, 4))
 
     every = Blocks(*(torch.cat(each, 1) for each in zip(*parts, strict=True)))
     model = None
@@ -111,7 +112,9 @@ def _read_tile(
 
 def _apply_guide(picture: np.ndarray, colors: Tensor) -> _Tile:
     count, rows, columns = picture.shape
-    whole = np.pad(picture, [(0, 0), (0, -rows % guide.STRIDE), (0, -columns % guide.STRIDE)], "symmetric")
+    whole = np.pad(
+        picture, [(0, 0), (0, -rows % guide.STRIDE), (0, -columns % guide.STRIDE)], "symmetric"
+    )
     planes = mixed(colors, torch.from_numpy(whole)[None])[0]
     planes = torch.cat([planes, planes.new_zeros(-count % guide.PLANES, *planes.shape[1:])])
     reading = shipped_guide()(planes.unflatten(0, (-1, guide.PLANES)))
@@ -132,4 +135,6 @@ def _counted_blocks(picture: np.ndarray, unusable: np.ndarray) -> Tensor:
     is_blank = (blocks == blocks[:, :, :1, :, :1]).all(0).all(1).all(2).numpy()
     is_near_blank = ndimage.binary_dilation(is_blank, np.ones((3, 3)))
     made_up = avg_pool2d(torch.from_numpy(unusable)[None].float(), BLOCK)[0]
-    return (1 - 4 * made_up).clamp_min(0) * torch.from_numpy(np.where(is_near_blank, 1e-4, 1)).float()
+    return (1 - 4 * made_up).clamp_min(0) * torch.from_numpy(
+        np.where(is_near_blank, 1e-4, 1)
+    ).float()

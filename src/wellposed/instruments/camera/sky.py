@@ -10,7 +10,8 @@ from torch.nn.functional import avg_pool2d, interpolate
 
 from wellposed.instruments.camera.filling import filled
 from wellposed.instruments.camera.surfaces import monomials
-from wellposed.noise.robust import deviation, significant_share
+from wellposed.noise import Noise
+from wellposed.noise.robust import significant_share
 
 MOST_BLOCKS = 2**16  # that the slow sky is fitted to
 DEEPENING = 3  # so many times deeper may a dark feature be than its blurred image
@@ -25,15 +26,18 @@ def pedestal(values: np.ndarray) -> float:
     return low - math.copysign(10 * (high - low), low)  # what is left keeps its sign
 
 
-def floor_of(values: np.ndarray, deviations: np.ndarray, psf: np.ndarray) -> Tensor | None:
+def floor_of(values: np.ndarray, given: Noise, psf: np.ndarray) -> Tensor | None:
     """(1, channels, rows, columns), or None for a picture that has no sky, such as most photos.
 
-    `deviations` are those of the noise, for each pixel. Unmeasured values are NaN. Two things can
+    Unmeasured values are NaN. Two things can
     raise the floor: a slow sky that fills much of the frame, and the glow under points of light.
     As the evidence for either fades, it sinks out of reach, so the image has no jump.
     """
     side = max(2, round(0.7 / math.sqrt(np.square(psf).sum())))  # about the PSF's width
     shape = values.shape[1:]
+    deviations = (given.level or 0) * (
+        np.ones(()) if given.spread is None else given.spread.cpu().numpy()
+    )
     if min(shape) < 4 * side or not deviations.all():
         return None
     noise = np.sqrt(_binned(np.square(np.broadcast_to(deviations, shape)), side)) / side

@@ -1,6 +1,6 @@
 """One picture's noise, and the values in it that are not the scene's."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ class Survey:
 
     noise: Noise  # its level stays open if too little of the picture is whole
     clean: np.ndarray  # a guess at the scene, which only serves to choose settings
+    trust: float  # in that guess
     missing: np.ndarray  # what the user says was not measured
     padding: np.ndarray
     saturated: np.ndarray
@@ -39,10 +40,18 @@ def survey(
     saturated = faults.saturated(values, saturation) & ~padding
     clean, suspects, found = read(values, missing | padding, saturated, repairs)
 
-    noise = given
-    if (model := found if given.level is None else given.model) is not None:
-        noise = given.following(model, torch.from_numpy(clean)[None])
-        noise = replace(noise, level=None, model=None, plane_levels=()) if not noise.level else noise
-    judged_by = noise if noise.level is not None else Noise(0)
-    unexplained = faults.unexplained(values, clean, suspects, judged_by, psf)
-    return Survey(noise, clean, missing, padding, saturated, unexplained)
+    noise, scene, trust = given, torch.from_numpy(clean)[None], 0.0
+    if given.model is not None:
+        noise = given.following(given.model, scene)
+    if found is not None and found.level:
+        blind = given.following(found, scene)
+        noise = blind if noise.level is None else noise
+        trust = _agreement(noise.level or 0, blind.level or 0)
+    unexplained = faults.unexplained(values, clean, suspects, noise, psf)
+    return Survey(noise, clean, trust, missing, padding, saturated, unexplained)
+
+
+def _agreement(level: float, found: float) -> float:
+    """1 if the levels are within a tenth of each other, and 0 if they are a third apart."""
+    ratio = min(level, found) / max(level, found)
+    return float(np.interp(ratio, [0.67, 0.9], [0, 1]))
