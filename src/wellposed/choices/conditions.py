@@ -53,6 +53,11 @@ class Conditions:
         """`bands` as (knots, knots)."""
         return torch.tensor(self.bands or [1.0] * len(KNOTS) ** 2).view(len(KNOTS), -1)
 
+    @property
+    def spectrum_in_image(self) -> Tensor:
+        """As a prior's filters should follow it. Under a blur, they also fill in what is lost."""
+        return self.spectrum**self.response
+
     @classmethod
     def of(cls, A: Operator, noise: float, contrast: float) -> "Conditions":
         sampling = min(1.0, A.measurement_count / A.image_space.unknowns)
@@ -130,6 +135,8 @@ def measure(
             images[k] = wiener.solve(part, images[k]).x
         steps = differences(torch.cat([x for x in images if x is not None]), space.closeness)
         edges = product(steps, steps).sum(1)
+        if A.is_local:  # a few bright stars must not set the weight for all the rest
+            edges = edges.clamp_max(_usual_largest(edges))
         contrast = (float(edges.mean()) / y.shape[1] / conditions.resolved) ** 0.5
         harm = _harm(A, bands, conditions.wiener_weight)
         conditions = Conditions.of(A, harm * noise / size, contrast + 1e-12 / A.norm)
@@ -137,7 +144,7 @@ def measure(
     h, roughness = _spectra(A)
     passed = h / (h + conditions.wiener_weight * roughness + 1e-30)
     curvature = differences_adjoint(steps, space.closeness)
-    bends = float(dot(curvature, curvature).sum() / (edges.sum() + 1e-30))
+    bends = float(dot(curvature, curvature).sum() / (dot(steps, steps).sum() + 1e-30))
     texture = bends / (float((passed * roughness).sum() / passed.sum()) + 1e-12) + 1e-6
     return replace(
         Conditions.of(A, harm * noise, conditions.contrast * size),
@@ -146,6 +153,12 @@ def measure(
         bands=() if bands is None else tuple((bands / harm**2).flatten().tolist()),
         evenness=1 if shading is None else float(shading[..., ::3, ::3].log().mean().exp()),
     )
+
+
+def _usual_largest(edges: Tensor) -> float:
+    """A limit on the squared steps, which those of a photo hardly reach."""
+    sample = edges.flatten()[:: 1 + edges.numel() // 2**16]
+    return 4 * float(sample.quantile(0.99))
 
 
 def _pieces(A: Operator, y: Tensor) -> list[tuple[Operator, Tensor]]:

@@ -32,7 +32,7 @@ class Prior:
             return self.adaptation.adapted(cast(Ridge, self.regularizer), conditions)
         R = self.regularizer
         if isinstance(R, Ridge) and conditions.bands != self.conditions.bands:
-            R = R.for_spectrum(conditions.spectrum / self.conditions.spectrum)
+            R = R.for_spectrum(conditions.spectrum_in_image / self.conditions.spectrum_in_image)
         if R.scale_follows_noise:
             stretch = rules.RIDGE_SCALE(conditions) / rules.RIDGE_SCALE(self.conditions)
         else:

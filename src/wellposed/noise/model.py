@@ -6,6 +6,7 @@ from torch import Tensor
 
 from wellposed.arrays import checked_finite, white_noise
 from wellposed.noise.picture import NoiseModel
+from wellposed.noise.spectrum import total_power
 from wellposed.operators import Operator, Weighted
 
 # Where the noise is fainter than this share of its usual size, the prior fades no further.
@@ -92,6 +93,21 @@ class Noise:
             model=model,
             plane_levels=tuple(variances.sqrt().tolist()),
             shading=_shading(local),
+        )
+
+    def with_powers(self, powers: Tensor) -> "Noise":
+        """With these bands of mean power in the model's planes, (planes, knots, knots)."""
+        assert self.model is not None
+        is_white = (powers == powers[:, :1, :1]).all(2).all(1)
+        variances = torch.where(is_white, powers[:, 0, 0], total_power(powers))
+        bands = (powers / variances[:, None, None]).nan_to_num(1)
+        factors = variances / torch.tensor(self.plane_levels, dtype=torch.float64).square()
+        scaled = self.model.variances * factors.nan_to_num(0, 0)[:, None]
+        return replace(
+            self,
+            level=float(variances.mean().sqrt()),
+            model=replace(self.model, variances=scaled, bands=bands),
+            plane_levels=tuple(variances.sqrt().tolist()),
         )
 
     def shaded(self) -> "Noise":

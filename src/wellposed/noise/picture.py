@@ -91,6 +91,10 @@ class NoiseModel:
         parts = (each.repeat_interleave(count, 0) for each in (signals, variances, bands))
         return NoiseModel(torch.eye(count, dtype=torch.float64), *parts)
 
+    def as_even(self, variances: Tensor) -> "NoiseModel":
+        """With one variance for each plane, at every brightness."""
+        return replace(self, variances=variances[:, None].expand_as(self.signals))
+
     def rescaled(self, factor: float, offset: float = 0) -> "NoiseModel":
         """For the same pictures times `factor`, plus `offset`."""
         signals = self.signals * factor + offset

@@ -91,13 +91,13 @@ class GuideTraining:
         inner: list[Tensor] = []
         outer: list[Tensor] = []
         for name, parameter in self.model.named_parameters():
-            is_inner = name.startswith(("encoders", "decoders", "downs", "ups"))
+            is_inner = name.startswith(("entries", "encoders", "decoders", "downs", "ups"))
             (inner if is_inner else outer).append(parameter)
         groups: list[dict[str, Any]] = [
             {"params": outer},
             {"params": inner, "lr": self.recipe.rate},
         ]
-        return Orthogonalized(groups, self.recipe.rate / 2, betas=(0.9, 0.98))
+        return Orthogonalized(groups, self.recipe.rate / 4, betas=(0.9, 0.98))
 
     def loss(self, generator: torch.Generator) -> Tensor:
         if self.batches is None:  # a GPU needs other processes to draw the batches ahead of it
@@ -158,7 +158,9 @@ class GuideTraining:
         bands = bands / total_power(bands)[..., None, None].clamp_min(1e-9) + FAINTEST_BAND
         spectra = _deviance(reading.log_bands, bands[..., None, None]).mean((2, 3))
         described = ((levels + 0.3 * doubts + spectra) * used).mean((1, 2, 3))
-        return [denoising, 0.2 * judging, described]
+        # The gradient of a picture with little noise is large and mostly random.
+        calm = (1 + contrast.mean((1, 2, 3)) / level.flatten() / 100).rsqrt()
+        return [denoising * calm.clamp_min(0.25), 0.2 * judging, described]
 
     def constrain(self) -> None:
         pass

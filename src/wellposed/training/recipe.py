@@ -76,11 +76,11 @@ def _adaptive(stream: str, steps: int, rate: float = 0.03, **sizes: Any) -> Reci
 
 
 _SHIPPED = {
-    "ridge-photo": _adaptive("photo", 4000, count=32, size=5, levels=3, sharpest=60),
+    "ridge-photo": _adaptive("photo", 6000, count=32, size=5, levels=3, sharpest=60),
     "ridge-ct": _adaptive("ct", 1200, 0.009, count=28, size=9, sharpest=36),
     "sharp-photo": _adaptive("photo", 3500, count=48, size=5, levels=3, sharpest=12, convex=False),
     "sharp-ct": _adaptive("ct", 1800, count=32, size=9, sharpest=12, convex=False),
-    "guide": Recipe("guide", "guide", {}, 36_000, 16, 64, 0.006),
+    "guide": Recipe("guide", "guide", {}, 32_000, 16, 64, 0.004),
 }
 _CPU = (
     _NETWORKS

@@ -104,8 +104,9 @@ class Photos(Stream):
         self.in_color = Patches(in_color, self.shape) if len(in_color) > 1 else None
 
     def draw(self, dice: Dice) -> Problem:
-        if dice.rng.random() < 0.3:
-            return self._from_a_detector(dice)
+        if dice.rng.random() < 0.38:
+            A = self._blur(dice) if dice.rng.random() < 0.35 else Identity(self.shape)
+            return self._from_a_detector(dice, A)
         if self.in_color is None or dice.rng.random() > 0.08:
             kind = dice.rng.random()
             return self._simulated(dice, self._scenes(dice, kind), is_stars=bool(kind < 0.03))
@@ -114,48 +115,58 @@ class Photos(Stream):
         tints = [mixed(principal_colors(x)[plane][None], x[None]) for x in patches]
         return replace(self._simulated(dice, torch.cat(tints), is_stars=False), is_tint=True)
 
-    def _from_a_detector(self, dice: Dice) -> Problem:
+    def _from_a_detector(self, dice: Dice, A: Operator) -> Problem:
         """One plane of a picture with real kinds of noise, cut into patches."""
         photos = self.photos[::16] if dice.held_out else self.photos
         photos = [x for k, x in enumerate(photos) if dice.held_out or k % 16] or photos
         side, across = self.shape[0], math.ceil(math.sqrt(dice.count))
-        picture = scene(dice.rng, photos, side * across)
-        clean, noisy = map(torch.from_numpy, shot(dice.rng, picture))
+
+        def patches(picture: Tensor) -> Tensor:
+            tiles = picture.unflatten(1, (across, side)).unflatten(3, (across, side))
+            return tiles.permute(1, 3, 0, 2, 4).flatten(0, 1)
+
+        sharp = patches(torch.from_numpy(scene(dice.rng, photos, side * across).astype("f4")))
+        seen = A.forward(sharp).unflatten(0, (across, across)).permute(2, 0, 3, 1, 4)
+        seen = seen.flatten(3).flatten(1, 2)
+        clean, noisy = map(torch.from_numpy, shot(dice.rng, seen.numpy()))
+        if A.psf_width:  # a camera's tone curve would not fit the blur
+            clean, noisy = seen, seen + (noisy - clean) * dice.between(0.3, 1)
+        else:
+            sharp = patches(clean)
         colors = principal_colors(noisy)
         model = of_sample(colors, clean, noisy - clean)
         noise = Noise().following(model, clean[None])
         k = int(dice.rng.integers(len(colors))) if dice.rng.random() < 0.7 else 0
-
-        def patches(planes: Tensor) -> Tensor:
-            tiles = planes[0, k].unfold(0, side, side).unfold(1, side, side)
-            return tiles.flatten(0, 1)[: dice.count, None].contiguous()
-
+        own = np.s_[: dice.count, k : k + 1]
         return Problem(
-            Identity(self.shape),
-            patches(mixed(colors, clean[None])),
+            A,
+            mixed(colors, sharp)[own],
             noise.plane_levels[k],
             is_tint=k > 0,
-            data=patches(mixed(colors, noisy[None])),
+            data=mixed(colors, patches(noisy))[own],
             bands=None if model.is_white else model.bands[k],
-            shading=None if noise.shading is None else patches(noise.shading),
+            shading=None if noise.shading is None else patches(noise.shading[0])[own],
         )
 
     def _simulated(self, dice: Dice, clean: Tensor, is_stars: bool) -> Problem:
         task = dice.rng.random()
-        if task < 0.45:
-            noise = dice.between(0.07, 0.13) if task < 0.25 else dice.between(0.005, 0.3)
+        if task < 0.5:
+            noise = dice.between(0.07, 0.13) if task < 0.3 else dice.between(0.005, 0.3)
             return Problem(Identity(self.shape), clean, noise, is_stars)
-        if task < 0.48:
+        if task < 0.53:
             mask = dice.rng.random(self.shape) < dice.rng.uniform(0.3, 0.9)
             return Problem(Weighted(Identity(self.shape), mask), clean, dice.between(0.005, 0.1))
-        if task < 0.78:
+        noise = dice.between(0.002, 0.07) * (0.3 if is_stars else 1)
+        return Problem(self._blur(dice), clean, noise, is_stars)
+
+    def _blur(self, dice: Dice) -> Blur:
+        if (kind := dice.rng.random()) < 0.55:
             psf = gaussian_psf(dice.between(0.7, 2.6))
-        elif task < 0.95:  # the lower seeds are left for calibration
+        elif kind < 0.9:  # the lower seeds are left for calibration
             psf = shake(int(dice.rng.integers(99, 2**30)), int(dice.rng.integers(9, 26)))
         else:
             psf = disk(dice.rng.integers(1, 6))
-        noise = dice.between(0.002, 0.07) * (0.3 if is_stars else 1)
-        return Problem(Blur(psf / psf.sum(), self.shape, "periodic"), clean, noise, is_stars)
+        return Blur(psf / psf.sum(), self.shape, "periodic")
 
     def _scenes(self, dice: Dice, kind: float) -> Tensor:
         rows, columns = self.shape

@@ -17,13 +17,14 @@ from wellposed.errors import InputError
 from wellposed.instruments.camera import sky
 from wellposed.instruments.camera.filling import is_thin
 from wellposed.instruments.camera.psf import Prepared
-from wellposed.instruments.camera.psf_error import noise_with_psf_error
+from wellposed.instruments.camera.psf_error import noise_power, refitted
 from wellposed.instruments.camera.survey import SMALLEST_SIDE, Survey, survey
 from wellposed.instruments.generic import Generic
 from wellposed.instruments.model import Model
 from wellposed.noise import Noise
 from wellposed.noise.model import Guess, Patch
 from wellposed.noise.patches import measured_values, patch_noise
+from wellposed.noise.spectrum import total_power
 from wellposed.operators import Blur, Identity, Operator
 from wellposed.operators.blur import scene_shape
 
@@ -90,7 +91,7 @@ class Camera(Generic):
             return super().noise_level(A, y)
         if self.psf is None or self.psf.ndim != 2:
             return white
-        return noise_with_psf_error(values, self.psf, white)
+        return float(total_power(noise_power(values, self.psf, white)).sqrt())
 
     def find_noise(
         self, A: Operator, y: Tensor, given: Noise, settings: Settings, index: int
@@ -160,6 +161,8 @@ class Camera(Generic):
 
         values = np.where(unmeasured, np.nan, measured_values(noise.weighted(A), y))
         noise = self.with_level(A, y, noise)
+        if is_found and noise.model is not None:
+            noise = refitted(values, self.psf, noise)
         if self.background is None and settings.nonnegative is not False:
             floor = sky.floor_of(values - noise.background, noise, self.psf)
             noise = replace(noise, floor=floor)

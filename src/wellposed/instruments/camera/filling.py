@@ -33,7 +33,7 @@ def filled(values: np.ndarray, holes: np.ndarray) -> np.ndarray:
     weights = ~around(holes, places, _NEIGHBORS) * _CLOSENESS
     totals = weights.sum(1)
     means = (around(values, places, _NEIGHBORS) * weights).sum(2) / totals.clip(1e-9)
-    values[:, *places] = means
+    values[:, holes] = means
     if totals.all():
         return values
     deep = np.array(places)[:, totals == 0]

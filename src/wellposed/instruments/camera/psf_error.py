@@ -1,9 +1,10 @@
-"""What a blurred image holds besides white noise, as the white noise that would do the same harm.
+"""What a blurred image holds besides white noise.
 
 An exact PSF leaves only noise where its transfer function H is near zero; an inexact one lets
 the image through there. Demosaicing and compression smooth the noise, which hides it from the
 finest detail. So we fit the data's power spectrum with (|H|² + ε²)·S + σ² + C, by Whittle's
-likelihood, where S is a smooth model of the image's spectrum and C is noise with a cutoff.
+likelihood, where S is a smooth model of the image's spectrum and C is the smoothed noise.
+The guide proposes C's shape. It can take blurred texture for noise, so the fit has the last word.
 Saturated and hot pixels would pass for a huge ε, so their surroundings are faded out first.
 """
 
@@ -11,13 +12,17 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import torch
 from scipy import ndimage
 from scipy.fft import fftfreq, irfft2, rfft2, rfftfreq
 from scipy.optimize import minimize
 from threadpoolctl import ThreadpoolController
+from torch import Tensor
 
 from wellposed.instruments.camera.faults import saturated
-from wellposed.noise.patches import brightness
+from wellposed.noise import Noise
+from wellposed.noise.patches import brightness, patch_noise
+from wellposed.noise.spectrum import KNOTS, hats, power_at
 
 TILE = 256
 MOST_TILES = 4  # along each axis
@@ -26,20 +31,46 @@ EVIDENCE = 0.004  # log-likelihood for each frequency that a term must gain to b
 _thread_pools = cache(ThreadpoolController)  # finding them scans every loaded library
 
 
-def noise_with_psf_error(values: np.ndarray, psf: np.ndarray, white: float) -> float:
-    """For (channels, rows, columns), where unmeasured pixels are NaN."""
+def refitted(values: np.ndarray, psf: np.ndarray, noise: Noise) -> Noise:
+    """The guide's noise, with each plane's level and spectrum refitted under this PSF."""
+    assert noise.model is not None
+    model, powers = noise.model, []
+    for k, plane in enumerate(np.tensordot(model.colors.numpy().astype(values.dtype), values, 1)):
+        even = plane
+        if noise.shading is not None:
+            even = plane - ndimage.gaussian_filter(plane, 2, radius=2)
+            even /= noise.shading[0, k].numpy()
+        read = model.bands[k] * noise.plane_levels[k] ** 2
+        proposed = None if (model.bands[k] == 1).all() else read
+        white = patch_noise(even[None], 2)
+        powers.append(read if white is None else noise_power(plane[None], psf, white, proposed))
+    return noise.with_powers(torch.stack(powers))
+
+
+def noise_power(
+    values: np.ndarray, psf: np.ndarray, white: float, proposed: Tensor | None = None
+) -> Tensor:
+    """The bands of all but the blurred scene, for (channels, rows, columns) with NaN for holes.
+
+    `white` is the noise's level in the finest detail, and `proposed` the guide's bands.
+    """
+    plain = torch.full((len(KNOTS), len(KNOTS)), white**2, dtype=torch.float64)
     sizes, unit = values.shape[1:], float(np.nanmax(np.abs(values))) or 1
     shape = tuple(min(n, max(TILE, 4 * k)) for n, k in zip(sizes, psf.shape, strict=True))
     if any(n < max(64, 2 * k) for n, k in zip(shape, psf.shape, strict=True)):
-        return white
+        return plain
     tops, lefts = (
         np.linspace(0, n - t, min(MOST_TILES, n // t), dtype=int)
         for n, t in zip(sizes, shape, strict=True)
     )
     tiles = (values[:, r : r + shape[0], c : c + shape[1]] for r in tops for c in lefts)
     usable = [x / unit for tile in tiles if (x := _without_faults(tile, white)) is not None]
+    if not usable:
+        return plain
+    proposed = None if proposed is None else proposed / unit**2
     with _thread_pools().limit(limits=1, user_api="blas"):  # they slow fits this small fourfold
-        return unit * _harm(usable, psf / np.abs(psf).sum(), white / unit) if usable else white
+        excess = _excess(usable, psf / np.abs(psf).sum(), white / unit, proposed)
+    return plain if excess is None else plain + excess * unit**2
 
 
 def _without_faults(tile: np.ndarray, white: float) -> np.ndarray | None:
@@ -60,15 +91,22 @@ def _without_faults(tile: np.ndarray, white: float) -> np.ndarray | None:
     return smooth + kept * (data - smooth) if kept.mean() > 0.5 else None
 
 
-def _harm(tiles: list[np.ndarray], psf: np.ndarray, white: float) -> float:
+def _excess(
+    tiles: list[np.ndarray], psf: np.ndarray, white: float, bands: Tensor | None
+) -> Tensor | None:
+    """The bands of what the data holds besides the blurred scene and white noise, if anything."""
     shape, (power, response) = tiles[0].shape, _spectra(tiles, psf)
     down, across = np.meshgrid(fftfreq(shape[0]), rfftfreq(shape[1]), indexing="ij")
     radius, angle = np.hypot(down, across), np.arctan2(down, across)
     kept = np.flatnonzero((radius > 0.02) & (power > 0))
     kept = kept[:: len(kept) // 12_000 + 1]
     if len(kept) < 100:
-        return white
+        return None
     power, response, radius, angle = (a.ravel()[kept] for a in (power, response, radius, angle))
+    proposed = np.ones_like(power)
+    if bands is not None:
+        frequencies = (torch.from_numpy(f) for f in (down[:, 0], across[0]))
+        proposed = power_at(bands, *frequencies).numpy().ravel()[kept]
     level = np.log(radius / 0.1)
     waves = [wave(k * angle) for k in (2, 4) for wave in (np.cos, np.sin)]
     basis = np.stack([np.ones_like(level), level, level**2, *waves], 1)
@@ -77,7 +115,7 @@ def _harm(tiles: list[np.ndarray], psf: np.ndarray, white: float) -> float:
         """S, ε², σ², and the smoothed noise with its share that is left at each frequency."""
         error, floor, smoothed, cutoff = np.exp(theta[:4])
         left = 1 / (1 + (radius / cutoff) ** 6)
-        return np.exp(np.clip(basis @ theta[4:], -80, 80)), error, floor, smoothed * left, left
+        return np.exp(np.clip(basis @ theta[4:], -80, 80)), error, floor, smoothed * proposed * left, left
 
     def cost(theta: np.ndarray) -> tuple[float, np.ndarray]:
         image, error, floor, smoothed, left = parts(theta)
@@ -92,25 +130,29 @@ def _harm(tiles: list[np.ndarray], psf: np.ndarray, white: float) -> float:
     strength = np.log(np.median((power * radius**2 / (response + 1e-3))[radius < 0.1]) * 100)
 
     def fit(start: list[float], errors: tuple[float, float], smoothed: tuple[float, float]) -> Any:
-        bounds = [errors, (floor - 2, floor + 0.5), smoothed, np.log([0.15, 0.5])]
+        bounds = [errors, (floor - 2, floor + 0.5), smoothed, np.log([0.1, 0.7])]
         bounds += [(None, None), (-6, 0), (-1, 0), *[(-2, 2)] * len(waves)]
         return minimize(cost, start, jac=True, bounds=bounds, options={"ftol": 1e-6})
 
     best = exact = fit([-40, floor, -40, -1.3, strength, -2, 0, 0, 0, 0, 0], off, off)
-    # Outside this range, the smoothed noise would only mend the model of the image.
-    plausible = (floor + 1, floor + 3.5)
-    colored = fit([-40, floor, floor + 2, *exact.x[3:]], off, plausible)
+    colored = exact
+    if bands is not None:
+        colored = fit([-40, floor, -0.5, *exact.x[3:]], off, (-3, 0.4))
     if colored.fun < exact.fun - 5 * EVIDENCE:
         # Compression also drops faint detail, which would pass for an ε but does no such harm.
         best = colored
     elif (inexact := fit([-7, *exact.x[1:]], (-40, -2), off)).fun < exact.fun - EVIDENCE:
         best = inexact
     if best is exact:
-        return white
+        return None
     image, error, _, smoothed, _ = parts(best.x)
-    harm = error * image + smoothed + white**2
-    amplification = response * (image / (response * image + harm)) ** 2  # of the Wiener filter
-    return float(np.sqrt(np.average(harm, weights=amplification)))
+    # A band counts for as much as a Wiener filter amplifies it.
+    harm = error * image + smoothed
+    amplification = response * (image / (response * image + harm + white**2)) ** 2
+    rows, columns = (hats(torch.from_numpy(f.ravel()[kept])) for f in (down, across))
+    weighted = rows * torch.from_numpy(amplification + 1e-3 * amplification.mean())
+    total = (weighted @ columns.T).clamp_min(1e-300)
+    return (weighted * torch.from_numpy(harm)) @ columns.T / total
 
 
 def _spectra(tiles: list[np.ndarray], psf: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -92,8 +92,8 @@ def _slow_sky(blocks: np.ndarray, noise: np.ndarray, holes: np.ndarray) -> np.nd
     belief = (np.mean(np.exp(-(((z - X @ shape) / (3 * quiet)) ** 4))) - 0.12) / 0.15
     allowance = quiet * (math.sqrt(2 * math.log(blocks.size)) + 1)
     depth = max(0, float((sky - blocks)[~holes].max()) - allowance)
-    if depth:  # a sky with much below it is only a flat part of the scene
-        belief *= 2 - depth / (10 * quiet)
+    # A sky with much below it is only a flat part of the scene.
+    belief *= min(1, 2 - depth / (3 * quiet)) if belief > 0 else 0
     return sky - DEEPENING * depth - quiet * _sinking(belief)
 
 
@@ -101,8 +101,8 @@ def _glow(blocks: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """The light under the stars, if what stands out of the picture is nearly all brighter."""
     ground = ndimage.median_filter(blocks, GLOW_WINDOW, mode="reflect")
     detail = blocks - ground
-    up, down = ((sign * detail - 3 * noise).clip(0).mean() for sign in (1, -1))
-    belief = (up / (down + 0.01 * noise.mean()) - 4) / 4
+    up, down = (np.square((sign * detail - 3 * noise).clip(0)).mean() for sign in (1, -1))
+    belief = (up / (down + 0.05 * np.square(noise).mean()) - 6) / 8  # 19 photos in 20 are below 6
     if belief <= 0:
         return np.full_like(blocks, -math.inf)
     low = ndimage.percentile_filter(blocks, 25, GLOW_WINDOW, mode="reflect")

@@ -1,6 +1,6 @@
 """One picture's noise, and the values in it that are not the scene's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -47,8 +47,20 @@ def survey(
         blind = given.following(found, scene)
         noise = blind if noise.level is None else noise
         trust = _agreement(noise.level or 0, blind.level or 0)
+        if trust and noise.model is None and psf is None:
+            noise = _with_grain_of(noise, blind, trust)
     unexplained = faults.unexplained(values, clean, suspects, noise, psf)
     return Survey(noise, clean, trust, missing, padding, saturated, unexplained)
+
+
+def _with_grain_of(given: Noise, blind: Noise, trust: float) -> Noise:
+    """The user's level or map, with the spectrum and the colors that were found."""
+    assert blind.model is not None and given.level and blind.level
+    shares = torch.tensor(blind.plane_levels, dtype=torch.float64) / blind.level
+    levels = shares**trust * given.level
+    model = blind.model.as_even(levels**2)
+    model = replace(model, bands=model.bands**trust)
+    return replace(given, model=model, plane_levels=tuple(levels.tolist()))
 
 
 def _agreement(level: float, found: float) -> float:

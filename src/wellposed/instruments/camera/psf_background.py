@@ -1,0 +1,138 @@
+"""A bead or a star, cut free from its background. Only what does not fall off with distance goes."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from wellposed.instruments.camera.surfaces import monomials
+from wellposed.noise.robust import deviation, significant_share
+
+SMALLEST_SIDE = 7  # pixels, of a PSF that can show a background
+MOST_FITTED = 20_000  # pixels
+OUTER = 0.55  # the background is fitted beyond this share of the way to the frame's edge
+CLOSE_REACH = 12  # pixels from the peak, at least
+WING_POWERS = (2, 3, 5, 8, 14)  # of the distance, by which a PSF's own light may fall there
+
+
+class Ground(NamedTuple):
+    surface: np.ndarray
+    noise: float  # that differs from pixel to pixel
+    pattern: float  # the rest of the scatter about the surface: rings, or a galaxy's clumps
+
+
+def without_background(psf: np.ndarray) -> tuple[np.ndarray, float] | None:
+    """The centered PSF and the level that was under it, or None if there is next to none."""
+    counts = ~_padding(psf)
+    if np.ptp(psf) == 0:
+        return None
+    box = tuple(slice(used.min(), used.max() + 1) for used in counts.nonzero())
+    psf, counts = psf[box], counts[box]
+    if min(psf.shape) < SMALLEST_SIDE:
+        return None
+    smooth = ndimage.median_filter(psf, 3) + ndimage.uniform_filter(psf, 3)
+    peak = np.unravel_index(np.where(counts, smooth, -np.inf).argmax(), psf.shape)
+    offsets = np.indices(psf.shape) - np.reshape(peak, (2, 1, 1))
+    radius = np.hypot(*(offsets / np.reshape(psf.shape, (2, 1, 1)) * 2))
+    outer = np.flatnonzero(counts & (radius > OUTER))
+    outer = outer[:: 1 + len(outer) // MOST_FITTED]
+    if len(outer) < 20 or _reaches_black(psf, outer):
+        return None
+
+    surface, noise, pattern = _ground(psf, radius, outer)
+    rest = np.where(counts, psf - surface, 0)
+    stands_out = ndimage.uniform_filter(rest, 3)[peak] > 4 * np.hypot(noise, pattern)
+    harm = np.abs(surface[counts]).sum() + noise * counts.sum()
+    if not (stands_out and harm > 0.01 * rest.sum()):
+        return None
+    # A background that curves is followed more closely in a smaller frame.
+    reach = max(CLOSE_REACH, round(4 * np.sqrt(np.count_nonzero(rest > rest[peak] / 2))))
+    curves = np.abs(ndimage.laplace(surface)[1:-1, 1:-1]).max() > 1e-9 * np.abs(surface).max()
+    if curves and max(psf.shape) > 2 * reach + 1:
+        close = psf[tuple(slice(max(0, k - reach), k + reach + 1) for k in peak)]
+        if (found := without_background(close)) is not None:
+            return found
+    star = _isolated(rest, noise, pattern, peak)
+    shift = np.rint(ndimage.center_of_mass(star)).astype(int) - np.array(star.shape) // 2
+    return np.roll(np.pad(star, np.abs(shift)[:, None]), -shift, (0, 1)), float(surface[peak])
+
+
+def _padding(psf: np.ndarray) -> np.ndarray:
+    """Zeros at the edges, from which the picture jumps to a level. A clean PSF fades into them."""
+    labels = ndimage.label(psf == 0)[0]
+    border = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
+    zeros = np.isin(labels, border[border > 0])
+    depth = ndimage.distance_transform_cdt(~zeros)
+    if depth.max() < 4:
+        return np.zeros_like(zeros)
+    rim, inside = (np.median(np.abs(psf[depth == k])) for k in (1, 2))
+    step = np.diff(np.unique(psf)).min()  # rounding ends a tail in a jump of one step
+    return zeros & (rim > max(0.7 * inside, 2.5 * step))
+
+
+def _reaches_black(psf: np.ndarray, outer: np.ndarray) -> bool:
+    """Whether much of the outer part is one dark area. Noise that was clipped at 0 is speckled."""
+    is_dark = np.abs(psf) <= 1e-2 * np.quantile(np.abs(psf.flat[outer]), 0.9)
+    wide = ndimage.binary_opening(is_dark, np.ones((2, 2)))
+    return is_dark.flat[outer].mean() > 0.1 and wide.sum() > 0.65 * is_dark.sum()
+
+
+def _ground(psf: np.ndarray, radius: np.ndarray, outer: np.ndarray) -> Ground:
+    terms, r, z = monomials(psf.shape), radius.flat[outer], psf.flat[outer]
+    X, rounding = terms.reshape(-1, 6)[outer], 1e-7 * np.ptp(psf) + 1e-300
+    fits = (_fit(X, (OUTER / r) ** power, z, rounding) for power in WING_POWERS)
+    scatter, shape = min(fits, key=lambda fit: fit[0])
+    surface = terms @ shape
+
+    # Noise is rough, and differs between a pixel and its mirror image. A PSF's own pattern is not.
+    roughness = ndimage.correlate(psf, np.outer([1, -2, 1], [1, -2, 1]) / 6, mode="mirror")
+    odd = psf[1 - len(psf) % 2 :, 1 - psf.shape[1] % 2 :]
+    lopsided = np.pad(odd - odd[::-1, ::-1], [(1 - n % 2, 0) for n in psf.shape]) / np.sqrt(2)
+    noise = min(scatter, 2 * deviation(roughness.flat[outer]), deviation(lopsided.flat[outer]))
+    pattern = np.sqrt(max(scatter**2 - 1.5 * noise**2, 0))
+
+    # A PSF's tail falls between these two rings by more than is left of it at the second.
+    first, second, third = np.quantile(r, [0.25, 0.5, 0.8])
+    near, far, level = (first <= r) & (r <= second), r >= third, z - X[:, 1:3] @ shape[1:3]
+    fall = np.median(level[near]) - np.median(level[far])
+    fall = max(0, abs(fall) - 3 * noise / np.sqrt(far.sum()))
+    is_measured = noise > 0.3 * pattern + 0.1 * fall + 10 * rounding
+    doubt = (1.3 * fall + pattern if is_measured else 3 * fall + 8 * pattern) + rounding
+    size = min(np.sqrt(np.mean((X @ shape) ** 2)), np.sqrt(np.mean(z[far] ** 2)))
+    height = (psf - surface)[radius < 0.3].max()
+    share = np.clip(3 * (min(size, height / (3 if is_measured else 8)) / doubt - 1), 0, 1)
+    return Ground(share * surface, noise * is_measured, pattern * share)
+
+
+def _fit(X: np.ndarray, wing: np.ndarray, z: np.ndarray, rounding: float) -> tuple[float, np.ndarray]:
+    """The scatter and the surface's coefficients. A neighboring star does not count."""
+    both, weights = np.column_stack([X, wing]), np.ones_like(z)
+    for _ in range(12):
+        inverse = np.linalg.pinv((both.T * weights) @ both)
+        shape = inverse @ (both.T * weights) @ z
+        scatter = deviation(z - both @ shape) + rounding
+        weights = 1 / (1 + ((z - both @ shape) / (2.5 * scatter)) ** 2)
+    errors = scatter * np.sqrt(np.abs(np.diag(inverse)))
+    # A dome could be the PSF's own light, so it takes more evidence.
+    shape[1:6] *= significant_share(shape[1:6], np.array([2, 2, 2, 2, 4]) * errors[1:6])
+    root = np.sqrt(weights)
+    left = (z - X[:, 1:] @ shape[1:6]) * root
+    shape[[0, 6]] = np.linalg.lstsq(both[:, [0, 6]] * root[:, None], left)[0]
+    return deviation(z - both @ shape) + rounding, shape[:6]
+
+
+def _isolated(psf: np.ndarray, noise: float, pattern: float, peak: tuple) -> np.ndarray:
+    """What stands out around the peak. Its faint wings are smoothed."""
+    smooth = ndimage.gaussian_filter(psf, 1, mode="constant")
+    regions = ndimage.label(smooth > min(0.6 * noise + 2 * pattern, smooth[peak] / 2))[0]
+    own = ndimage.binary_dilation(regions == regions[peak])
+    trust = significant_share(smooth, 2 * noise)
+    wings = ndimage.gaussian_filter(psf * (1 - trust), 1)
+    wings /= ndimage.gaussian_filter(1 - trust, 1) + 1e-9
+    star = (trust * psf + (1 - trust) * wings).clip(0) * own
+
+    # A faint clump beside the star has no partner on the other side.
+    opposite = ndimage.affine_transform(star, [-1, -1], 2 * np.array(peak), order=0)
+    limit = ndimage.maximum_filter(opposite, 2) + noise
+    is_core = ndimage.binary_dilation(star > 0.05 * star[peak])
+    return np.where(is_core, star, np.minimum(star, limit)) if pattern else star
