@@ -10,7 +10,7 @@ demo: .venv/installed
 	$(BIN)/wellposed demo -o demo
 
 test: .venv/developing
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+	WELLPOSED_DATA=$(DATA) OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/developing
 	$(BIN)/ruff check .
@@ -22,6 +22,7 @@ docs: .venv/developing
 	$(BIN)/mkdocs build --strict
 
 bench: .venv/developing
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[bench]"
 	$(BIN)/python benchmarks/run.py $(DATA) $(ONLY)
 
 # Installs nothing: PYTHON must have the dependencies, pytest, Hypothesis and a CUDA build of PyTorch.

@@ -26,6 +26,7 @@ nav:
       - tutorials/researcher.md
   - Use:
       - usage.md
+      - cameras.md
       - conventions.md
       - formats.md
       - volumes.md

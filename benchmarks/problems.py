@@ -40,11 +40,11 @@ def psnr(image, truth):
     return peak_signal_noise_ratio(truth, np.asarray(image, truth.dtype), data_range=1)
 
 
-def tuned(score, start, spread=2.0):
+def tuned(score, start, spread=2.0, step=0.08):
     """The best score of a positive setting, searched on a log scale around `start`."""
     bounds = (np.log(start) - spread, np.log(start) + spread)
     best = optimize.minimize_scalar(
-        lambda t: -score(np.exp(t)), bounds=bounds, method="bounded", options={"xatol": 0.08}
+        lambda t: -score(np.exp(t)), bounds=bounds, method="bounded", options={"xatol": step}
     )
     return -best.fun
 

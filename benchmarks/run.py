@@ -9,6 +9,7 @@ from pathlib import Path
 import audits
 import networks
 import quality
+import real
 import scale
 import speed
 import wide
@@ -29,6 +30,9 @@ SECTIONS = {
         networks.throughput,
         networks.repair,
         quality.bsd68,
+        real.noise_levels,
+        real.real_noise,
+        real.galaxy,
         quality.whole_volume,
         quality.ct_test,
         quality.paper_blur,

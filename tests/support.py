@@ -1,6 +1,10 @@
 """Small problems, and oracles that share no code with the library."""
 
+import os
+from pathlib import Path
+
 import numpy as np
+import pytest
 import torch
 from scipy import ndimage
 from skimage import data, transform
@@ -28,6 +32,13 @@ OPERATORS = {
     "masked": lambda: wp.Weighted(wp.Blur(PSF, SHAPE, "reflect"), random(SHAPE) > -0.5),
     "fourier": lambda: wp.CustomOperator(_masked_fourier, SHAPE),
 }
+
+
+def real_file(name):
+    """A path in the folder that `make test DATA=...` names. Without it, the test is skipped."""
+    if not (path := Path(os.environ.get("WELLPOSED_DATA", "data"), name).absolute()).exists():
+        pytest.skip(f"there is no {name}")
+    return path
 
 
 def random(shape, seed=0):

@@ -40,14 +40,14 @@ def test_a_hole_does_not_hide_photon_noise_from_deblurring():
     assert np.shape(holed) == y.shape and np.median(holed / whole) == pytest.approx(1, abs=0.1)
 
 
-def test_photon_noise_is_found_and_weighted_for():
+def test_photon_noise_is_found_and_followed():
     truth = 2 + 300 * blobs((32, 32)).repeat(4, 0).repeat(4, 1)
     y = rng(0).poisson(truth).astype("f4")
     result = wp.denoise(y)
     assert np.median((result.noise / truth**0.5)[(truth > 5) & (truth < 20)]) == pytest.approx(
         1, abs=0.25
     )
-    assert result.certificate.norm == "weighted"
+    assert (result.certificate.norm, result.certificate.gain) == ("plain", 1)
     assert error(result.image, truth) < min(
         error(wp.denoise(y, noise=s).image, truth) for s in (4, y.mean() ** 0.5)
     )

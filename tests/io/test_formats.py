@@ -234,7 +234,7 @@ def test_a_measured_psf_is_cleaned_and_centered(noise):
         + 300
         + noise * np.random.default_rng(0).normal(size=(31, 31))
     )
-    found = prepared_psf(bead)
+    found = prepared_psf(bead).psf
     margins = [((41 - n) // 2,) * 2 for n in found.shape]
     assert np.abs(np.pad(found, margins) - np.pad(true, 5)).sum() < 0.04
 
@@ -251,4 +251,4 @@ def test_a_measured_psf_is_cleaned_and_centered(noise):
     ],
 )
 def test_a_computed_psf_is_left_alone(psf):
-    assert np.allclose(prepared_psf(psf), psf / psf.sum(), atol=1e-12)
+    assert np.allclose(prepared_psf(psf).psf, psf / psf.sum(), atol=1e-12)

@@ -90,7 +90,7 @@ def test_noise_map_and_prior_part():
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-@pytest.mark.parametrize(("kind", "pictures"), [("audit", 9), ("deblur", 5)])
+@pytest.mark.parametrize(("kind", "pictures"), [("audit", 9), ("deblur", 6)])
 def test_report_in_a_browser(run, tmp_path, kind, pictures):
     name = HOSTILE
     if kind == "audit":

@@ -10,11 +10,11 @@ from torch import Tensor
 from wellposed.choices import rules
 from wellposed.choices.build import Maps, build_variational
 from wellposed.choices.conditions import Conditions, measure
-from wellposed.choices.guided import guided_strengths
 from wellposed.choices.methods import fixed_map, prior_of
 from wellposed.choices.plan import Plan
 from wellposed.choices.settings import Settings
 from wellposed.choices.sign import allows_nonnegative
+from wellposed.choices.trials import strengths
 from wellposed.errors import InputError
 from wellposed.methods.bregman import MOST_STEPS, convex_method, steps_to_noise
 from wellposed.methods.filters import capped_wiener, filterable
@@ -62,13 +62,15 @@ def choose_item(model: "Model", y: Tensor, settings: Settings) -> Plan:
     if settings.bregman:
         return _with_bregman(model, draft, settings, y)
     plan = complete(model, draft, settings, channels=y.shape[1])
-    guess, is_local_prior = model.noise.guess, R.scale_follows_noise or isinstance(R, OfDifferences)
-    if guess is None or not (guess.trust and is_local_prior and A.is_isometry):
+    acts_on_steps = R.scale_follows_noise or isinstance(R, OfDifferences)
+    if not acts_on_steps or plan.filter_weight is not None:
+        return plan
+    if settings.weight is not None and not plan.tints:
         return plan
     # Given settings take the place of the chosen ones, and change nothing else.
     by_rule = for_variational(A, model.instrument, draft, Settings(settings.method))
-    guided = plan.strengthened(guided_strengths(by_rule, model.instrument.priors, y, model.noise))
-    return guided if settings.weight is None else replace(guided, weight=plan.weight)
+    tried = plan.strengthened(strengths(by_rule, A, model.instrument.priors, y, model.noise))
+    return tried if settings.weight is None else replace(tried, weight=plan.weight)
 
 
 def _measured_together(A: Operator, y: Tensor, noise: Noise) -> Conditions:

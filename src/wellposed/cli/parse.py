@@ -72,7 +72,9 @@ def _angle_file(text: str) -> np.ndarray:
 
 
 def psf(text: str) -> np.ndarray:
-    """For simulations, where no image states a pixel size."""
+    """For simulations, where no image states a pixel size. A named one keeps its shape."""
+    if _is_named(text):
+        return _stored_psf(text, True)[0]
     return psf_for(text)(None).psf
 
 
@@ -82,12 +84,11 @@ def psf_for(
     """The PSF for an image, which is resampled if both state the size of their pixels."""
     values, stored = _stored_psf(text, linear_light)
     own = stored and stored.pixel_size
-    is_named = text.split(":")[0].lower() in NAMED_PSFS
 
     @cache
     def prepared(ratio: tuple[float, ...]) -> Prepared:
         try:
-            return prepared_psf(values, np.array(ratio), cleans and not is_named)
+            return prepared_psf(values, np.array(ratio), cleans and not _is_named(text))
         except InputError as error:
             raise InputError(f"{text}: {error}") from None
 
@@ -99,9 +100,13 @@ def psf_for(
     return for_image
 
 
+def _is_named(text: str) -> bool:
+    return text.split(":")[0].lower() in NAMED_PSFS
+
+
 def _stored_psf(text: str, linear_light: bool) -> tuple[np.ndarray, Image | None]:
     kind, *numbers = text.split(":")
-    if kind.lower() in NAMED_PSFS:
+    if _is_named(text):
         make: Any = NAMED_PSFS[kind.lower()]
         try:
             return make(*(float(number.replace(",", ".")) for number in numbers)), None

@@ -97,7 +97,9 @@ def _convolution(inputs: int, outputs: int, size: int) -> nn.Conv2d:
 
 
 def _two_layers(inputs: int, hidden: int, outputs: int) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(inputs, hidden, 1), nn.LeakyReLU(0.1), nn.Conv2d(hidden, outputs, 1))
+    return nn.Sequential(
+        nn.Conv2d(inputs, hidden, 1), nn.LeakyReLU(0.1), nn.Conv2d(hidden, outputs, 1)
+    )
 
 
 def _direction(features: Tensor) -> Tensor:

@@ -59,6 +59,7 @@ class Noise:
     shading: Tensor | None = None  # (1, planes or 1, ...): each value's, as a multiple of that
     fills: Patch | None = None  # for the values that are missing or unexplained
     padding: Patch | None = None  # which the result gets back
+    is_fitted: bool = False  # whether its spectrum is only a fit to blurred data
     guess: Guess | None = None
     floor: Tensor | None = None  # (1, channels, ...): the sky that the scene lies above
 

@@ -11,8 +11,8 @@ from wellposed.arrays import Shape
 from wellposed.choices import rules
 from wellposed.choices.build import build_item
 from wellposed.choices.choose import choose_item
-from wellposed.choices.guided import excerpts
 from wellposed.choices.settings import Settings
+from wellposed.choices.trials import excerpts
 from wellposed.errors import InputError
 from wellposed.instruments.camera import sky
 from wellposed.instruments.camera.filling import is_thin
@@ -162,7 +162,7 @@ class Camera(Generic):
         values = np.where(unmeasured, np.nan, measured_values(noise.weighted(A), y))
         noise = self.with_level(A, y, noise)
         if is_found and noise.model is not None:
-            noise = refitted(values, self.psf, noise)
+            noise = replace(refitted(values, self.psf, noise), is_fitted=True)
         if self.background is None and settings.nonnegative is not False:
             floor = sky.floor_of(values - noise.background, noise, self.psf)
             noise = replace(noise, floor=floor)
@@ -181,9 +181,10 @@ def _fills(guess: np.ndarray, where: np.ndarray) -> Patch | None:
 def _noted(found: Survey) -> Noise:
     noise = found.noise
     if count := int(found.unexplained.any(0).sum()):
+        pixels = "1 pixel was" if count == 1 else f"{count} pixels were"
         noise = noise.noting(
-            f"{count} pixels were left out, which neither the scene nor its noise explains: hot or "
-            "dead pixels, or cosmic rays."
+            f"{pixels} left out as hot, dead or hit by cosmic rays: neither the scene nor its "
+            "noise explains such values."
         )
     if count := int(found.padding.sum()):
         noise = noise.noting(f"{count} pixels of padding were left out, and keep their value.")

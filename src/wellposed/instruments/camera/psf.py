@@ -13,7 +13,6 @@ from wellposed.operators.blur import LARGEST_PSF, checked_psf, unit_psf
 from wellposed.spaces import Space
 
 
-
 class Prepared(NamedTuple):
     psf: np.ndarray  # with unit sum and no empty margins
     notes: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""A bead or a star, cut free from its background. Only what does not fall off with distance goes."""
+"""A bead or a star, cut free from its background: all that does not fall off with distance."""
 
 from typing import NamedTuple
 
@@ -104,7 +104,9 @@ def _ground(psf: np.ndarray, radius: np.ndarray, outer: np.ndarray) -> Ground:
     return Ground(share * surface, noise * is_measured, pattern * share)
 
 
-def _fit(X: np.ndarray, wing: np.ndarray, z: np.ndarray, rounding: float) -> tuple[float, np.ndarray]:
+def _fit(
+    X: np.ndarray, wing: np.ndarray, z: np.ndarray, rounding: float
+) -> tuple[float, np.ndarray]:
     """The scatter and the surface's coefficients. A neighboring star does not count."""
     both, weights = np.column_stack([X, wing]), np.ones_like(z)
     for _ in range(12):

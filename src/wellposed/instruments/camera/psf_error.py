@@ -115,7 +115,13 @@ def _excess(
         """S, ε², σ², and the smoothed noise with its share that is left at each frequency."""
         error, floor, smoothed, cutoff = np.exp(theta[:4])
         left = 1 / (1 + (radius / cutoff) ** 6)
-        return np.exp(np.clip(basis @ theta[4:], -80, 80)), error, floor, smoothed * proposed * left, left
+        return (
+            np.exp(np.clip(basis @ theta[4:], -80, 80)),
+            error,
+            floor,
+            smoothed * proposed * left,
+            left,
+        )
 
     def cost(theta: np.ndarray) -> tuple[float, np.ndarray]:
         image, error, floor, smoothed, left = parts(theta)

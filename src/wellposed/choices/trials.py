@@ -1,0 +1,140 @@
+"""A picture's weight, from trial solves on parts of it, where the rule is unsure.
+
+Only the weight is kept, so no certificate rests on a trial.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import max_pool2d
+
+from wellposed.choices.build import Maps, build_variational
+from wellposed.choices.plan import Plan
+from wellposed.noise import Noise
+from wellposed.noise.colors import mixed
+from wellposed.noise.robust import significant_share
+from wellposed.operators import Identity, Operator, Weighted
+from wellposed.operators.base import Window
+from wellposed.spaces import cut
+
+TOLERANCE = 1.5e-3  # of the trial solves
+MOST_STEPS = 4
+# In the logarithm of the weight:
+LONGEST_STEP, REACH = 1.0, (-3.5, 1.5)
+RESOLUTION = 0.1  # the rule is at least this sure
+
+EXCERPT, MOST_EXCERPTS = 48, 5  # pixels, and how many along each axis
+WINDOW = 200  # pixels, in which values are held out
+HOLE_SPACING = 6  # pixels
+HELD_OUT_SHARE = 0.5  # of the way from the rule's weight to theirs: the two err about equally
+
+
+def strengths(plan: Plan, A: Operator, priors: str, y: Tensor, noise: Noise) -> np.ndarray:
+    """By what to multiply the plan's weight, for each plane that has a prior of its own."""
+    assert plan.conditions is not None
+    trial = replace(plan, max_gain=None, tolerance=TOLERANCE, start=None)
+    logs = np.zeros(1 + len(plan.tints))
+    if noise.guess is not None and noise.guess.trust:
+        logs = noise.guess.trust * _nearest_to_guess(
+            trial, priors, A.fill_unmeasured(y, math.nan), noise
+        )
+    elif A.psf_width and plan.conditions.bands and noise.is_fitted:
+        bands = plan.conditions.bands
+        doubt = min(1, math.log(max(bands) / min(bands), 4))
+        logs = doubt * HELD_OUT_SHARE * _best_on_held_out(trial, A, priors, y, noise)
+    return np.exp(logs * significant_share(logs, RESOLUTION))
+
+
+def excerpts(picture: Tensor) -> Tensor:
+    """Windows that are spread evenly over (1, channels, rows, columns), as a batch."""
+    spans = [
+        _spans(n, EXCERPT, min(MOST_EXCERPTS, n // EXCERPT)) if n > 3 * EXCERPT else [slice(None)]
+        for n in picture.shape[2:]
+    ]
+    return torch.cat([cut(picture, window) for window in product(*spans)])
+
+
+def _spans(length: int, side: int, count: int) -> list[slice]:
+    middles = [(2 * k + 1) * length // (2 * count) for k in range(count)]
+    return [slice(middle - side // 2, middle - side // 2 + side) for middle in middles]
+
+
+def _nearest_to_guess(plan: Plan, priors: str, y: Tensor, noise: Noise) -> np.ndarray:
+    """The guide's guess is the mean of the scenes that the data allows. So the image that is
+    nearest to it is also the one with the least expected error."""
+    assert noise.guess is not None
+    data = excerpts(y)
+    guess = noise.guess.excerpts.to(data)
+    data = data.where(data.isfinite(), guess)
+    maps = Maps(None if noise.shading is None else excerpts(noise.shading), None)
+    free = replace(plan, nonnegative=False)
+    A = Identity(data.shape[2:])
+    return _search(free, A, priors, maps, data, guess, lambda x: x - guess, first_step=0.3)
+
+
+def _best_on_held_out(plan: Plan, A: Operator, priors: str, y: Tensor, noise: Noise) -> np.ndarray:
+    """Holes of 3×3 are cut, and only their middles are scored: noise that neighbors share would
+    otherwise predict itself."""
+    window = _busiest_window(A, y)
+    (B,), data, maps = A.windows([window]), cut(y, window), Maps.of(noise).within(window)
+    middles = torch.zeros(B.data_shape, device=y.device)
+    middles[3:-3:HOLE_SPACING, 3:-3:HOLE_SPACING] = 1
+    kept = 1 - max_pool2d(middles[None], 3, 1, 1)[0]
+    sizes = 1 if maps.shading is None else maps.shading.to(y).mean(1, keepdim=True)
+
+    def misses(x: Tensor) -> Tensor:
+        return ((B.forward(x) - data) / sizes)[..., middles > 0]
+
+    free = replace(plan, nonnegative=plan.nonnegative and maps.floor is not None)
+    holed = Weighted.keeping_norm(B, kept)
+    return _search(free, holed, priors, maps, data * kept, None, misses, first_step=-0.8)
+
+
+def _busiest_window(A: Operator, y: Tensor) -> Window:
+    sides = [min(n, max(WINDOW, 4 * A.psf_width)) for n in A.data_shape]
+    spans = (_spans(n, k, min(4, n // k)) for n, k in zip(A.data_shape, sides, strict=True))
+    return max(product(*spans), key=lambda window: float(cut(y, window).diff().abs().median()))
+
+
+def _search(
+    plan: Plan,
+    A: Operator,
+    priors: str,
+    maps: Maps,
+    y: Tensor,
+    start: Tensor | None,
+    errors_of: Callable[[Tensor], Tensor],
+    first_step: float,
+) -> np.ndarray:
+    """The logarithms of the strengths that give the least errors.
+
+    Each step goes to the least error on the line through the errors of the last two images.
+    """
+    colors = torch.tensor(plan.colors) if plan.tints else None
+    unit = float(y.abs().max()) or 1
+
+    def solved(logs: np.ndarray, start: Tensor | None) -> tuple[Tensor, np.ndarray]:
+        method = build_variational(A, priors, plan.strengthened(np.exp(logs)), False, maps)
+        x = method.solve(y, start).x
+        errors = errors_of(x) / unit
+        planes = errors[:, None] if colors is None else mixed(colors, errors)
+        return x, planes.transpose(0, 1).flatten(1).double().cpu().numpy()
+
+    logs = np.zeros(1 + len(plan.tints))
+    x, errors = solved(logs, start)
+    step = np.full_like(logs, first_step)
+    for _ in range(MOST_STEPS):
+        logs = logs + step
+        x, following = solved(logs, x)
+        change, errors = following - errors, following
+        share = -(change * errors).sum(1) / (np.square(change).sum(1) + 1e-300)
+        step = (share * step).clip(-LONGEST_STEP, LONGEST_STEP)
+        step = (logs + step).clip(*REACH) - logs
+        if np.abs(step).max() < abs(first_step) + RESOLUTION:
+            break
+    return logs + step

@@ -1,0 +1,180 @@
+"""PSFs as they are measured and stored, and the sky that stars lie on."""
+
+import numpy as np
+import PIL.Image
+import pytest
+import tifffile
+from astropy.io import fits
+from scipy import ndimage
+from support import error, photo, psnr, random, real_file
+
+import wellposed as wp
+from wellposed.instruments.camera.psf import prepared_psf
+from wellposed.io.srgb import from_linear, srgb_profile
+from wellposed.training.synthetic import shake
+
+PSF, rng = wp.gaussian_psf(1.5, 31), np.random.default_rng
+BLURRED = ndimage.convolve(photo(64), PSF) + 0.005 * random((64, 64))
+DOWN, ACROSS = np.indices((31, 31)) / 15 - 1
+BEAD = 1000 * PSF / PSF.max() + 2 * random((31, 31))
+
+
+def distance(found, true):
+    """The largest difference between two transfer functions."""
+    first, second = (np.abs(np.fft.rfft2(p / p.sum(), (96, 96))) for p in (found, true))
+    return np.abs(first - second).max()
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        BEAD + 100,
+        BEAD - 20,
+        BEAD + 100 + 15 * ACROSS,
+        BEAD + 10 * DOWN,
+        BEAD + 100 + 10 * (ACROSS - 0.3) ** 2 - 8 * DOWN * ACROSS,
+        np.pad(BEAD[1:, 1:] + 100, (1, 0)),
+        np.pad(BEAD + 100, (4, 11)),
+        (BEAD + 100) * (np.hypot(DOWN, ACROSS) < 1.05),
+        np.fft.ifftshift(BEAD + 100),
+        np.fft.ifftshift(np.pad(PSF, (17, 16))),
+    ],
+)
+def test_a_psf_is_recovered(stored):
+    found = prepared_psf(stored)
+    assert found.notes and distance(found.psf, PSF) < 0.02
+    assert ndimage.center_of_mass(found.psf) == pytest.approx(
+        np.array(found.psf.shape) // 2, abs=0.1
+    )
+
+
+def moffat(width, power, size):
+    radius = np.hypot(*(np.indices((size, size)) - size // 2))
+    return (1 + 4 * (2 ** (1 / power) - 1) * (radius / width) ** 2) ** -power
+
+
+def defocused(phase, size):
+    pupil = np.hypot(*np.meshgrid(*[np.fft.fftfreq(128)] * 2)) / 0.2
+    light = np.abs(np.fft.ifft2((pupil < 1) * np.exp(1j * phase * pupil**2))) ** 2
+    return np.roll(light, size // 2, (0, 1))[:size, :size]
+
+
+@pytest.mark.parametrize("size", [15, 21, 51])
+def test_clean_psfs_keep_their_light(size):
+    clean = [moffat(width, power, size) for width in (2, 4, 7) for power in (1.5, 2.5, 4)]
+    clean += [wp.airy_psf(radius, size) for radius in (1.5, 3, 6, 10)]
+    clean += [defocused(phase, size) for phase in (0, 2, 4, 8)]
+    clean += [wp.gaussian_psf(size / 3, size), wp.disk_psf(size / 2), shake(size, size)]
+    for psf in clean:
+        assert not prepared_psf(psf).notes
+        assert distance(prepared_psf(psf + 1e-5 * psf.max() * random(psf.shape)).psf, psf) < 0.01
+
+
+def test_a_result_says_which_psf_it_used():
+    result = wp.deblur(BLURRED, BEAD + 100)
+    assert "background of 100" in result.notes[0] and distance(result.psf, PSF) < 0.02
+    assert psnr(result.image, photo(64)) > psnr(wp.deblur(BLURRED, PSF).image, photo(64)) - 0.2
+    assert distance(wp.deblur(BLURRED, BEAD + 100, clean_psf=False).psf, BEAD + 100) < 1e-9
+
+
+@pytest.mark.parametrize("ratio", [(0.5, 0.5), (0.37, 1), (1.3, 1.3)])
+def test_a_psf_with_other_pixels_is_resampled(ratio):
+    other = np.outer(*(wp.gaussian_psf(1.5 / each, 40).sum(0) for each in ratio))
+    used = wp.deblur(BLURRED, other, spacing=(2, 2), psf_spacing=2 * np.array(ratio)).psf
+    assert distance(used, PSF) < 0.03
+    assert ndimage.center_of_mass(used) == pytest.approx(np.array(used.shape) // 2, abs=0.02)
+
+
+def write_with_pixels(path, values, size):
+    if path.endswith("tif"):
+        stated = {"resolution": (1 / size,) * 2, "metadata": {"unit": "um"}}
+        tifffile.imwrite(path, values.astype("f4"), imagej=True, **stated)
+    elif path.endswith("fits"):
+        sky = {
+            "CTYPE1": "RA---TAN",
+            "CTYPE2": "DEC--TAN",
+            "CDELT1": -size / 3600,
+            "CDELT2": size / 3600,
+        }
+        fits.writeto(path, values, fits.Header(sky))
+    else:
+        PIL.Image.fromarray((values / values.max() * 65535).astype("u2")).save(
+            path, dpi=(7 / size,) * 2
+        )
+
+
+@pytest.mark.parametrize(("kind", "is_resampled"), [("tif", True), ("fits", True), ("png", False)])
+def test_files_state_their_pixel_sizes_but_not_in_dots_to_the_inch(run, kind, is_resampled):
+    write_with_pixels(f"y.{kind}", BLURRED, 0.1)
+    write_with_pixels(f"psf.{kind}", wp.gaussian_psf(3), 0.05)
+    assert ("resampled" in run(f"deblur y.{kind} --psf psf.{kind} -o x.npy")) == is_resampled
+    assert not is_resampled or error(np.load("x.npy"), wp.deblur(BLURRED, PSF).image) < 0.01
+
+
+def test_a_psf_that_is_tagged_as_srgb_is_read_as_light(run):
+    coded = from_linear(255 * PSF / PSF.max(), 255).round().astype("u1")
+    PIL.Image.fromarray(coded).convert("RGB").save("psf.png", icc_profile=srgb_profile())
+    np.save("y", BLURRED)
+    run("deblur y.npy --psf psf.png -o x.npy")
+    assert error(np.load("x.npy"), wp.deblur(BLURRED, PSF).image) < 0.01
+
+
+def star_field(sky):
+    """The scene, and its picture with noise of 10."""
+    scene = np.zeros((96, 96))
+    scene[tuple(rng(0).integers(16, 92, (2, 15)))] = np.geomspace(300, 30_000, 15)
+    scene = sky + ndimage.gaussian_filter(scene, 0.7)
+    return scene, ndimage.convolve(scene, PSF) + 10 * random((96, 96))
+
+
+@pytest.mark.parametrize(
+    "sky",
+    [
+        500 + np.zeros((96, 96)),
+        -3 + np.zeros((96, 96)),
+        500 + np.linspace(-100, 100, 96) + np.zeros((96, 1)),
+        500 - 60 * np.linspace(-2, 1, 96).clip(0)[:, None] + np.zeros(96),
+        100 + 800 * np.exp(-np.square(np.indices((96, 96)) - 50).sum(0) / 1500),
+    ],
+    ids=["flat", "subtracted", "sloping", "vignetted", "galaxy"],
+)
+def test_stars_get_no_dark_rings(sky):
+    scene, y = star_field(sky)
+    image = wp.deblur(y, PSF).image
+    assert error(image, scene) < 0.7 * error(y, scene)
+    assert (image - sky).min() > -0.05 * np.ptp(sky) - 25
+
+
+def test_a_margin_of_zeros_does_not_hide_the_sky():
+    y = star_field(500)[1]
+    y[:, :12] = 0
+    assert wp.deblur(y, PSF).image[:, 12:].min() > 490
+
+
+def test_cosmic_tracks_are_not_sharpened_into_stars():
+    scene, y = star_field(500)
+    without = error(wp.deblur(y, PSF).image, scene)
+    y[8, 50:54] += 3000
+    y[70:73, 8] += 5000
+    assert error(wp.deblur(y, PSF).image, scene) < 1.05 * without
+
+
+def test_the_image_has_no_jump_as_the_sky_tilts():
+    y, ramp = star_field(400)[1], np.linspace(-1, 1, 96) ** 3
+    images = [wp.deblur(y + slope * ramp, PSF).image - slope * ramp for slope in range(0, 48, 4)]
+    assert np.abs(np.diff(images, axis=0)).mean((1, 2)).max() < 1
+
+
+def test_a_photo_gets_no_sky_so_its_method_serves_other_photos():
+    other = 0.3 * BLURRED.T
+    assert error(wp.deblur(BLURRED, PSF).method(other), 0.3 * photo(64).T) < error(
+        other, 0.3 * photo(64).T
+    )
+
+
+@pytest.mark.parametrize("place", [(409, 441), (273, 404)])
+def test_a_star_of_m51_leaves_the_galaxy_around_the_others(place):
+    galaxy = fits.getdata(real_file("sky/M51.fits")).astype("f4")
+    frame, star = galaxy[156:220, 315:379], galaxy[tuple(slice(k - 10, k + 11) for k in place)]
+    near = np.s_[22:43, 22:43]
+    assert wp.deblur(frame, star).image[near].min() > 0.8 * frame[near].min()
