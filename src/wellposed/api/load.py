@@ -44,6 +44,8 @@ def load(
     noise = positive(typical.noise * A.norm if noise is None else noise, "the noise", or_zero=True)
     conditions = Conditions.of(A, noise, typical.contrast)
     conditions = replace(conditions, density=typical.density, texture=typical.texture)
+    if A.is_local and A.image_space.is_real_plane:
+        conditions = replace(conditions, bands=typical.bands)
     return learned(loaded, A, conditions, max_gain)
 
 

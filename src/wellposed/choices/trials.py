@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool2d
+from torch.nn.functional import avg_pool2d, max_pool2d
 
 from wellposed.choices.build import Maps, build_variational
 from wellposed.choices.plan import Plan
@@ -37,7 +37,7 @@ HELD_OUT_SHARE = 0.5  # of the way from the rule's weight to theirs: the two err
 def strengths(plan: Plan, A: Operator, priors: str, y: Tensor, noise: Noise) -> np.ndarray:
     """By what to multiply the plan's weight, for each plane that has a prior of its own."""
     assert plan.conditions is not None
-    trial = replace(plan, max_gain=None, tolerance=TOLERANCE, start=None)
+    trial = replace(plan.start or plan, max_gain=None, tolerance=TOLERANCE)  # a convex one
     logs = np.zeros(1 + len(plan.tints))
     if noise.guess is not None and noise.guess.trust:
         logs = noise.guess.trust * _nearest_to_guess(
@@ -72,6 +72,12 @@ def _nearest_to_guess(plan: Plan, priors: str, y: Tensor, noise: Noise) -> np.nd
     guess = noise.guess.excerpts.to(data)
     data = data.where(data.isfinite(), guess)
     maps = Maps(None if noise.shading is None else excerpts(noise.shading), None)
+    # Where the guess takes away far more than the noise, it has taken texture for noise.
+    removed = avg_pool2d((data - guess).square().mean(1, keepdim=True), 9, 1, 4, False, False)
+    variance = (noise.level or 0) ** 2 * (
+        1 if noise.spread is None else excerpts(noise.spread[None, None]).to(data) ** 2
+    )
+    guess = data.lerp(guess, (1.5 * variance / removed).nan_to_num(1).clamp_max(1))
     free = replace(plan, nonnegative=False)
     A = Identity(data.shape[2:])
     return _search(free, A, priors, maps, data, guess, lambda x: x - guess, first_step=0.3)

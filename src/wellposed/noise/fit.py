@@ -20,6 +20,8 @@ from wellposed.noise.spectrum import band_powers, total_power
 BLOCK = 8  # pixels along a side
 # The variance is pooled at these shares of the blocks, and of the range of the signal.
 QUANTILES, STEPS = (0.01, 0.15, 0.4, 0.65, 0.85), (0.06, 0.2, 0.5, 1)
+MOST_BLOCKS = 30_000  # that are fitted
+MOST_BEND = 0.7  # in the logarithm: how far the variance may rise above its line
 CORRELATED_BLOCKS = 4  # so many neighbors share one error
 # In the logarithm of a power: what is left of its error after pooling any number of blocks.
 LEVEL_ERROR, BAND_ERROR = 0.07, 0.12
@@ -33,10 +35,11 @@ class Blocks(NamedTuple):
     precision: Tensor  # one over the variance of log(`variance`); 0 for a block that does not count
 
 
-def fitted(colors: Tensor, blocks: Blocks, bands: Tensor) -> NoiseModel:
-    """`bands` are the planes' spectra, up to a factor."""
+def fitted(colors: Tensor, blocks: Blocks, bands: Tensor, excess: float) -> NoiseModel:
+    """`bands` are the planes' spectra, up to a factor. A block's variance counts for no more than
+    `excess` times the pooled one."""
     planes = zip(*(each.double().numpy() for each in blocks), strict=True)
-    signals, variances = torch.from_numpy(np.stack([_curve(*plane) for plane in planes], 1))
+    signals, variances = torch.from_numpy(np.stack([_curve(*plane, excess) for plane in planes], 1))
     return NoiseModel(colors, signals, variances, torch.stack(list(map(_spectrum, bands.double()))))
 
 
@@ -53,14 +56,18 @@ def of_sample(
     blocks = Blocks(signal.flatten(1), variance.flatten(1), precision.flatten(1))
     # The brightest places must not have the only say in the spectrum.
     nearby = avg_pool2d(noise.square(), 15, 1, 7) + 0.1 * variance.mean((1, 2), keepdim=True)
-    return fitted(colors, blocks, band_powers(noise * (nearby + 1e-30).rsqrt()))
+    return fitted(colors, blocks, band_powers(noise * (nearby + 1e-30).rsqrt()), excess=10)
 
 
-def _curve(signal: np.ndarray, variance: np.ndarray, precision: np.ndarray) -> np.ndarray:
+def _curve(
+    signal: np.ndarray, variance: np.ndarray, precision: np.ndarray, excess: float
+) -> np.ndarray:
     """Points of (signal, variance): a line, as photons give, and the bends that the blocks ask."""
-    counted = signal[precision > 0]
-    low, high = np.quantile(counted, [QUANTILES[0], 1])
-    knots = np.sort([*np.quantile(counted, QUANTILES), *(low + (high - low) * np.array(STEPS))])
+    chosen = np.flatnonzero(precision > 0)
+    chosen = chosen[np.argsort(signal[chosen])[:: -(1 + len(chosen) // MOST_BLOCKS)]]
+    signal, variance, precision = signal[chosen], variance[chosen], precision[chosen]
+    low, high = np.quantile(signal, [QUANTILES[0], 1])
+    knots = np.sort([*np.quantile(signal, QUANTILES), *(low + (high - low) * np.array(STEPS))])
     unit = np.average(variance, weights=precision)
     if not (unit > 0 and high > low):
         return np.stack([knots, np.full_like(knots, unit)])
@@ -68,7 +75,10 @@ def _curve(signal: np.ndarray, variance: np.ndarray, precision: np.ndarray) -> n
     weights = (1 - np.abs(place - np.arange(len(knots))[:, None])).clip(0) * precision + 1e-12
     total = weights.sum(1)
     x = (weights @ signal.clip(low) / total - low) / (high - low)
-    pooled = np.log(weights @ variance / total / unit + 1e-4)
+    means = weights @ variance / total
+    for _ in range(12):
+        means = (weights * np.minimum(variance, excess * means[:, None])).sum(1) / total
+    pooled = np.log(means / unit + 1e-5)
     error = np.sqrt(CORRELATED_BLOCKS / total + LEVEL_ERROR**2)
 
     def line(logs: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -76,10 +86,10 @@ def _curve(signal: np.ndarray, variance: np.ndarray, precision: np.ndarray) -> n
 
     start = np.array([pooled[0] - 0.1, pooled.max() - 1]).clip(-19, 19)
     best = least_squares(
-        lambda p: (line(p, x) - pooled) / error, start, bounds=(-20, 20), loss="soft_l1"
+        lambda p: (line(p, x) - pooled) / error, start, bounds=(-20, 20), loss="cauchy"
     )
     misfit = pooled - line(best.x, x)
-    bends = misfit * significant_share(misfit, 1.5 * error)
+    bends = (misfit * significant_share(misfit, 1.5 * error)).clip(max=MOST_BEND)
     curve = line(best.x, (knots - low) / (high - low)) + bends
     flat = np.log(np.average(np.exp(pooled), weights=total))
     evidence = np.linalg.norm((line(best.x, x) + bends - flat) / error)

@@ -51,19 +51,24 @@ def _patches(data: np.ndarray, rank: int) -> np.ndarray | None:
     return patches[usable] if usable.mean() > 0.05 else patches
 
 
+def band_energies(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each patch: the mean square at its middle frequencies, and at its high ones."""
+    shape = patches.shape[1:]
+    frequency = np.indices(shape).sum(0) / (sum(shape) - len(shape))
+    energy = np.abs(dctn(patches, axes=range(1, patches.ndim), norm="ortho")) ** 2
+    middle = energy[:, (frequency > 0.25) & (frequency <= 0.6)].mean(1)
+    return middle, energy[:, frequency > 0.6].mean(1)
+
+
 def _quiet_level(patches: np.ndarray) -> float:
     """The energy at high frequencies, in the patches whose middle frequencies hold only noise.
 
     White noise is independent between the two bands, so the selection does not bias the
     estimate (Ponomarenko et al. 2007).
     """
-    shape = patches.shape[1:]
-    frequency = np.indices(shape).sum(0) / (sum(shape) - len(shape))
-    energy = np.abs(dctn(patches, axes=range(1, patches.ndim), norm="ortho")) ** 2
-    high = energy[:, frequency > 0.6].mean(1)
-    middle = energy[:, (frequency > 0.25) & (frequency <= 0.6)].mean(1)
+    middle, high = band_energies(patches)
     fewest = np.quantile(middle, min(1, max(0.02, 100 / len(middle))))
     variance = high.mean()
     for _ in range(10):
-        variance = high[middle <= max(ALLOWANCE[len(shape)] * variance, fewest)].mean()
+        variance = high[middle <= max(ALLOWANCE[patches.ndim - 1] * variance, fewest)].mean()
     return float(variance**0.5)

@@ -10,7 +10,7 @@ from wellposed.arrays import Array, as_tensor, same_kind, seeded, white_noise
 from wellposed.errors import InputError, positive
 from wellposed.layout import Layout, from_the_end
 from wellposed.noise.colors import mixed
-from wellposed.noise.spectrum import power_at
+from wellposed.noise.spectrum import power_at, through_bands
 from wellposed.operators import Operator
 
 
@@ -65,7 +65,9 @@ class NoiseModel:
         """Turn unit white noise into this, where the planes have these standard deviations."""
         if not self.is_white:
             rows, columns = white.shape[-2:]
-            power = power_at(self.bands, torch.fft.fftfreq(rows), torch.fft.rfftfreq(columns))
+            power = power_at(
+                through_bands(self.bands), torch.fft.fftfreq(rows), torch.fft.rfftfreq(columns)
+            )
             white = torch.fft.irfft2(
                 torch.fft.rfft2(white) * power.sqrt().to(white), (rows, columns)
             )

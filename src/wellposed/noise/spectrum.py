@@ -26,6 +26,19 @@ def power_at(bands: Tensor, down: Tensor, across: Tensor) -> Tensor:
     return hats(down).to(bands).T @ bands @ hats(across).to(bands)
 
 
+def through_bands(bands: Tensor) -> Tensor:
+    """The powers at the knots whose straight lines have these `band_powers`.
+
+    A band is a mean over its neighbors' frequencies too. Richardson-Lucy steps undo that blur.
+    """
+    shares = hats(torch.linspace(0, KNOTS[-1], 201)).to(bands)
+    blur = shares @ shares.T / shares.sum(1, keepdim=True)
+    powers = bands
+    for _ in range(20):
+        powers = powers * (blur @ (bands / (blur @ powers @ blur.T)) @ blur.T)
+    return powers
+
+
 def total_power(bands: Tensor) -> Tensor:
     """The variance of each value: the mean power over all frequencies."""
     widths = np.trapezoid(np.eye(len(KNOTS)), KNOTS) / KNOTS[-1]

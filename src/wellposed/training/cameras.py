@@ -31,6 +31,12 @@ def shot(rng: Random, x: np.ndarray) -> Shot:
     return Shot(clean.astype("f4"), noisy.astype("f4"))
 
 
+def clean_shot(rng: Random, x: np.ndarray) -> Shot:
+    """With white noise that is fainter than the scene's finest detail."""
+    level = between(rng, 0.04, 0.8) * (np.diff(x).std() + 1e-3)
+    return Shot(x.astype("f4"), (x + level * rng.standard_normal(x.shape)).astype("f4"))
+
+
 def _level(rng: Random, x: np.ndarray) -> float:
     if x.std() < 0.03 and x.max() > 0.9:  # a few stars set the range
         return between(rng, 1e-4, 0.1)

@@ -28,14 +28,15 @@ from wellposed.networks.guide import FAINTEST_BAND, PLANES, Guide
 from wellposed.noise.colors import mixed, principal_colors
 from wellposed.noise.fit import BLOCK
 from wellposed.noise.spectrum import band_powers, total_power
-from wellposed.training.cameras import shot, with_faults
+from wellposed.training.cameras import clean_shot, shot, with_faults
 from wellposed.training.loop import step_seed
 from wellposed.training.patches import fingerprint
 from wellposed.training.recipe import Recipe
-from wellposed.training.scenes import scene
+from wellposed.training.scenes import scene, texture
 from wellposed.training.supervised import has_bfloat16
 
 FAULTY_SHARE = 0.22  # of the pictures
+TEXTURED_SHARE = 0.2  # taking texture for noise is the worst mistake, so it is practiced most
 # At the first step and at the last. Without it, the guide learns only to leave all alone.
 LENIENCIES = 0.2, 3e-3
 
@@ -49,7 +50,10 @@ class Example(NamedTuple):
 
 
 def example(rng: np.random.Generator, photos: Sequence[Tensor], size: int) -> Example:
-    clean, noisy = shot(rng, scene(rng, photos, size))
+    if rng.random() < TEXTURED_SHARE:
+        clean, noisy = clean_shot(rng, texture(rng, photos, size))
+    else:
+        clean, noisy = shot(rng, scene(rng, photos, size))
     picture = with_faults(rng, clean, noisy) if rng.random() < FAULTY_SHARE else noisy
     layers = torch.from_numpy(np.stack([picture, noisy - clean, picture - noisy]))
     layers = mixed(principal_colors(layers[0]), layers)
@@ -152,6 +156,7 @@ class GuideTraining:
         judging = verdicts / ((fault > 4).sum((1, 2)) + 10) ** 0.8
 
         levels = _deviance(reading.log_variance, variance + 1e-4 * level)
+        levels = levels + (reading.log_variance - nearby.log() - 1.4).relu()  # twice too high
         miss = (reading.log_variance.detach() - nearby.log()).abs().clamp(0.05, 5)
         doubts = miss / reading.log_doubt.clamp_min(-4).exp() + reading.log_doubt
         bands = band_powers(given.noise / deviation)

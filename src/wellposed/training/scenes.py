@@ -36,9 +36,10 @@ def _one_scene(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
     return x.mean(0, keepdims=True) if rng.random() < 0.15 else x
 
 
-def photo(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
+def photo(rng: Random, photos: Sequence[Tensor], size: int, is_sharp: bool = False) -> np.ndarray:
     """A crop: as it is, shrunk, or soft as a large sensor's. It may be blurred or sharpened."""
     whole, kind = photos[int(rng.integers(len(photos)))], rng.random()
+    kind *= 0.5 if is_sharp else 1
     shrink = 1 if kind < 0.4 else rng.uniform(1.3, 2.5)  # which hides the photo's own grain
     small = size if kind < 0.6 else round(size / between(rng, 1.2, 5))
     side = min(round(small * shrink), *whole.shape[1:])
@@ -49,12 +50,19 @@ def photo(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
     if small != size:
         crop = interpolate(crop, size, mode="bicubic")
     x = np.rot90(crop[0].numpy(), int(rng.integers(4)), (1, 2))[:, :: rng.choice([-1, 1])]
-    focus = rng.random()
+    focus = 1 if is_sharp else rng.random()
     if focus < 0.15:
         x = ndimage.gaussian_filter(x, (0, *between(rng, 0.6, 2.5) * rng.uniform(0.7, 1.3, 2)))
     elif focus < 0.25:
         x = x + rng.uniform(0.3, 1.5) * (x - ndimage.gaussian_filter(x, (0, 1, 1)))
     return x.clip(0, 1)
+
+
+def texture(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
+    """Of a few crops, the one whose fine detail fills it most: grass, sand, fur or gravel."""
+    crops = [photo(rng, photos, size, is_sharp=True) for _ in range(5)]
+    x = max(crops, key=lambda crop: np.quantile(np.abs(np.diff(crop[0, ::2])), 0.4))
+    return x.mean(0, keepdims=True) if rng.random() < 0.4 else x
 
 
 def _sky(rng: Random, size: int) -> np.ndarray:

@@ -6,15 +6,49 @@ import numpy as np
 import torch
 from scipy import ndimage, stats
 
-from wellposed.instruments.camera.filling import around
+from wellposed.instruments.camera.filling import NEIGHBORS, around
 from wellposed.noise import Noise
 from wellposed.noise.colors import mixed
 from wellposed.operators.psfs import gaussian_psf
 
 FALSE_SHARE = 0.02  # of the faults that are found, so many may be noise
 SHARPEST_OPTICS = gaussian_psf(1.5 / 2.355)  # 1.5 pixels wide, where no PSF is known
+_ITSELF = np.array([(0, 0)])
 _DIRECTIONS = np.array([(0, 1), (1, 0), (1, 1), (1, -1)])
 _RING = np.array([(r, c) for r in range(-2, 3) for c in range(-2, 3) if max(abs(r), abs(c)) == 2])
+
+
+def suspicion(psf: np.ndarray | None) -> float:
+    """The guide's log-odds from which a pixel is a suspect.
+
+    A sharp scene can hold a speck, so it takes strong odds. Under a wide PSF, it cannot.
+    """
+    spill = _least_spills(SHARPEST_OPTICS if psf is None else psf)[0]
+    return float(np.interp(spill, [0.1, 0.4], [2.5, -3]))
+
+
+def suspected(log_odds: np.ndarray, bar: float, known: np.ndarray) -> np.ndarray:
+    """Weaker odds do for a pixel that touches a suspect, or if suspects are everywhere."""
+    strong = known | (log_odds > bar)
+    low_bar = min(bar, -1)
+    if not strong.any():
+        return strong
+    strong |= log_odds > np.interp(strong.mean(), [1e-3, 1e-2], [bar, low_bar])
+    return ndimage.binary_propagation(strong, np.ones((3, 3)), strong | (log_odds > low_bar))
+
+
+def spikes(picture: np.ndarray) -> np.ndarray:
+    """Lone pixels of (channels, rows, columns) that stand far beyond all that is around them.
+
+    They need no network to suspect them. The picture's usual step between neighbors is 1.
+    """
+    found = np.zeros(picture.shape[1:], bool)
+    steps = np.abs(np.diff(np.pad(picture, ((0, 0), (0, 0), (1, 1)), "reflect")))
+    places = (np.minimum(steps[..., 1:], steps[..., :-1]) > 8).any(0).nonzero()
+    neighbors, own = around(picture, places, NEIGHBORS), around(picture, places, _ITSELF)[..., 0]
+    high, low = neighbors.max(2), neighbors.min(2)
+    found[places] = (np.maximum(own - high, low - own) > 4 * (high - low) + 4).any(0)
+    return found
 
 
 def unexplained(

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
-_NEIGHBORS = np.array([(r, c) for r in (-1, 0, 1) for c in (-1, 0, 1) if r or c])
-_CLOSENESS = 1 / np.square(_NEIGHBORS).sum(1) ** 2
+NEIGHBORS = np.array([(r, c) for r in (-1, 0, 1) for c in (-1, 0, 1) if r or c])
+_CLOSENESS = 1 / np.square(NEIGHBORS).sum(1) ** 2
 
 
 def around(array: np.ndarray, places: tuple[np.ndarray, ...], offsets: np.ndarray) -> np.ndarray:
@@ -18,7 +18,7 @@ def around(array: np.ndarray, places: tuple[np.ndarray, ...], offsets: np.ndarra
 
 def is_thin(holes: np.ndarray) -> bool:
     """Whether each hole has at least as many measured neighbors as missing ones."""
-    return bool((around(holes, holes.nonzero(), _NEIGHBORS).sum(1) <= 4).all())
+    return bool((around(holes, holes.nonzero(), NEIGHBORS).sum(1) <= 4).all())
 
 
 def filled(values: np.ndarray, holes: np.ndarray) -> np.ndarray:
@@ -30,9 +30,9 @@ def filled(values: np.ndarray, holes: np.ndarray) -> np.ndarray:
     if not holes.any():
         return values
     values, places = np.where(holes, 0, values), holes.nonzero()
-    weights = ~around(holes, places, _NEIGHBORS) * _CLOSENESS
+    weights = ~around(holes, places, NEIGHBORS) * _CLOSENESS
     totals = weights.sum(1)
-    means = (around(values, places, _NEIGHBORS) * weights).sum(2) / totals.clip(1e-9)
+    means = (around(values, places, NEIGHBORS) * weights).sum(2) / totals.clip(1e-9)
     values[:, holes] = means
     if totals.all():
         return values

@@ -55,7 +55,7 @@ def from_region(values: np.ndarray, region: tuple[slice, slice]) -> NoiseModel:
     noise = np.stack([_left_by(monomials(counts.shape), plane, counts) for plane in part])
     level = np.broadcast_to(part[:, counts].mean(1)[:, None, None], part.shape)
     measured = _model(blind, level.copy(), noise, counts)
-    expected = blind.variance(torch.from_numpy(level[None, :, 0, 0]))[0]
+    expected = blind.variance(torch.from_numpy(level[None, :, :1, 0].copy()))[0, :, 0]
     factors = measured.variances[:, 0] / expected.clamp_min(1e-300)
     return replace(blind, variances=blind.variances * factors[:, None], bands=measured.bands)
 

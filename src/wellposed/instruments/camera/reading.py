@@ -1,6 +1,7 @@
 """What the guide network makes of a whole picture, tile by tile."""
 
 import math
+from dataclasses import replace
 from functools import cache
 from itertools import pairwise, product
 from typing import NamedTuple, cast
@@ -11,18 +12,20 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
+from wellposed.instruments.camera.faults import spikes, suspected
 from wellposed.instruments.camera.filling import filled
 from wellposed.methods.models import SHIPPED, read_model
 from wellposed.networks import guide
 from wellposed.noise.colors import mixed, principal_colors
 from wellposed.noise.fit import BLOCK, Blocks, fitted
+from wellposed.noise.patches import band_energies, patch_noise
 from wellposed.noise.picture import NoiseModel, signal_of_planes
-from wellposed.noise.spectrum import KNOTS
+from wellposed.noise.spectrum import KNOTS, total_power
 from wellposed.spaces import cut
 
 TILE, HALO = 640, 16  # pixels
 MOST_PASSES = 4  # a strong fault hides the weak ones beside it until it is filled in
-SUSPICION = 0.0  # the log-odds from which a pixel is a suspect
+EXCESS = 1.7  # a block that seems so many times as noisy as its like holds texture
 
 
 @cache
@@ -47,18 +50,22 @@ class _Tile(NamedTuple):
 
 
 @torch.no_grad()
-def read(values: np.ndarray, holes: np.ndarray, clipped: np.ndarray, suspicious: bool) -> Reading:
-    """Of (channels, rows, columns). `clipped` pixels are real, but have lost their noise."""
+def read(values: np.ndarray, holes: np.ndarray, clipped: np.ndarray, bar: float) -> Reading:
+    """Of (channels, rows, columns). `clipped` pixels are real, but have lost their noise.
+
+    Suspects are the pixels whose log-odds pass the `bar`. There are none if it is infinite.
+    """
     values = filled(values, holes)
     center, unit = _center_and_unit(values)
     picture = ((values - center) / unit).clip(-1e7, 1e7).astype(np.float32)
     colors = principal_colors(torch.from_numpy(picture))
     clean, suspects = np.empty_like(picture), np.zeros(holes.shape, bool)
     parts, band_sums = [], torch.zeros(len(picture), len(KNOTS), len(KNOTS))
+    total = torch.zeros(len(picture))
 
     for (rows, inner_rows), (columns, inner_columns) in product(*map(_spans, holes.shape)):
         window, inner = (rows, columns), (inner_rows, inner_columns)
-        tile, found = _read_tile(picture[:, *window], holes[window], colors, suspicious)
+        tile, found = _read_tile(picture[:, *window], holes[window], colors, bar)
         clean[:, *window][:, *inner] = tile.clean[:, *inner].numpy()
         suspects[window][inner] = found[inner]
 
@@ -66,15 +73,57 @@ def read(values: np.ndarray, holes: np.ndarray, clipped: np.ndarray, suspicious:
         counts = _counted_blocks(picture[:, *window], holes[window] | found | clipped[window])
         precision = cut(tile.precision, blocks) * counts[blocks]
         signal = cut(avg_pool2d(signal_of_planes(colors, tile.clean[None])[0], BLOCK), blocks)
-        parts.append([each.flatten(1) for each in (signal, cut(tile.variance, blocks), precision)])
-        band_sums += (cut(tile.log_bands, blocks) * precision[:, None, None]).sum((3, 4))
+        energies = _energies(picture[:, *window][:, *inner], colors)
+        own = signal, cut(tile.variance, blocks), precision, counts[blocks].expand_as(signal)
+        parts.append([each.flatten(1) for each in (*own, *energies)])
+        # Texture can only add to the noise, so the quiet blocks know its spectrum best.
+        say = precision * cut(tile.variance, blocks).clamp_min(1e-3).rsqrt()
+        band_sums += (cut(tile.log_bands, blocks) * say[:, None, None]).sum((3, 4))
+        total += say.sum((1, 2))
 
-    every = Blocks(*(torch.cat(each, 1) for each in zip(*parts, strict=True)))
+    signal, variance, precision, counts, middle, high = (torch.cat(p, 1) for p in zip(*parts, strict=True))
     model = None
-    if (total := every.precision.sum(1)).all():
-        bands = (band_sums / total[:, None, None]).exp() - guide.FAINTEST_BAND
-        model = fitted(colors, every, bands.clamp_min(0.01)).rescaled(unit, center)
+    if total.all():
+        bands = ((band_sums / total[:, None, None]).exp() - guide.FAINTEST_BAND).clamp_min(0.01)
+        read = Blocks(signal, variance, precision)
+        checked = _checked(read, bands, counts, middle, high)
+        model = fitted(colors, checked, bands, EXCESS)
+        model = _trimmed(model, np.where(holes | suspects, np.nan, picture)).rescaled(unit, center)
     return Reading(clean.astype(values.dtype) * unit + center, suspects, model)
+
+
+def _energies(picture: np.ndarray, colors: Tensor) -> list[Tensor]:
+    """Of each plane's blocks, at middle and at high frequencies."""
+    planes = mixed(colors, torch.from_numpy(picture)[None])[0]
+    blocks = planes.unfold(1, BLOCK, BLOCK).unfold(2, BLOCK, BLOCK)
+    energies = band_energies(blocks.reshape(-1, BLOCK, BLOCK).numpy())
+    return [torch.from_numpy(each).view(len(planes), -1) for each in energies]
+
+
+def _checked(read: Blocks, bands: Tensor, counts: Tensor, middle: Tensor, high: Tensor) -> Blocks:
+    """Noise that is white can be measured exactly, in the blocks whose spectrum is flat too."""
+    whiteness = bands[:, 4:, 4:].mean((1, 2)) / total_power(bands)
+    trust = ((whiteness[:, None] - 0.55) / 0.25).clamp(0, 1)
+    # The middle frequencies select, so the high ones measure without a bias.
+    tilt = (middle / torch.minimum(read.variance, 2 * high).clamp_min(1e-30)).log()
+    is_flat = (-(((tilt - 0.1).clamp_min(0) / 0.3) ** 2)).exp()
+    measured = torch.minimum(high, 2.5 * read.variance)
+    bounded = torch.minimum(read.variance, 1.3 * high)
+    precisions = trust * is_flat * counts * 25, read.precision * (1 - 0.95 * trust)
+    precision = precisions[0] + precisions[1]
+    variance = precisions[0] * measured + precisions[1] * read.variance.lerp(bounded, trust)
+    return Blocks(read.signal, variance / precision.clamp_min(1e-30), precision)
+
+
+def _trimmed(model: NoiseModel, picture: np.ndarray) -> NoiseModel:
+    """The level of even, white noise shows best in the very quietest patches."""
+    variances = model.variances.clone()
+    for k, weights in enumerate(model.colors.numpy().astype(picture.dtype)):
+        unevenness = float((variances[k].max() / variances[k].min()).log().nan_to_num(1, 1))
+        plainness = 1 - 2 * (unevenness + float((model.bands[k] - 1).abs().max()))
+        if plainness > 0 and (level := patch_noise(np.tensordot(weights, picture, 1)[None], 2)):
+            variances[k] *= np.clip(level**2 / float(variances[k].mean()), 0.6, 1) ** plainness
+    return replace(model, variances=variances)
 
 
 def _center_and_unit(values: np.ndarray) -> tuple[float, float]:
@@ -97,12 +146,13 @@ def _spans(length: int) -> list[tuple[slice, slice]]:
 
 
 def _read_tile(
-    picture: np.ndarray, holes: np.ndarray, colors: Tensor, suspicious: bool
+    picture: np.ndarray, holes: np.ndarray, colors: Tensor, bar: float
 ) -> tuple[_Tile, np.ndarray]:
     """The reading once all suspects are filled in, and where those are."""
-    tile, suspects = _apply_guide(picture, colors), np.zeros_like(holes)
-    for _ in range(MOST_PASSES - 1 if suspicious else 0):
-        fresh = (tile.log_odds.numpy() > SUSPICION) & ~(holes | suspects)
+    suspects = spikes(picture) & ~holes if bar < math.inf else np.zeros_like(holes)
+    tile = _apply_guide(filled(picture, suspects), colors)
+    for _ in range(MOST_PASSES - 1):
+        fresh = suspected(tile.log_odds.numpy(), bar, suspects) & ~(holes | suspects)
         if not fresh.any() or (suspects | fresh).all():
             break
         suspects |= fresh

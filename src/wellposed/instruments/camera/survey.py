@@ -1,5 +1,6 @@
 """One picture's noise, and the values in it that are not the scene's."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -38,7 +39,8 @@ def survey(
     if (missing | padding).all():
         padding = np.zeros_like(missing)
     saturated = faults.saturated(values, saturation) & ~padding
-    clean, suspects, found = read(values, missing | padding, saturated, repairs)
+    bar = faults.suspicion(psf) if repairs else math.inf
+    clean, suspects, found = read(values, missing | padding, saturated, bar)
 
     noise, scene, trust = given, torch.from_numpy(clean)[None], 0.0
     if given.model is not None:
