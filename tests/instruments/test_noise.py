@@ -15,7 +15,7 @@ import wellposed as wp
 from wellposed.methods import tiled
 
 SCENE, rng = photo(128), np.random.default_rng
-COLOR = data.astronaut()[32:288:2, 96:352:2] / 255
+COLOR = data.astronaut()[80:208, 160:288] / 255
 
 
 def grain(shape, width=0.7, seed=0):

@@ -83,9 +83,9 @@ class Result:
 
 
 def _background(noise: Noise, plan: Plan) -> float:
-    if noise.floor is None or not plan.above_floor:
+    if noise.sky is None or not plan.above_floor:
         return noise.background
-    lowest = float(noise.floor.min())
+    lowest = float(noise.sky.floor.min())
     return noise.background + (max(lowest, 0) if plan.nonnegative else lowest)
 
 

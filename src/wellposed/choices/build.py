@@ -34,7 +34,7 @@ class Maps(NamedTuple):
 
     @classmethod
     def of(cls, noise: Noise) -> "Maps":
-        return cls(noise.shading, noise.floor)
+        return cls(noise.shading, None if noise.sky is None else noise.sky.floor)
 
     def within(self, window: Window) -> "Maps":
         return Maps(*(None if each is None else cut(each, window) for each in self))

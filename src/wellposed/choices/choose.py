@@ -78,7 +78,7 @@ def _measured_together(A: Operator, y: Tensor, noise: Noise) -> Conditions:
     if noise.level and noise.model is not None and not noise.model.is_white:
         shares = torch.tensor(noise.plane_levels, dtype=torch.float64).square()
         bands = torch.tensordot(shares / shares.sum(), noise.model.bands, 1)
-    return measure(A, y, noise.level or 0, bands, noise.shading)
+    return measure(A, y, noise.level or 0, bands, noise.shading, noise.sky)
 
 
 def _measured_by_plane(draft: Plan, A: Operator, y: Tensor, noise: Noise) -> Plan:
@@ -91,7 +91,7 @@ def _measured_by_plane(draft: Plan, A: Operator, y: Tensor, noise: Noise) -> Pla
         shading = None if noise.shading is None else noise.shading[:, k % noise.shading.shape[1]]
         # A gray picture that was saved in color has planes that hold nothing but rounding.
         level = max(levels[k], 1e-3 * found[0].noise * A.norm) if found else levels[k]
-        found.append(replace(measure(A, plane, level, bands, shading), is_tint=k > 0))
+        found.append(replace(measure(A, plane, level, bands, shading, noise.sky), is_tint=k > 0))
     draft = replace(draft, conditions=found[0], colors=colors.tolist(), tints=tuple(found[1:]))
     return replace(draft, tint_strengths=(1.0,) * len(draft.tints))
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from wellposed.arrays import dot, magnitude, product
 from wellposed.methods.objective import best_constant
 from wellposed.methods.variational import Variational
+from wellposed.noise.model import Sky
 from wellposed.noise.spectrum import KNOTS, power_at
 from wellposed.operators import Operator
 from wellposed.regularizers import SquaredDifferences
@@ -115,11 +116,12 @@ def measure(
     noise: float,
     bands: Tensor | None = None,
     shading: Tensor | None = None,
+    sky: Sky | None = None,
 ) -> Conditions:
     """Estimate the contrast by MacKay's fixed point, contrast² = ‖Dx‖² / degrees of freedom.
 
     Each x is a few steps toward the Wiener solution for the contrast before it. A picture's noise
-    may have a spectrum, `bands`, and vary by `shading`.
+    may have a spectrum, `bands`, and vary by `shading`, and its scene may lie on a `sky`.
     """
     size, space, pieces = float(magnitude(y).max()), A.image_space, []
     for B, part in _pieces(A, y):
@@ -135,8 +137,8 @@ def measure(
             images[k] = wiener.solve(part, images[k]).x
         steps = differences(torch.cat([x for x in images if x is not None]), space.closeness)
         edges = product(steps, steps).sum(1)
-        if A.is_local:  # a few bright stars must not set the weight for all the rest
-            edges = edges.clamp_max(_usual_largest(edges))
+        if A.is_local:
+            edges = edges.clamp_max(_largest_edge(edges, sky))
         contrast = (float(edges.mean()) / y.shape[1] / conditions.resolved) ** 0.5
         harm = _harm(A, bands, conditions.wiener_weight)
         conditions = Conditions.of(A, harm * noise / size, contrast + 1e-12 / A.norm)
@@ -155,10 +157,13 @@ def measure(
     )
 
 
-def _usual_largest(edges: Tensor) -> float:
-    """A limit on the squared steps, which those of a photo hardly reach."""
+def _largest_edge(edges: Tensor, sky: Sky | None) -> float:
+    """A limit on the squared steps, which those of a photo hardly reach.
+
+    A few bright stars must not set the weight for a galaxy. On an empty sky, they are all there is.
+    """
     sample = edges.flatten()[:: 1 + edges.numel() // 2**16]
-    return 4 * float(sample.quantile(0.99))
+    return 4 * float(sample.quantile(0.99)) * 1000 ** (0 if sky is None else sky.emptiness)
 
 
 def _pieces(A: Operator, y: Tensor) -> list[tuple[Operator, Tensor]]:

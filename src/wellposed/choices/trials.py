@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d
 
 from wellposed.choices.build import Maps, build_variational
+from wellposed.choices.conditions import Conditions
 from wellposed.choices.plan import Plan
 from wellposed.noise import Noise
 from wellposed.noise.colors import mixed
@@ -28,6 +29,8 @@ MOST_STEPS = 4
 LONGEST_STEP, REACH = 1.0, (-3.5, 1.5)
 RESOLUTION = 0.1  # the rule is at least this sure
 
+GUESS_BIAS = 0.15  # the guess is this much too smooth, on held-out training photos
+
 EXCERPT, MOST_EXCERPTS = 48, 5  # pixels, and how many along each axis
 WINDOW = 200  # pixels, in which values are held out
 HOLE_SPACING = 6  # pixels
@@ -38,16 +41,22 @@ def strengths(plan: Plan, A: Operator, priors: str, y: Tensor, noise: Noise) -> 
     """By what to multiply the plan's weight, for each plane that has a prior of its own."""
     assert plan.conditions is not None
     trial = replace(plan.start or plan, max_gain=None, tolerance=TOLERANCE)  # a convex one
-    logs = np.zeros(1 + len(plan.tints))
-    if noise.guess is not None and noise.guess.trust:
-        logs = noise.guess.trust * _nearest_to_guess(
-            trial, priors, A.fill_unmeasured(y, math.nan), noise
-        )
-    elif A.psf_width and plan.conditions.bands and noise.is_fitted:
-        bands = plan.conditions.bands
-        doubt = min(1, math.log(max(bands) / min(bands), 4))
-        logs = doubt * HELD_OUT_SHARE * _best_on_held_out(trial, A, priors, y, noise)
+    planes = (plan.conditions, *plan.tints)
+    logs, doubts = np.zeros(len(planes)), np.array([_doubt_of_spectrum(c) for c in planes])
+    if noise.guess is not None:
+        # Faint noise is hard to tell from texture.
+        faintness = np.interp([c.noisiness for c in planes], [0.25, 0.4], [1, 0])
+        doubts = noise.guess.trust * np.maximum(doubts, faintness)
+        if doubts.any():
+            logs = doubts * _nearest_to_guess(trial, priors, A.fill_unmeasured(y, math.nan), noise)
+    elif noise.is_fitted and doubts.any():
+        logs = doubts * HELD_OUT_SHARE * _best_on_held_out(trial, A, priors, y, noise)
     return np.exp(logs * significant_share(logs, RESOLUTION))
+
+
+def _doubt_of_spectrum(c: Conditions) -> float:
+    """From 0 for white noise, to 1 if its power spans a factor of four."""
+    return min(1, math.log(max(c.bands) / min(c.bands), 4)) if c.bands else 0
 
 
 def excerpts(picture: Tensor) -> Tensor:
@@ -80,7 +89,8 @@ def _nearest_to_guess(plan: Plan, priors: str, y: Tensor, noise: Noise) -> np.nd
     guess = data.lerp(guess, (1.5 * variance / removed).nan_to_num(1).clamp_max(1))
     free = replace(plan, nonnegative=False)
     A = Identity(data.shape[2:])
-    return _search(free, A, priors, maps, data, guess, lambda x: x - guess, first_step=0.3)
+    nearest = _search(free, A, priors, maps, data, guess, lambda x: x - guess, first_step=-0.25)
+    return nearest - GUESS_BIAS
 
 
 def _best_on_held_out(plan: Plan, A: Operator, priors: str, y: Tensor, noise: Noise) -> np.ndarray:
@@ -141,6 +151,6 @@ def _search(
         share = -(change * errors).sum(1) / (np.square(change).sum(1) + 1e-300)
         step = (share * step).clip(-LONGEST_STEP, LONGEST_STEP)
         step = (logs + step).clip(*REACH) - logs
-        if np.abs(step).max() < abs(first_step) + RESOLUTION:
+        if np.abs(step).max() < 0.6 * abs(first_step):
             break
     return logs + step

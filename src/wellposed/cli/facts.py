@@ -68,13 +68,9 @@ def _photos(source: Path) -> tuple[dict[str, Any], dict[str, float]]:
 
 
 def _background(values: np.ndarray, noise: Noise) -> float:
-    """The lowest level of the sky, as deblurring would find it under a PSF of middling width."""
-    floor = sky.floor_of(values, noise, gaussian_psf(1.5))
-    return (
-        0
-        if floor is None or floor.min() < values[np.isfinite(values)].min()
-        else float(floor.min())
-    )
+    """The lowest level of a plain sky, as deblurring would find it under a PSF of middling width."""
+    found = sky.sky_of(values, noise, gaussian_psf(1.5))
+    return float(found.floor.min()) if found is not None and found.emptiness == 1 else 0
 
 
 def _scan(source: Path, given: ScanOptions) -> tuple[dict[str, Any], dict[str, float]]:

@@ -36,6 +36,11 @@ class Guess(NamedTuple):
     trust: float  # from 0, where the user's noise contradicts the guide's, to 1
 
 
+class Sky(NamedTuple):
+    floor: Tensor  # (1, channels, rows, columns), that the scene lies above
+    emptiness: float  # 1 if much of the picture surely holds nothing else
+
+
 @dataclass(frozen=True)
 class Noise:
     """What one item's data holds besides Ax: y = Ax + offsets + level·spread·(white noise).
@@ -61,7 +66,7 @@ class Noise:
     padding: Patch | None = None  # which the result gets back
     is_fitted: bool = False  # whether its spectrum is only a fit to blurred data
     guess: Guess | None = None
-    floor: Tensor | None = None  # (1, channels, ...): the sky that the scene lies above
+    sky: Sky | None = None
 
     @property
     def alters_data(self) -> bool:
@@ -71,7 +76,7 @@ class Noise:
     @property
     def shapes_method(self) -> bool:
         """Whether the item's method holds maps of its own."""
-        return any(each is not None for each in (self.weights, self.shading, self.floor))
+        return any(each is not None for each in (self.weights, self.shading, self.sky))
 
     def noting(self, sentence: str) -> "Noise":
         return replace(self, notes=(*self.notes, sentence))

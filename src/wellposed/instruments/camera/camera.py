@@ -164,8 +164,7 @@ class Camera(Generic):
         if is_found and noise.model is not None:
             noise = replace(refitted(values, self.psf, noise), is_fitted=True)
         if self.background is None and settings.nonnegative is not False:
-            floor = sky.floor_of(values - noise.background, noise, self.psf)
-            noise = replace(noise, floor=floor)
+            noise = replace(noise, sky=sky.sky_of(values - noise.background, noise, self.psf))
         return noise
 
 

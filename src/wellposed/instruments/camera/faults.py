@@ -27,14 +27,20 @@ def suspicion(psf: np.ndarray | None) -> float:
     return float(np.interp(spill, [0.1, 0.4], [2.5, -3]))
 
 
-def suspected(log_odds: np.ndarray, bar: float, known: np.ndarray) -> np.ndarray:
-    """Weaker odds do for a pixel that touches a suspect, or if suspects are everywhere."""
+def suspected(
+    picture: np.ndarray, log_odds: np.ndarray, bar: float, known: np.ndarray
+) -> np.ndarray:
+    """Besides those that pass the bar: the pixels with fair odds that touch one, and the lone
+    pixels that are stuck at the same black or white as several of them."""
     strong = known | (log_odds > bar)
-    low_bar = min(bar, -1)
     if not strong.any():
         return strong
-    strong |= log_odds > np.interp(strong.mean(), [1e-3, 1e-2], [bar, low_bar])
-    return ndimage.binary_propagation(strong, np.ones((3, 3)), strong | (log_odds > low_bar))
+    for extreme in (picture.min(), picture.max()):
+        stuck = (picture == extreme).any(0)
+        if np.count_nonzero(stuck & strong) > max(4, 0.1 * np.count_nonzero(stuck)):
+            places = stuck.nonzero()
+            strong[places] |= around(stuck, places, NEIGHBORS).sum(1) < 4
+    return ndimage.binary_propagation(strong, np.ones((3, 3)), strong | (log_odds > min(bar, -1)))
 
 
 def spikes(picture: np.ndarray) -> np.ndarray:
@@ -68,7 +74,9 @@ def unexplained(
     # Photon noise has a long upper tail, which the variance halfway up accounts for.
     deviation = _deviation(noise, np.maximum(expected, (given + expected) / 2), places)
     limit = stats.norm.isf(FALSE_SHARE * len(rows) / values.size / 2)
-    is_far = np.abs(given - expected) > limit * deviation
+    # On a steep slope, the guess itself is less sure.
+    slope = np.ptp(around(clean, places, NEIGHBORS), axis=2)
+    is_far = np.abs(given - expected) > limit * deviation + 0.3 * slope
 
     # A point of light spills onto its neighbors in every direction, and a fault does not.
     sign = np.sign(given - expected)[..., None]

@@ -81,7 +81,9 @@ def read(values: np.ndarray, holes: np.ndarray, clipped: np.ndarray, bar: float)
         band_sums += (cut(tile.log_bands, blocks) * say[:, None, None]).sum((3, 4))
         total += say.sum((1, 2))
 
-    signal, variance, precision, counts, middle, high = (torch.cat(p, 1) for p in zip(*parts, strict=True))
+    signal, variance, precision, counts, middle, high = (
+        torch.cat(p, 1) for p in zip(*parts, strict=True)
+    )
     model = None
     if total.all():
         bands = ((band_sums / total[:, None, None]).exp() - guide.FAINTEST_BAND).clamp_min(0.01)
@@ -151,10 +153,13 @@ def _read_tile(
     """The reading once all suspects are filled in, and where those are."""
     suspects = spikes(picture) & ~holes if bar < math.inf else np.zeros_like(holes)
     tile = _apply_guide(filled(picture, suspects), colors)
-    for _ in range(MOST_PASSES - 1):
-        fresh = suspected(tile.log_odds.numpy(), bar, suspects) & ~(holes | suspects)
+    for passes_left in reversed(range(MOST_PASSES - 1)):
+        fresh = suspected(picture, tile.log_odds.numpy(), bar, suspects) & ~(holes | suspects)
         if not fresh.any() or (suspects | fresh).all():
             break
+        if passes_left:  # beside a strong fault, the guide suspects any speck: ask again later
+            sizes = np.abs(picture - filled(picture, suspects | fresh)).max(0) * fresh
+            fresh &= sizes >= 0.3 * ndimage.maximum_filter(sizes, 65)
         suspects |= fresh
         tile = _apply_guide(filled(picture, suspects), colors)
     return tile, suspects

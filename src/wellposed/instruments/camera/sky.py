@@ -5,13 +5,14 @@ import math
 import numpy as np
 import torch
 from scipy import ndimage
-from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
 from wellposed.instruments.camera.filling import filled
 from wellposed.instruments.camera.surfaces import monomials
 from wellposed.noise import Noise
+from wellposed.noise.model import Sky
 from wellposed.noise.robust import significant_share
+from wellposed.spaces import corner
 
 MOST_BLOCKS = 2**16  # that the slow sky is fitted to
 DEEPENING = 3  # so many times deeper may a dark feature be than its blurred image
@@ -26,8 +27,8 @@ def pedestal(values: np.ndarray) -> float:
     return low - math.copysign(10 * (high - low), low)  # what is left keeps its sign
 
 
-def floor_of(values: np.ndarray, given: Noise, psf: np.ndarray) -> Tensor | None:
-    """(1, channels, rows, columns), or None for a picture that has no sky, such as most photos.
+def sky_of(values: np.ndarray, given: Noise, psf: np.ndarray) -> Sky | None:
+    """None for a picture that has no sky, such as most photos.
 
     Unmeasured values are NaN. Two things can
     raise the floor: a slow sky that fills much of the frame, and the glow under points of light.
@@ -41,20 +42,22 @@ def floor_of(values: np.ndarray, given: Noise, psf: np.ndarray) -> Tensor | None
     if min(shape) < 4 * side or not deviations.all():
         return None
     noise = np.sqrt(_binned(np.square(np.broadcast_to(deviations, shape)), side)) / side
-    floors = []
+    floors, beliefs = [], []
     for plane in values:
         blocks = _binned(plane, side)
         holes = ~np.isfinite(blocks + noise)
         if holes.all():
             return None
-        sky = _slow_sky(blocks, noise, holes)
+        sky, belief = _slow_sky(blocks, noise, holes)
+        beliefs.append(belief)
         glow = _glow(*filled(np.stack([blocks, noise]), holes))
         floors.append(np.maximum(sky, glow))
     if np.isneginf(floors).all():
         return None
     lowest = np.nanmin(values) - 10 * (np.nanmax(values) - np.nanmin(values))
     coarse = torch.from_numpy(np.maximum(floors, lowest).astype(values.dtype))[None]
-    return interpolate(coarse, scale_factor=side, mode="bilinear")[..., : shape[0], : shape[1]]
+    floor = corner(interpolate(coarse, scale_factor=side, mode="bilinear"), shape)
+    return Sky(floor, emptiness=float(np.clip(min(beliefs), 0, 1)))
 
 
 def _binned(plane: np.ndarray, side: int) -> np.ndarray:
@@ -67,8 +70,8 @@ def _sinking(belief: float) -> float:
     return 5 * (1 / min(belief, 1) - 1) if belief > 0 else math.inf
 
 
-def _slow_sky(blocks: np.ndarray, noise: np.ndarray, holes: np.ndarray) -> np.ndarray:
-    """A gently curved surface under the blocks, if many of them lie on it and none far below."""
+def _slow_sky(blocks: np.ndarray, noise: np.ndarray, holes: np.ndarray) -> tuple[np.ndarray, float]:
+    """A gently curved surface, and the belief in it: many blocks lie on it, and none far below."""
     terms = monomials(blocks.shape)
     chosen = np.flatnonzero(~holes)[:: 1 + blocks.size // MOST_BLOCKS]
     X, z, sigma = terms.reshape(-1, 6)[chosen], blocks.flat[chosen], noise.flat[chosen]
@@ -94,7 +97,7 @@ def _slow_sky(blocks: np.ndarray, noise: np.ndarray, holes: np.ndarray) -> np.nd
     depth = max(0, float((sky - blocks)[~holes].max()) - allowance)
     # A sky with much below it is only a flat part of the scene.
     belief *= min(1, 2 - depth / (3 * quiet)) if belief > 0 else 0
-    return sky - DEEPENING * depth - quiet * _sinking(belief)
+    return sky - DEEPENING * depth - quiet * _sinking(belief), belief
 
 
 def _glow(blocks: np.ndarray, noise: np.ndarray) -> np.ndarray:
