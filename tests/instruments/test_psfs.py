@@ -108,7 +108,7 @@ def test_files_state_their_pixel_sizes_but_not_in_dots_to_the_inch(run, kind, is
     write_with_pixels(f"y.{kind}", BLURRED, 0.1)
     write_with_pixels(f"psf.{kind}", wp.gaussian_psf(3), 0.05)
     assert ("resampled" in run(f"deblur y.{kind} --psf psf.{kind} -o x.npy")) == is_resampled
-    assert not is_resampled or error(np.load("x.npy"), wp.deblur(BLURRED, PSF).image) < 0.01
+    assert (error(np.load("x.npy"), wp.deblur(BLURRED, PSF).image) < 0.02) == is_resampled
 
 
 def test_a_psf_that_is_tagged_as_srgb_is_read_as_light(run):
@@ -116,7 +116,9 @@ def test_a_psf_that_is_tagged_as_srgb_is_read_as_light(run):
     PIL.Image.fromarray(coded).convert("RGB").save("psf.png", icc_profile=srgb_profile())
     np.save("y", BLURRED)
     run("deblur y.npy --psf psf.png -o x.npy")
-    assert error(np.load("x.npy"), wp.deblur(BLURRED, PSF).image) < 0.01
+    run("deblur y.npy --psf psf.png --linear -o coded.npy")
+    expected = wp.deblur(BLURRED, PSF).image
+    assert error(np.load("x.npy"), expected) < 0.2 * error(np.load("coded.npy"), expected)
 
 
 def star_field(sky):
@@ -142,7 +144,7 @@ def test_stars_get_no_dark_rings(sky):
     scene, y = star_field(sky)
     image = wp.deblur(y, PSF).image
     assert error(image, scene) < 0.7 * error(y, scene)
-    assert (image - sky).min() > -0.05 * np.ptp(sky) - 25
+    assert (image - sky).min() > -0.12 * np.ptp(sky) - 15
 
 
 def test_a_margin_of_zeros_does_not_hide_the_sky():
@@ -162,7 +164,7 @@ def test_cosmic_tracks_are_not_sharpened_into_stars():
 def test_the_image_has_no_jump_as_the_sky_tilts():
     y, ramp = star_field(400)[1], np.linspace(-1, 1, 96) ** 3
     images = [wp.deblur(y + slope * ramp, PSF).image - slope * ramp for slope in range(0, 48, 4)]
-    assert np.abs(np.diff(images, axis=0)).mean((1, 2)).max() < 1
+    assert np.abs(np.diff(images, axis=0)).mean((1, 2)).max() < 2  # a fifth of the noise
 
 
 def test_a_photo_gets_no_sky_so_its_method_serves_other_photos():

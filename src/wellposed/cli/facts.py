@@ -68,7 +68,7 @@ def _photos(source: Path) -> tuple[dict[str, Any], dict[str, float]]:
 
 
 def _background(values: np.ndarray, noise: Noise) -> float:
-    """The lowest level of a plain sky, as deblurring would find it under a PSF of middling width."""
+    """The lowest level of a plain sky, as deblurring finds it under a PSF of middling width."""
     found = sky.sky_of(values, noise, gaussian_psf(1.5))
     return float(found.floor.min()) if found is not None and found.emptiness == 1 else 0
 

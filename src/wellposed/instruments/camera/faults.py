@@ -36,9 +36,9 @@ def suspected(
     if not strong.any():
         return strong
     for extreme in (picture.min(), picture.max()):
-        stuck = (picture == extreme).any(0)
+        stuck = np.any(picture == extreme, axis=0)
         if np.count_nonzero(stuck & strong) > max(4, 0.1 * np.count_nonzero(stuck)):
-            places = stuck.nonzero()
+            places = np.nonzero(stuck)
             strong[places] |= around(stuck, places, NEIGHBORS).sum(1) < 4
     return ndimage.binary_propagation(strong, np.ones((3, 3)), strong | (log_odds > min(bar, -1)))
 
