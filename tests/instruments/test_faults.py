@@ -1,6 +1,8 @@
 """Values that the model cannot explain are left out, and clean data is left alone."""
 
 import numpy as np
+import PIL.Image
+import PIL.ImageDraw
 import pytest
 from scipy import ndimage
 from support import error, photo, psnr, random
@@ -17,6 +19,7 @@ TASKS = {
 FAULTS = {
     "hot pixel": (np.s_[5, 5], 65535),
     "dead pixel in a corner": (np.s_[-1, 0], 0),
+    "hot cluster": (np.s_[10:12, 80:82], 60_000),
     "dead column": (np.s_[:, 40], 0),
     "hot row": (np.s_[70, 30:], 1600),
     "cosmic track": ((np.arange(20, 32), np.arange(60, 72)), 4000),
@@ -106,3 +109,30 @@ def test_missing_values_leave_a_denoisers_gain_at_one(hole):
     result, inpainted = wp.denoise(masked), wp.denoise(masked.data, mask=known)
     assert result.certificate.gain == 1 and np.array_equal(result.image.mask, ~known)
     assert error(result.image.data, TRUTH) < 1.05 * error(inpainted.image, TRUTH)
+
+
+@pytest.mark.parametrize("photons", [0.02, 0.1])
+def test_lone_photons_are_no_faults(photons):
+    counts = rng(0).poisson(photons, (96, 96))
+    result = wp.denoise(counts)
+    assert not result.notes and result.image.sum() == pytest.approx(counts.sum(), rel=0.005)
+
+
+@pytest.mark.parametrize("sigma", [0, 5])
+def test_thin_text_is_no_fault(sigma):
+    page = PIL.Image.new("L", (128, 128), 245)
+    pen = PIL.ImageDraw.Draw(page)
+    pen.fontmode = "1"
+    pen.multiline_text((2, 2), "\n".join(["Ill-posed, well-posed 0123"] * 9), 10)
+    truth = np.asarray(page, float)
+    assert np.std(wp.denoise(truth + sigma * random((128, 128))).image - truth) < sigma + 3
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("where", [np.s_[:, :15], np.s_[-1]])
+def test_a_no_data_value_of_any_size_is_padding(task, where):
+    solve, y = TASKS[task]
+    padded = y.astype("f4")
+    padded[where] = -3.4e38
+    inside = padded > 0
+    assert error(solve(padded).image[inside], TRUTH[inside]) < 1.1 * error(solve(y).image, TRUTH)

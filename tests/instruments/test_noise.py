@@ -234,3 +234,16 @@ def test_real_fluorescence_keeps_its_light_and_its_bright_structures(channel):
     top = smooth > np.percentile(smooth, 99)
     assert image.mean() == pytest.approx(y.mean(), rel=0.005)
     assert image[top].mean() > 0.88 * truth[top].mean()
+
+
+@pytest.mark.parametrize("size", [16, 32, 40])
+def test_a_small_picture_has_its_noise_found(size):
+    assert np.median(wp.denoise(100 + random((size, size))).noise) == pytest.approx(1, rel=0.25)
+
+
+def test_a_second_frame_may_have_drifted_but_must_be_another():
+    first, second = (x + 0.03 * random(x.shape, k) for k, x in enumerate([SCENE[3:], SCENE[:-3]]))
+    assert wp.find_noise(first, second=second).level == pytest.approx(0.03, rel=0.08)
+    for useless in (0 * first, 2 * first):
+        with pytest.raises(wp.InputError):
+            wp.find_noise(first, second=useless)

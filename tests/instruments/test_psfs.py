@@ -180,3 +180,7 @@ def test_a_star_of_m51_leaves_the_galaxy_around_the_others(place):
     frame, star = galaxy[156:220, 315:379], galaxy[tuple(slice(k - 10, k + 11) for k in place)]
     near = np.s_[22:43, 22:43]
     assert wp.deblur(frame, star).image[near].min() > 0.8 * frame[near].min()
+
+
+def test_a_psf_that_fades_from_one_corner_is_not_in_fft_order():
+    assert not prepared_psf(np.exp(-np.indices((9, 9)).sum(0) / 1.5)).notes

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from support import error, random
 
 import wellposed as wp
+from wellposed.regularizers.in_planes import InPlanes, Term
 
 REGULARIZERS = [
     wp.SquaredNorm(),
@@ -56,3 +57,25 @@ def test_a_subclass_cannot_keep_shortcuts_for_another_value(parent):
     wp.Variational(wp.Identity((8, 8)), times(1), 0.1)
     with pytest.raises(wp.InputError, match="Scaled has its own forward"):
         wp.Variational(wp.Identity((8, 8)), times(3), 0.1)
+
+
+def _in_planes(ridge):
+    colors = torch.linalg.qr(torch.from_numpy(random((3, 3)))).Q
+    return InPlanes(colors, [Term(ridge, 1, 1), Term(ridge, 2, 0.5), Term(ridge, 0.3, 3)])
+
+
+@pytest.mark.parametrize("convex", [True, False])
+@pytest.mark.parametrize("wrap", [lambda ridge: ridge, _in_planes])
+@pytest.mark.parametrize("items", [1, 2])
+def test_a_ridge_that_follows_the_noise_has_its_values_derivatives(convex, wrap, items):
+    ridge = wp.Ridge(8, 3, levels=2, convex=convex).double().requires_grad_(False)
+    x, v = torch.from_numpy(random((2, 2, 3, 9, 21)))
+    shading, bands = (torch.from_numpy(random(s, 1)).exp() for s in [(items, 3, 9, 21), (6, 6)])
+    R = wrap(ridge.for_spectrum(bands)).shaded(shading)
+    assert torch.allclose(R.prepared(x).gradient(x), wp.Regularizer.gradient(R, x))
+    assert torch.allclose(R.prepared(x).hessian(x)(v), wp.Regularizer.hessian(R, x)(v))
+
+
+def test_even_shading_is_a_change_of_scale():
+    ridge, x = wp.Ridge(8, 3, levels=2), torch.from_numpy(random((1, 1, 8, 8))).float()
+    assert torch.allclose(ridge.shaded(torch.full_like(x, 3))(x), 9 * ridge(x / 3))

@@ -159,3 +159,31 @@ def test_cg_stops_at_negative_curvature():
     solution = cg(lambda v: h * v, b, Stop(1e-5, 50), indefinite=True)
     assert torch.allclose(solution.x[0], 1 / h[0]) and solution.iterations.max() == 3
     assert solution.x[1].sum() > 0  # still a direction of descent, unlike the exact solution
+
+
+@pytest.mark.parametrize("make", [wp.SquaredDifferences, wp.TotalVariation])
+def test_a_floor_and_a_shading_match_a_general_solver(make):
+    shape = (5, 6)
+    y, floor, shading = random(shape), 0.3 * random(shape, 1), np.exp(0.5 * random(shape, 2))
+    D, q = difference_matrix(shape), shading.ravel()
+
+    def objective(x):
+        squares = np.square(D @ x).reshape(2, -1).sum(0)
+        prior = squares / 2 if make is wp.SquaredDifferences else np.sqrt(squares + 1e-12)
+        return np.sum((x - y.ravel()) ** 2) / 2 + 0.1 * q @ prior
+
+    bounds = [(low, None) for low in floor.ravel()]
+    expected = optimize.minimize(
+        objective, floor.ravel() + 1, method="SLSQP", bounds=bounds, tol=1e-12
+    ).x
+    R, above = (
+        make().shaded(torch.from_numpy(shading)[None, None]),
+        torch.from_numpy(floor)[None, None],
+    )
+    method = wp.Variational(
+        wp.Identity(shape), R, 0.1, nonnegative=True, above=above, tolerance=1e-8
+    )
+    solution = method.solve(torch.from_numpy(y)[None, None], with_slack=True)
+    x = solution.x.numpy().ravel()
+    assert (x >= floor.ravel()).all() and (x == floor.ravel()).sum() > 5
+    assert np.abs(x - expected).max() < 2e-3 and solution.slack < 1e-2

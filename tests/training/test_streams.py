@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 import pytest
 import torch
 from support import error, photo, psnr, random
@@ -12,7 +13,7 @@ import wellposed as wp
 from wellposed.arrays import seeded
 from wellposed.methods.models import shipped_models
 from wellposed.storage import read_tensors, write_tensors
-from wellposed.training import adaptive
+from wellposed.training import adaptive, guide
 from wellposed.training.recipe import recipe
 from wellposed.training.streams import STREAMS, Dice
 
@@ -112,3 +113,33 @@ def test_an_adaptive_prior_of_format_version_1_still_opens(tmp_path):
     checkpoint = shutil.copy(VERSION_1 / "adaptive.checkpoint", tmp_path)
     saved = read_tensors(checkpoint, "checkpoint")[0]["model.taps"]
     assert 0 < (train(2, checkpoint=checkpoint).regularizer.taps - saved).abs().max() < 0.1
+
+
+def test_the_photo_stream_has_color_and_real_noise():
+    color = [torch.from_numpy(np.stack([x, x**2, x.T])).float() for x in IMAGES]
+    stream, rng = STREAMS["photo"](color, []), np.random.default_rng(0)
+    problems = [stream.draw(Dice(rng, seeded(0), 2, held_out=False)) for _ in range(60)]
+    assert any(p.is_tint for p in problems) and any(p.shading is not None for p in problems)
+    for p in (p for p in problems if p.bands is not None):
+        assert 0.2 < (p.data - p.A.forward(p.clean)).std() / p.noise < 2
+
+
+def test_the_guide_trains_and_resumes(run, tmp_path, monkeypatch):
+    def train(**options):
+        sizes = {"widths": [8, 8, 8, 8]}
+        return wp.train("guide", images=IMAGES, steps=3, batch=2, sizes=sizes, **options).network
+
+    expected, constrain, calls = train(), guide.GuideTraining.constrain, []
+
+    def interrupted(self):
+        calls.append(constrain(self))
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(guide.GuideTraining, "constrain", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        train(checkpoint=tmp_path / "state")
+    assert torch.equal(train(checkpoint=tmp_path / "state").exit.weight, expected.exit.weight)
+    assert len(calls) == 4
+    PIL.Image.fromarray(np.stack([255 * IMAGES[0]] * 3, -1).astype("u1")).save("color.png")
+    assert run("train guide color.png -o g.safetensors --steps 1 --batch 1 --json")["steps"] == 1

@@ -102,10 +102,10 @@ def simulated_noise(level: float | None, like: Path | None) -> float | NoiseMode
     if level is not None:
         raise InputError("give --noise or --noise-from, and not both")
     image = read_image(like)
-    if math.prod(image.lead) > 2 or image.mosaic:
-        raise InputError(
-            f"{like} is {image.values.shape}: --noise-from takes one or two plain frames"
-        )
+    if image.mosaic:
+        raise InputError(f"{like} is a Bayer mosaic: give --noise-from one of its planes")
+    if math.prod(image.lead) > 2:
+        raise InputError(f"{like} is {image.values.shape}: --noise-from takes one or two frames")
     first, *second = image.values.reshape(-1, *image.values.shape[len(image.lead) :])
     model = find_noise(
         first, second=second[0] if second else None, channel_axis=-1 if image.color else None
@@ -126,5 +126,5 @@ def check_noise(noise: float | NoiseModel, A: Operator, images: list[np.ndarray]
     level = level_of(checked_noise(noise, A, "--noise", or_zero=True))
     if A.is_local and level > 1 >= max(np.abs(x).max() for x in images):
         raise InputError(
-            f"--noise {level:g} would drown images that run from 0 to 1: divide it by white"
+            f"noise of {level:g} would drown images that run from 0 to 1: divide it by white"
         )

@@ -25,7 +25,7 @@ def simulate(
     from wellposed.errors import InputError
     from wellposed.io.image import Image
     from wellposed.io.images import check_writable, read_image, write_image
-    from wellposed.noise.picture import level_of
+    from wellposed.noise.picture import NoiseModel, level_of
     from wellposed.operators import Projection
     from wellposed.training.patches import simulate as with_noise
 
@@ -36,6 +36,8 @@ def simulate(
     x = x.movedim(-1, -3) if image.color else x
     A = build_operator(operator, tuple(x.shape[-2:]))
     simulated = required_noise(noise, noise_from)
+    if isinstance(simulated, NoiseModel):
+        simulated = simulated.for_channels(3 if image.color else 1)
     check_noise(simulated, A, [x.cpu().numpy()])
     pictures = x.reshape(-1, 3 if image.color else 1, *x.shape[-2:])
     y = with_noise(A, pictures, simulated, seeded(common.seed)).reshape(

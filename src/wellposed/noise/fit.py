@@ -39,7 +39,9 @@ def fitted(colors: Tensor, blocks: Blocks, bands: Tensor, excess: float) -> Nois
     """`bands` are the planes' spectra, up to a factor. A block's variance counts for no more than
     `excess` times the pooled one."""
     planes = zip(*(each.double().numpy() for each in blocks), strict=True)
-    signals, variances = torch.from_numpy(np.stack([_curve(*plane, excess=excess) for plane in planes], 1))
+    signals, variances = torch.from_numpy(
+        np.stack([_curve(*plane, excess=excess) for plane in planes], 1)
+    )
     return NoiseModel(colors, signals, variances, torch.stack(list(map(_spectrum, bands.double()))))
 
 

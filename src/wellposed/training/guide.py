@@ -77,7 +77,7 @@ class GuideTraining:
         self.model, self.recipe, self.device = guide, recipe, sets[0][0].device
         self.seeds = [step_seed(seed, step + 1) for step in range(recipe.steps)]
         training, held_out = [], []
-        for photos in ([photo.cpu() for photo in each] for each in sets):
+        for photos in ([x.reshape(-1, *x.shape[-2:]).cpu() for x in each] for each in sets):
             kept = [photo for index, photo in enumerate(photos) if index % 16] or photos
             training += kept * round(max(map(len, sets)) / len(photos))
             held_out += photos[::16]

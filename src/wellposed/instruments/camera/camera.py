@@ -183,7 +183,7 @@ def _noted(found: Survey) -> Noise:
         pixels = "1 pixel was" if count == 1 else f"{count} pixels were"
         noise = noise.noting(
             f"{pixels} left out as hot, dead or hit by cosmic rays: neither the scene nor its "
-            "noise explains such values."
+            "noise explains such values. Turn repair off if they are real."
         )
     if count := int(found.padding.sum()):
         noise = noise.noting(f"{count} pixels of padding were left out, and keep their value.")

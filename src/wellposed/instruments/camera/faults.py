@@ -44,17 +44,40 @@ def suspected(
 
 
 def spikes(picture: np.ndarray) -> np.ndarray:
-    """Lone pixels of (channels, rows, columns) that stand far beyond all that is around them.
+    """Pixels and small clusters of (channels, rows, columns) that stand far beyond all around them.
 
     They need no network to suspect them. The picture's usual step between neighbors is 1.
     """
     found = np.zeros(picture.shape[1:], bool)
     steps = np.abs(np.diff(np.pad(picture, ((0, 0), (0, 0), (1, 1)), "reflect")))
-    places = (np.minimum(steps[..., 1:], steps[..., :-1]) > 8).any(0).nonzero()
-    neighbors, own = around(picture, places, NEIGHBORS), around(picture, places, _ITSELF)[..., 0]
-    high, low = neighbors.max(2), neighbors.min(2)
-    found[places] = (np.maximum(own - high, low - own) > 4 * (high - low) + 4).any(0)
+    places = (np.maximum(steps[..., 1:], steps[..., :-1]) > 10).any(0).nonzero()
+    own = around(picture, places, _ITSELF)[..., 0]
+
+    def stands_out(ring: np.ndarray, factor: float) -> np.ndarray:
+        neighbors = around(picture, places, ring)
+        high, low = neighbors.max(2), neighbors.min(2)
+        return np.maximum(own - high, low - own) > factor * (high - low + 1)
+
+    ground = np.median(around(picture, places, _RING), axis=2)
+    least_spill = np.abs(_spills(picture, places) - ground[..., None]).min(2)
+    is_cluster = stands_out(_RING, 15) & (least_spill < 0.02 * np.abs(own - ground))
+    found[places] = (stands_out(NEIGHBORS, 4) | is_cluster).any(0)
     return found
+
+
+def drawn_lines(suspects: np.ndarray) -> np.ndarray:
+    """The suspects that are strokes of a drawing or a text, as far too many wind to be tracks."""
+    rows, columns = suspects.mean(1) > 0.8, suspects.mean(0) > 0.8
+    if rows.sum() + columns.sum() <= 2 + 0.005 * sum(suspects.shape):
+        suspects = suspects & ~rows[:, None] & ~columns
+    labels = ndimage.label(suspects, np.ones((3, 3)))[0]
+    sizes = np.bincount(labels.ravel())
+    boxes = ndimage.find_objects(labels)
+    winding = [
+        k for k in np.flatnonzero(sizes[1:] >= 9) if min(s.stop - s.start for s in boxes[k]) > 2
+    ]
+    is_drawing = sizes[1:][winding].sum() > max(60, 0.3 * suspects.sum(), 0.005 * suspects.size)
+    return suspects & is_drawing
 
 
 def unexplained(
@@ -122,24 +145,27 @@ def padding(values: np.ndarray) -> np.ndarray:
     for level in {0, common[counts.argmax()]}:
         constant = (values == level).all(0)
         if np.count_nonzero(constant[1:] & constant[:-1]) >= 12 and not constant.all():
-            found |= _cut_off(values.mean(0) - level, constant)
+            found |= _cut_off(values[0], float(level), constant)
     return found
 
 
-def _cut_off(height: np.ndarray, constant: np.ndarray) -> np.ndarray:
-    """Those wide parts of `constant` from which `height` rises at once, and not gradually."""
+def _cut_off(plane: np.ndarray, level: float, constant: np.ndarray) -> np.ndarray:
+    """Those wide parts of `constant` from which the plane leaves its level at once."""
     wide = ndimage.binary_erosion(constant, np.ones((3, 3)), border_value=1)
+    for line in (np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]):
+        wide[line] |= constant[line].all()
     if not wide.any():
         return wide
     labels, count = ndimage.label(constant)
     is_wide = np.bincount(labels[wide], minlength=count + 1) > 0
     edge = (is_wide[labels] & ~ndimage.binary_erosion(constant, border_value=1)).nonzero()
     jumps, sides = np.zeros(count + 1), np.zeros(count + 1)
-    steps = np.abs(np.diff(height[:: 1 + height.size // 2**18]))
+    steps = np.abs(np.diff(plane[:: 1 + plane.size // 2**18].astype(float)))
     usual = np.median(steps[steps > 0]) if (steps > 0).any() else 0
     for direction in (*_DIRECTIONS[:2], *-_DIRECTIONS[:2]):
         # The first pixel outside may be a blend, if the picture was resampled.
-        first, second, third = around(height, edge, np.outer([1, 2, 3], direction)).T
+        beyond = around(plane, edge, np.outer([1, 2, 3], direction))
+        first, second, third = beyond.T.astype(float) - level
         leaves = (first != 0) & np.isfinite(second + third)
         is_jump = np.abs(second) > 2 * np.abs(third - second) + 2 * usual
         sides += np.bincount(labels[edge], leaves, count + 1)

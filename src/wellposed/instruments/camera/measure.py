@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy import ndimage
+from skimage.registration import phase_cross_correlation
 
 from wellposed.errors import InputError
 from wellposed.instruments.camera.surfaces import monomials
@@ -21,18 +23,26 @@ def from_one_frame(values: np.ndarray) -> NoiseModel:
 
 
 def from_two_frames(first: np.ndarray, second: np.ndarray) -> NoiseModel:
-    """Their difference is noise, once a change of exposure and a slight drift are taken out."""
+    """Their difference is noise, once a change of exposure and a drift are taken out."""
     if first.shape != second.shape:
-        raise InputError(f"the second frame has shape {second.shape}, and the first {first.shape}")
-    if np.array_equal(first, second, equal_nan=True):
+        raise InputError("the second frame must have the shape of the first")
+    (one, blind), (other, other_blind) = _surveyed(first), _surveyed(second)
+    if not 0.2 < other_blind.level / blind.level < 5:
+        raise InputError("the second frame has far more or less noise: take it as the first")
+    if _likeness(first - one.clean, second - other.clean) > 0.9:
         raise InputError("the second frame is the first again: take another of the same scene")
-    (one, blind), (other, _) = _surveyed(first), _surveyed(second)
-    counts, clean = _is_sound(one) & _is_sound(other), (one.clean + other.clean) / 2
+
+    means = (each.clean.mean(0) - each.clean.mean() for each in (one, other))
+    drift = phase_cross_correlation(*means, normalization=None)[0].astype(int)
+    drift *= (np.abs(drift) <= np.array(first.shape[1:]) // 8).all()
+    second, other_clean = (np.roll(each, drift, (1, 2)) for each in (second, other.clean))
+    counts = _is_sound(one) & ndimage.shift(_is_sound(other), drift, order=0)
+    clean = (one.clean + other_clean) / 2
     changes = (np.stack([np.ones_like(x), x - x.mean(), *np.gradient(x)], 2) for x in clean)
     differences = (first.astype(float) - second) / np.sqrt(2)
     noise = np.stack([_left_by(*pair, counts) for pair in zip(changes, differences, strict=True)])
     model = _model(blind, clean, noise, counts)
-    likeness = np.corrcoef(one.clean.ravel(), other.clean.ravel())[0, 1]
+    likeness = _likeness(one.clean, other_clean)
     if (
         not (likeness > 0.5 or model.level < 1.2 * blind.level)
         or model.level > MISMATCH * blind.level
@@ -69,6 +79,13 @@ def _surveyed(values: np.ndarray) -> tuple[Survey, NoiseModel]:
     if found is None or found.noise.model is None:
         raise InputError("too little of the picture holds noise to find a model of it")
     return found, found.noise.model
+
+
+def _likeness(a: np.ndarray, b: np.ndarray) -> float:
+    """Their correlation, in which an outlier counts for no more than any other value."""
+    step = 1 + a.size // MOST_FITTED
+    signs = (np.nan_to_num(np.sign(x - np.nanmedian(x))) for x in (a.flat[::step], b.flat[::step]))
+    return float(np.sin(np.pi / 2 * np.mean(np.prod(list(signs), 0))))
 
 
 def _is_sound(found: Survey) -> np.ndarray:

@@ -12,6 +12,8 @@ from wellposed.instruments.camera.psf_background import without_background
 from wellposed.operators.blur import LARGEST_PSF, checked_psf, unit_psf
 from wellposed.spaces import Space
 
+COARSEST = 8  # times the image's pixels. A PSF with larger ones has its size in another unit.
+
 
 class Prepared(NamedTuple):
     psf: np.ndarray  # with unit sum and no empty margins
@@ -24,7 +26,10 @@ def prepared_psf(given: Array, stretch: np.ndarray | None = None, repairs: bool 
     One that sits on a background loses it, and is centered: where a bead lay in its picture says
     nothing. Any other keeps its origin, index k // 2.
     """
-    psf, notes = checked_psf(given).numpy(), []
+    psf, notes = (
+        checked_psf(np.ma.filled(given, 0) if np.ma.isMaskedArray(given) else given).numpy(),
+        [],
+    )
     if repairs and _is_in_fft_order(psf):
         psf = np.fft.fftshift(psf)
         notes.append("The PSF was stored in FFT order, with its center in the corners.")
@@ -70,7 +75,9 @@ def _is_in_fft_order(psf: np.ndarray) -> bool:
     closeness = [
         np.average(np.cos(2 * np.pi * np.arange(len(p)) / len(p)), weights=p) for p in profiles
     ]
-    return min(closeness) > 0.5 and light[np.ix_([-1, 0, 1], [-1, 0, 1])].any()
+    # A PSF that only fades from one corner does not come back at the others.
+    wraps = all(p[-1] >= 0.1 * p[1] for p in ((psf - level).clip(0).sum(axis) for axis in (0, 1)))
+    return wraps and min(closeness) > 0.5 and light[np.ix_([-1, 0, 1], [-1, 0, 1])].any()
 
 
 def _resampled(psf: np.ndarray, stretch: np.ndarray) -> np.ndarray:
@@ -79,7 +86,7 @@ def _resampled(psf: np.ndarray, stretch: np.ndarray) -> np.ndarray:
         n = psf.shape[axis]
         edges = (np.arange(n + 1) - n // 2 - 0.5) * factor
         reach = int(np.ceil(np.abs(edges).max() - 0.5))
-        if not 2 * reach < LARGEST_PSF:
+        if factor > COARSEST or 2 * reach >= LARGEST_PSF:
             raise InputError(
                 f"the PSF's pixels are {factor:.4g} times the image's: check both sizes"
             )

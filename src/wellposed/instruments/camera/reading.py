@@ -12,7 +12,7 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from wellposed.instruments.camera.faults import spikes, suspected
+from wellposed.instruments.camera.faults import drawn_lines, spikes, suspected
 from wellposed.instruments.camera.filling import filled
 from wellposed.methods.models import SHIPPED, read_model
 from wellposed.networks import guide
@@ -25,6 +25,8 @@ from wellposed.spaces import cut
 
 TILE, HALO = 640, 16  # pixels
 MOST_PASSES = 4  # a strong fault hides the weak ones beside it until it is filled in
+SMALLEST_FAULT = 3  # usual steps between neighbors. A lone photon is one step.
+SMALLEST_INPUT = 64  # pixels along a side, as in training
 EXCESS = 1.7  # a block that seems so many times as noisy as its like holds texture
 
 
@@ -157,19 +159,24 @@ def _read_tile(
         fresh = suspected(picture, tile.log_odds.numpy(), bar, suspects) & ~(holes | suspects)
         if not fresh.any() or (suspects | fresh).all():
             break
+        sizes = np.abs(picture - filled(picture, suspects | fresh)).max(0) * fresh
+        fresh &= sizes > SMALLEST_FAULT
         if passes_left:  # beside a strong fault, the guide suspects any speck: ask again later
-            sizes = np.abs(picture - filled(picture, suspects | fresh)).max(0) * fresh
             fresh &= sizes >= 0.3 * ndimage.maximum_filter(sizes, 65)
+        if not fresh.any():
+            break
         suspects |= fresh
+        tile = _apply_guide(filled(picture, suspects), colors)
+    if suspects.any() and (strokes := drawn_lines(suspects)).any():
+        suspects &= ~strokes
         tile = _apply_guide(filled(picture, suspects), colors)
     return tile, suspects
 
 
 def _apply_guide(picture: np.ndarray, colors: Tensor) -> _Tile:
     count, rows, columns = picture.shape
-    whole = np.pad(
-        picture, [(0, 0), (0, -rows % guide.STRIDE), (0, -columns % guide.STRIDE)], "symmetric"
-    )
+    margins = [(0, max(SMALLEST_INPUT - n, -n % guide.STRIDE)) for n in (rows, columns)]
+    whole = np.pad(picture, [(0, 0), *margins], "symmetric")
     planes = mixed(colors, torch.from_numpy(whole)[None])[0]
     planes = torch.cat([planes, planes.new_zeros(-count % guide.PLANES, *planes.shape[1:])])
     reading = shipped_guide()(planes.unflatten(0, (-1, guide.PLANES)))
