@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,9 @@ from support import error, phantom, photo, psnr, random
 
 import wellposed as wp
 from wellposed.choices.build import build_item
+from wellposed.choices.conditions import measure
 from wellposed.choices.plan import Plan
+from wellposed.choices.prior import load_model
 from wellposed.choices.settings import Settings
 
 DEGREES, PSF = np.arange(0, 180, 6.0), wp.gaussian_psf(1.3, 11)
@@ -220,13 +223,16 @@ def test_a_network_that_learned_gray_levels_keeps_them():
     ],
     ids=["plain", "tight cap", "not convex", "holes"],
 )
-def test_a_loaded_prior_is_built_as_a_chosen_one_is(name, A, max_gain):
+def test_a_loaded_prior_is_built_as_a_chosen_one_is(name, A, max_gain, tmp_path):
     y = A.weigh(torch.from_numpy(BLURRED)).numpy()
     chosen = wp.reconstruct(y, A, method=name, noise=0.01, max_gain=max_gain)
-    loaded = wp.load(name, A, noise=0.01, max_gain=max_gain)
+    # A file's settings suit the pictures of its training, so this one is made to have seen y.
+    seen = measure(A, torch.from_numpy(y)[None, None], 0.01)
+    replace(load_model(name), conditions=seen).save(tmp_path / "m")
+    loaded = wp.load(tmp_path / "m", A, noise=0.01, max_gain=max_gain)
     assert type(loaded.method) is type(chosen.method.parts[0])
     assert (loaded.variational.start_from is None) == (chosen.plans[0].start is None)
-    assert error(loaded(y), chosen.image) < 0.015
+    assert error(loaded(y), chosen.image) < 0.005
     if chosen.certificate is not None:  # a cap under holes is ten times as loose
         assert 0.5 < loaded.certificate.gain / chosen.certificate.gain < 2
 

@@ -116,6 +116,7 @@ def test_lone_photons_are_no_faults(photons):
     counts = rng(0).poisson(photons, (96, 96))
     result = wp.denoise(counts)
     assert not result.notes and result.image.sum() == pytest.approx(counts.sum(), rel=0.005)
+    assert result.image.std() < 0.4 * counts.std()
 
 
 @pytest.mark.parametrize("sigma", [0, 5])

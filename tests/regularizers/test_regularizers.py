@@ -72,8 +72,10 @@ def test_a_ridge_that_follows_the_noise_has_its_values_derivatives(convex, wrap,
     x, v = torch.from_numpy(random((2, 2, 3, 9, 21)))
     shading, bands = (torch.from_numpy(random(s, 1)).exp() for s in [(items, 3, 9, 21), (6, 6)])
     R = wrap(ridge.for_spectrum(bands)).shaded(shading)
-    assert torch.allclose(R.prepared(x).gradient(x), wp.Regularizer.gradient(R, x))
-    assert torch.allclose(R.prepared(x).hessian(x)(v), wp.Regularizer.hessian(R, x)(v))
+    ready, leaf = R.prepared(x), x.clone().requires_grad_()
+    (gradient,) = torch.autograd.grad(R(leaf).sum(), leaf, create_graph=True)
+    assert torch.allclose(ready.gradient(x), gradient)
+    assert torch.allclose(ready.hessian(x)(v), torch.autograd.grad(gradient, leaf, v)[0])
 
 
 def test_even_shading_is_a_change_of_scale():

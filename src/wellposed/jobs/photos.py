@@ -73,7 +73,7 @@ class Photos:
                 raise InputError(f"two files in {source} would get the same name: rename one")
         if isinstance(noise_from, Image) and np.prod(noise_from.lead) not in (1, count):
             raise InputError(
-                f"--noise-from is {noise_from.values.shape}: it needs one frame, or one for each image"
+                f"--noise-from is {noise_from.values.shape}: give one frame, or one an image"
             )
         shape = self.first.values.shape
         if (

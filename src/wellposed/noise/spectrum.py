@@ -9,9 +9,11 @@ KNOTS = (0, 0.05, 0.125, 0.25, 0.375, 0.5)  # cycles a pixel
 
 def hats(frequencies: Tensor) -> Tensor:
     """(knots, frequencies): how much each knot counts at each frequency. Columns sum to 1."""
-    sizes = frequencies.abs().cpu().numpy()
-    rows = [np.interp(sizes, KNOTS, knot) for knot in np.eye(len(KNOTS))]
-    return torch.from_numpy(np.stack(rows))
+    sizes = frequencies.abs().double()
+    knots = sizes.new_tensor([-1, *KNOTS, 1])[:, None]
+    rising = (sizes - knots[:-2]) / (knots[1:-1] - knots[:-2])
+    falling = (knots[2:] - sizes) / (knots[2:] - knots[1:-1])
+    return torch.minimum(rising, falling).clamp_min(0)
 
 
 def band_powers(noise: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ def shot(rng: Random, x: np.ndarray) -> Shot:
 
 def clean_shot(rng: Random, x: np.ndarray) -> Shot:
     """With white noise that is fainter than the scene's finest detail."""
-    level = between(rng, 0.04, 0.8) * (np.diff(x).std() + 1e-3)
+    level = between(rng, 0.03, 0.6) * (np.diff(x).std() + 1e-3)
     return Shot(x.astype("f4"), (x + level * rng.standard_normal(x.shape)).astype("f4"))
 
 

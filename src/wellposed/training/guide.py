@@ -20,7 +20,7 @@ from torch.nn.functional import (
 )
 from torch.utils.data import DataLoader
 
-from wellposed import scores
+from wellposed import distributed, scores
 from wellposed.arrays import norm
 from wellposed.distributed import mean, share
 from wellposed.methods.models import write_model
@@ -36,7 +36,9 @@ from wellposed.training.scenes import scene, texture
 from wellposed.training.supervised import has_bfloat16
 
 FAULTY_SHARE = 0.22  # of the pictures
-TEXTURED_SHARE = 0.2  # taking texture for noise is the worst mistake, so it is practiced most
+TEXTURED_SHARE = 0.3  # taking texture for noise is the worst mistake, so it is practiced most
+# Of the pictures' side. On small ones alone, the guide would come to rely on their edges.
+STRETCHES = (2.75, 1, 2.75, 1.75)
 # At the first step and at the last. Without it, the guide learns only to leave all alone.
 LENIENCIES = 0.2, 3e-3
 
@@ -62,7 +64,10 @@ def example(rng: np.random.Generator, photos: Sequence[Tensor], size: int) -> Ex
 
 
 def batch(photos: Sequence[Tensor], size: int, count: int, seed: int) -> Example:
+    """As many pixels as `count` pictures of this size, in pictures that may be larger."""
     rng = np.random.default_rng(seed)
+    stretch = STRETCHES[seed % len(STRETCHES)]
+    size, count = round(size * stretch), max(distributed.count(), round(count / stretch**2))
     examples = [example(rng, photos, size) for _ in range(count)]
     return Example(*map(torch.stack, zip(*examples, strict=True)))
 

@@ -60,7 +60,7 @@ def photo(rng: Random, photos: Sequence[Tensor], size: int, is_sharp: bool = Fal
 
 def texture(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
     """Of a few crops, the one whose fine detail fills it most: grass, sand, fur or gravel."""
-    crops = [photo(rng, photos, size, is_sharp=True) for _ in range(5)]
+    crops = [photo(rng, photos, size, is_sharp=True) for _ in range(round(between(rng, 4, 24)))]
     x = max(crops, key=lambda crop: np.quantile(np.abs(np.diff(crop[0, ::2])), 0.4))
     return x.mean(0, keepdims=True) if rng.random() < 0.4 else x
 

@@ -123,8 +123,12 @@ def _deviation(noise: Noise, signal: np.ndarray, places: tuple[np.ndarray, ...])
 
 
 def _spills(values: np.ndarray, places: tuple[np.ndarray, ...]) -> np.ndarray:
-    """The mean of the two neighbors in each of four directions."""
-    return (around(values, places, _DIRECTIONS) + around(values, places, -_DIRECTIONS)) / 2
+    """The mean of the two neighbors in each of four directions.
+
+    A mirror would turn a slope at the picture's edge into a sharp ridge.
+    """
+    sides = (around(values, places, side * _DIRECTIONS, mirrors=False) for side in (1, -1))
+    return np.mean(list(sides), 0)
 
 
 def _least_spills(psf: np.ndarray) -> np.ndarray:
@@ -144,7 +148,7 @@ def padding(values: np.ndarray) -> np.ndarray:
     found = np.zeros(values.shape[1:], bool)
     for level in {0, common[counts.argmax()]}:
         constant = (values == level).all(0)
-        if np.count_nonzero(constant[1:] & constant[:-1]) >= 12 and not constant.all():
+        if np.count_nonzero(constant) >= 16 and not constant.all():
             found |= _cut_off(values[0], float(level), constant)
     return found
 

@@ -7,12 +7,19 @@ NEIGHBORS = np.array([(r, c) for r in (-1, 0, 1) for c in (-1, 0, 1) if r or c])
 _CLOSENESS = 1 / np.square(NEIGHBORS).sum(1) ** 2
 
 
-def around(array: np.ndarray, places: tuple[np.ndarray, ...], offsets: np.ndarray) -> np.ndarray:
-    """(..., places, offsets): the values at these offsets from each place. Edges are mirrored."""
+def around(
+    array: np.ndarray, places: tuple[np.ndarray, ...], offsets: np.ndarray, mirrors: bool = True
+) -> np.ndarray:
+    """(..., places, offsets): the values at these offsets from each place.
+
+    Beyond its edges, the array is mirrored, or else repeated.
+    """
     indices = []
     for place, steps, length in zip(places, offsets.T, array.shape[-2:], strict=True):
-        index = np.abs(place[:, None] + steps)
-        indices.append((length - 1 - np.abs(length - 1 - index)).clip(0))
+        index = place[:, None] + steps
+        if mirrors:
+            index = length - 1 - np.abs(length - 1 - np.abs(index))
+        indices.append(index.clip(0, length - 1))
     return array[..., indices[0], indices[1]]
 
 
