@@ -29,12 +29,10 @@ MOST_STEPS = 4
 LONGEST_STEP, REACH = 1.0, (-3.5, 1.5)
 RESOLUTION = 0.1  # the rule is at least this sure
 
-GUESS_BIAS = 0.15  # the guess is this much too smooth, on held-out training photos
-
 EXCERPT, MOST_EXCERPTS = 48, 5  # pixels, and how many along each axis
 WINDOW = 200  # pixels, in which values are held out
 HOLE_SPACING = 6  # pixels
-HELD_OUT_SHARE = 0.5  # of the way from the rule's weight to theirs: the two err about equally
+SHARE = 0.5  # of the way from the rule to a trial, under shared noise: the two err about equally
 
 
 def strengths(plan: Plan, A: Operator, priors: str, y: Tensor, noise: Noise) -> np.ndarray:
@@ -46,11 +44,16 @@ def strengths(plan: Plan, A: Operator, priors: str, y: Tensor, noise: Noise) -> 
     if noise.guess is not None:
         # Faint noise is hard to tell from texture.
         faintness = np.interp([c.noisiness for c in planes], [0.25, 0.4], [1, 0])
-        doubts = noise.guess.trust * np.maximum(doubts, faintness)
+        # The rule errs most on scenes so smooth that the guess takes nearly all the noise away.
+        removed = (excerpts(y) - noise.guess.excerpts.to(y)).square().mean().sqrt()
+        smoothness = np.interp(float(removed) / (noise.level or 1), [0.93, 0.96], [0, 1])
+        unevenness = np.interp([c.evenness for c in planes], [0.85, 0.95], [1, 0])
+        doubts = np.max([SHARE * doubts, faintness, unevenness], 0).clip(smoothness)
+        doubts *= noise.guess.trust
         if doubts.any():
             logs = doubts * _nearest_to_guess(trial, priors, A.fill_unmeasured(y, math.nan), noise)
     elif noise.is_fitted and doubts.any():
-        logs = doubts * HELD_OUT_SHARE * _best_on_held_out(trial, A, priors, y, noise)
+        logs = SHARE * doubts * _best_on_held_out(trial, A, priors, y, noise)
     return np.exp(logs * significant_share(logs, RESOLUTION))
 
 
@@ -89,8 +92,7 @@ def _nearest_to_guess(plan: Plan, priors: str, y: Tensor, noise: Noise) -> np.nd
     guess = data.lerp(guess, (1.5 * variance / removed).nan_to_num(1).clamp_max(1))
     free = replace(plan, nonnegative=False)
     A = Identity(data.shape[2:])
-    nearest = _search(free, A, priors, maps, data, guess, lambda x: x - guess, first_step=-0.25)
-    return nearest - GUESS_BIAS
+    return _search(free, A, priors, maps, data, guess, lambda x: x - guess, first_step=0.25)
 
 
 def _best_on_held_out(plan: Plan, A: Operator, priors: str, y: Tensor, noise: Noise) -> np.ndarray:

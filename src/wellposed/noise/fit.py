@@ -21,6 +21,7 @@ BLOCK = 8  # pixels along a side
 # The variance is pooled at these shares of the blocks, and of the range of the signal.
 QUANTILES, STEPS = (0.01, 0.15, 0.4, 0.65, 0.85), (0.06, 0.2, 0.5, 1)
 MOST_BLOCKS = 30_000  # that are fitted
+LEAST_GROWTH = 0.3  # in the logarithm: noise whose variance changes by less counts as even
 MOST_BEND = 0.7  # in the logarithm: how far the variance may rise above its line
 CORRELATED_BLOCKS = 4  # so many neighbors share one error
 # In the logarithm of a power: what is left of its error after pooling any number of blocks.
@@ -95,7 +96,9 @@ def _curve(
     curve = line(best.x, (knots - low) / (high - low)) + bends
     flat = np.log(np.average(np.exp(pooled), weights=total))
     evidence = np.linalg.norm((line(best.x, x) + bends - flat) / error)
-    return np.stack([knots, unit * np.exp(flat + significant_share(evidence, 5) * (curve - flat))])
+    growth = significant_share(evidence, 5) * (curve - flat)
+    growth *= significant_share(np.ptp(growth), LEAST_GROWTH)
+    return np.stack([knots, unit * np.exp(flat + growth)])
 
 
 def _spectrum(bands: Tensor) -> Tensor:

@@ -31,12 +31,13 @@ def suspected(
     picture: np.ndarray, log_odds: np.ndarray, bar: float, known: np.ndarray
 ) -> np.ndarray:
     """Besides those that pass the bar: the pixels with fair odds that touch one, and the lone
-    pixels that are stuck at the same black or white as several of them."""
+    pixels that are stuck at the same value as several of them."""
     strong = known | (log_odds > bar)
     if not strong.any():
         return strong
-    for extreme in (picture.min(), picture.max()):
-        stuck = np.any(picture == extreme, axis=0)
+    levels, counts = np.unique(picture[:, strong], return_counts=True)
+    for level in levels[np.argsort(counts)[-2:]]:
+        stuck = np.any(picture == level, axis=0)
         if np.count_nonzero(stuck & strong) > max(4, 0.1 * np.count_nonzero(stuck)):
             places = np.nonzero(stuck)
             strong[places] |= around(stuck, places, NEIGHBORS).sum(1) < 4

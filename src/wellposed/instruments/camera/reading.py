@@ -27,7 +27,7 @@ TILE, HALO = 640, 16  # pixels
 MOST_PASSES = 4  # a strong fault hides the weak ones beside it until it is filled in
 SMALLEST_FAULT = 3  # usual steps between neighbors. A lone photon is one step.
 SMALLEST_INPUT = 64  # pixels along a side, as in training
-EXCESS = 1.7  # a block that seems so many times as noisy as its like holds texture
+EXCESS = 3  # a block that seems so many times as noisy as its like holds texture
 
 
 @cache
@@ -113,7 +113,7 @@ def _checked(read: Blocks, bands: Tensor, counts: Tensor, middle: Tensor, high: 
     is_flat = (-(((tilt - 0.1).clamp_min(0) / 0.3) ** 2)).exp()
     measured = torch.minimum(high, 2.5 * read.variance)
     bounded = torch.minimum(read.variance, 1.3 * high)
-    precisions = trust * is_flat * counts * 25, read.precision * (1 - 0.95 * trust)
+    precisions = trust * is_flat * counts * 25, read.precision * (1 - 0.8 * trust)
     precision = precisions[0] + precisions[1]
     variance = precisions[0] * measured + precisions[1] * read.variance.lerp(bounded, trust)
     return Blocks(read.signal, variance / precision.clamp_min(1e-30), precision)
