@@ -27,7 +27,7 @@ TOLERANCE = 1.5e-3  # of the trial solves
 MOST_STEPS = 4
 # In the logarithm of the weight:
 LONGEST_STEP, REACH = 1.0, (-3.5, 1.5)
-RESOLUTION = 0.1  # the rule is at least this sure
+RESOLUTION = 0.05  # the rule is at least this sure
 
 EXCERPT, MOST_EXCERPTS = 48, 5  # pixels, and how many along each axis
 WINDOW = 200  # pixels, in which values are held out
@@ -40,21 +40,32 @@ def strengths(plan: Plan, A: Operator, priors: str, y: Tensor, noise: Noise) -> 
     assert plan.conditions is not None
     trial = replace(plan.start or plan, max_gain=None, tolerance=TOLERANCE)  # a convex one
     planes = (plan.conditions, *plan.tints)
-    logs, doubts = np.zeros(len(planes)), np.array([_doubt_of_spectrum(c) for c in planes])
-    if noise.guess is not None:
-        # Faint noise is hard to tell from texture.
-        faintness = np.interp([c.noisiness for c in planes], [0.25, 0.4], [1, 0])
-        # The rule errs most on scenes so smooth that the guess takes nearly all the noise away.
-        removed = (excerpts(y) - noise.guess.excerpts.to(y)).square().mean().sqrt()
-        smoothness = np.interp(float(removed) / (noise.level or 1), [0.93, 0.96], [0, 1])
-        unevenness = np.interp([c.evenness for c in planes], [0.85, 0.95], [1, 0])
-        doubts = np.max([SHARE * doubts, faintness, unevenness], 0).clip(smoothness)
-        doubts *= noise.guess.trust
-        if doubts.any():
-            logs = doubts * _nearest_to_guess(trial, priors, A.fill_unmeasured(y, math.nan), noise)
+    logs, doubts = np.zeros(len(planes)), SHARE * np.array(list(map(_doubt_of_spectrum, planes)))
+    if noise.guess is not None and noise.guess.trust:
+        measured = A.fill_unmeasured(y, math.nan)
+        logs = noise.guess.trust * _for_denoising(trial, priors, measured, noise, doubts)
     elif noise.is_fitted and doubts.any():
-        logs = SHARE * doubts * _best_on_held_out(trial, A, priors, y, noise)
+        logs = doubts * _best_on_held_out(trial, A, priors, y, noise)
     return np.exp(logs * significant_share(logs, RESOLUTION))
+
+
+def _for_denoising(
+    plan: Plan, priors: str, y: Tensor, noise: Noise, doubts: np.ndarray
+) -> np.ndarray:
+    """The rule is also unsure of faint noise, of uneven noise and of very smooth scenes."""
+    assert plan.conditions is not None and noise.guess is not None
+    planes = (plan.conditions, *plan.tints)
+    noisiness = [c.noisiness for c in planes]
+    faintness = np.interp(noisiness, [0.25, 0.4], [1, 0])
+    unevenness = np.interp([c.evenness for c in planes], [0.85, 0.95], [1, 0])
+    removed = (excerpts(y) - noise.guess.excerpts.to(y)).square().nanmean().sqrt()
+    smoothness = np.interp(float(removed) / (noise.level or 1), [0.93, 0.96], [0, 1])
+    doubts = np.max([doubts, faintness, unevenness], 0).clip(smoothness)
+    if not doubts.any():
+        return doubts
+    logs = doubts * _nearest_to_guess(plan, priors, y, noise)
+    # Faint noise is hard to tell from texture, and there is little to win. So err on the low side.
+    return logs - faintness * logs.clip(0) - np.interp(noisiness, [0.12, 0.25], [0.6, 0])
 
 
 def _doubt_of_spectrum(c: Conditions) -> float:
