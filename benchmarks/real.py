@@ -86,7 +86,15 @@ def isolated_stars(frame, count):
     isolation = detail / ndimage.maximum_filter(np.abs(detail), footprint=rim)
     peaks = np.argwhere((detail == ndimage.maximum_filter(detail, 21)) & (detail > 60))
     inside = [tuple(p) for p in peaks if p.min() > 11 and p.max() < len(frame) - 12]
-    return sorted(inside, key=lambda place: -isolation[place])[:count]
+    inside.sort(key=lambda place: -isolation[place])
+
+    def is_star(r, c):
+        """And neither a cosmic track nor the galaxy's nucleus, which has a halo."""
+        cut, first = (frame[y - 4 : y + 5, x - 4 : x + 5] for y, x in ((r, c), inside[0]))
+        halo = np.median(cut) - np.median(frame[r - 10 : r + 11, c - 10 : c + 11])
+        return np.corrcoef(cut.ravel(), first.ravel())[0, 1] > 0.85 and halo < 0.08 * np.ptp(cut)
+
+    return [place for place in inside if is_star(*place)][:count]
 
 
 def galaxy(data):

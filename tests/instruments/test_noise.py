@@ -7,7 +7,7 @@ import PIL.Image
 import pytest
 import tifffile
 from astropy.io import fits
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, zoom
 from skimage import data
 from support import blobs, error, photo, psnr, random, real_file
 
@@ -67,7 +67,7 @@ def test_gray_that_was_saved_in_color_is_denoised_as_gray():
 
 
 def test_unrelated_stains_are_denoised_about_as_well_as_one_by_one():
-    truth = np.stack([300 * blobs((32, 32)).repeat(4, 0).repeat(4, 1), 60 * SCENE, 15 * SCENE.T])
+    truth = np.stack([300 * zoom(blobs((32, 32)), 4, order=1), 60 * SCENE, 15 * SCENE.T])
     y = rng(0).poisson(truth + 1) - 1.0
     together, alone = wp.denoise(y, channel_axis=0).image, wp.denoise(y).image
     assert all(

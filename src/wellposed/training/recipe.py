@@ -80,7 +80,7 @@ _SHIPPED = {
     "ridge-ct": _adaptive("ct", 1200, 0.009, count=28, size=9, sharpest=36),
     "sharp-photo": _adaptive("photo", 3500, count=48, size=5, levels=3, sharpest=12, convex=False),
     "sharp-ct": _adaptive("ct", 1800, count=32, size=9, sharpest=12, convex=False),
-    "guide": Recipe("guide", "guide", {}, 32_000, 16, 64, 0.004),
+    "guide": Recipe("guide", "guide", {}, 32_000, 24, 64, 0.004),
 }
 _CPU = (
     _NETWORKS
