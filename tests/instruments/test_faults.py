@@ -40,6 +40,13 @@ def test_a_fault_leaves_no_trace(task, fault):
     assert np.array_equal(result.method(faulty), result.image)
 
 
+@pytest.mark.parametrize("boundary", ["periodic", "open"])
+def test_a_steep_slope_at_the_edge_is_no_fault(boundary):
+    A = wp.Blur(PSF, (160, 160), boundary)
+    y = A(photo(160)) + 0.002 * random(A.data_shape)
+    assert not wp.deblur(y, PSF, boundary=boundary).notes
+
+
 def test_repair_can_be_turned_off(run):
     y = TRUTH + NOISE
     y[50, 50] = 9000

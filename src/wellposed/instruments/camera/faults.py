@@ -99,19 +99,31 @@ def unexplained(
     deviation = _deviation(noise, np.maximum(expected, (given + expected) / 2), places)
     limit = stats.norm.isf(FALSE_SHARE * len(rows) / values.size / 2)
     # On a steep slope, the guess itself is less sure.
-    slope = np.ptp(around(clean, places, NEIGHBORS), axis=2)
-    is_far = np.abs(given - expected) > limit * deviation + 0.3 * slope
+    whole = np.where(np.isnan(values), clean, values)
+    allowance = limit * deviation + 0.3 * np.ptp(around(clean, places, NEIGHBORS), axis=2)
+    is_far = np.minimum(np.abs(given - expected), _peak_along_edge(whole, places)) > allowance
 
     # A point of light spills onto its neighbors in every direction, and a fault does not.
     sign = np.sign(given - expected)[..., None]
     ground = np.quantile(sign * around(clean, places, _RING), 0.75, axis=2, keepdims=True)
-    spills = np.sort(sign * _spills(np.where(np.isnan(values), clean, values), places) - ground)
+    spills = np.sort(sign * _spills(whole, places) - ground)
     least = (sign * given[..., None] - ground) * _least_spills(
         SHARPEST_OPTICS if psf is None else psf
     )
     could_be_light = (spills + _deviation(noise, expected, places)[..., None] > 0.7 * least).all(2)
     found[:, rows, columns] = is_far & ~(could_be_light & (least[..., -1] >= 0))
     return found
+
+
+def _peak_along_edge(values: np.ndarray, places: tuple[np.ndarray, ...]) -> np.ndarray:
+    """How far a place on the picture's edge lies beyond its two neighbors there, less what a slope
+    explains. The guess is one-sided at the edge, and may be far off. Other places get infinity."""
+    on_edge = np.pad(np.zeros(np.subtract(values.shape[1:], 2), bool), 1, constant_values=True)
+    crosswise = np.concatenate([_DIRECTIONS[:2], -_DIRECTIONS[:2]])
+    steps = around(values, places, _ITSELF).astype(float) - around(values, places, crosswise)
+    counts = around(on_edge, places, crosswise) & on_edge[places][:, None]
+    up, down = (np.where(counts, sign * steps, np.inf).min(2) for sign in (1, -1))
+    return np.maximum(up, down) - 0.5 * np.ptp(around(values, places, _RING).astype(float), axis=2)
 
 
 def _deviation(noise: Noise, signal: np.ndarray, places: tuple[np.ndarray, ...]) -> np.ndarray:
