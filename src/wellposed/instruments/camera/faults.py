@@ -51,7 +51,7 @@ def spikes(picture: np.ndarray) -> np.ndarray:
     """
     found = np.zeros(picture.shape[1:], bool)
     steps = np.abs(np.diff(np.pad(picture, ((0, 0), (0, 0), (1, 1)), "reflect")))
-    places = (np.maximum(steps[..., 1:], steps[..., :-1]) > 10).any(0).nonzero()
+    places = np.nonzero(np.maximum(steps[..., 1:], steps[..., :-1]).max(0) > 10)
     own = around(picture, places, _ITSELF)[..., 0]
 
     def stands_out(ring: np.ndarray, factor: float) -> np.ndarray:

@@ -1,7 +1,6 @@
 """What the guide network makes of a whole picture, tile by tile."""
 
 import math
-from dataclasses import replace
 from functools import cache
 from itertools import pairwise, product
 from typing import NamedTuple, cast
@@ -12,15 +11,15 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
+from wellposed.instruments.camera import white
 from wellposed.instruments.camera.faults import drawn_lines, spikes, suspected
 from wellposed.instruments.camera.filling import filled
 from wellposed.methods.models import SHIPPED, read_model
 from wellposed.networks import guide
 from wellposed.noise.colors import mixed, principal_colors
 from wellposed.noise.fit import BLOCK, Blocks, fitted
-from wellposed.noise.patches import band_energies, patch_noise
 from wellposed.noise.picture import NoiseModel, signal_of_planes
-from wellposed.noise.spectrum import KNOTS, total_power
+from wellposed.noise.spectrum import KNOTS
 from wellposed.spaces import corner, cut
 
 TILE, HALO = 640, 16  # pixels
@@ -75,7 +74,7 @@ def read(values: np.ndarray, holes: np.ndarray, clipped: np.ndarray, bar: float)
         counts = _counted_blocks(picture[:, *window], holes[window] | found | clipped[window])
         precision = cut(tile.precision, blocks) * counts[blocks]
         signal = cut(avg_pool2d(signal_of_planes(colors, tile.clean[None])[0], BLOCK), blocks)
-        energies = _energies(picture[:, *window][:, *inner], colors)
+        energies = white.energies_of(picture[:, *window][:, *inner], colors)
         own = signal, cut(tile.variance, blocks), precision, counts[blocks].expand_as(signal)
         parts.append([each.flatten(1) for each in (*own, *energies)])
         # Texture can only add to the noise, so the quiet blocks know its spectrum best.
@@ -89,45 +88,12 @@ def read(values: np.ndarray, holes: np.ndarray, clipped: np.ndarray, bar: float)
     model = None
     if total.all():
         bands = ((band_sums / total[:, None, None]).exp() - guide.FAINTEST_BAND).clamp_min(0.01)
-        read = Blocks(signal, variance, precision)
-        checked = _checked(read, bands, counts, middle, high)
+        checked = white.checked(Blocks(signal, variance, precision), bands, counts, middle, high)
         model = fitted(colors, checked, bands, EXCESS)
-        model = _trimmed(model, np.where(holes | suspects, np.nan, picture)).rescaled(unit, center)
+        model = white.trimmed(model, np.where(holes | suspects, np.nan, picture)).rescaled(
+            unit, center
+        )
     return Reading(clean.astype(values.dtype) * unit + center, suspects, model)
-
-
-def _energies(picture: np.ndarray, colors: Tensor) -> list[Tensor]:
-    """Of each plane's blocks, at middle and at high frequencies."""
-    planes = mixed(colors, torch.from_numpy(picture)[None])[0]
-    blocks = planes.unfold(1, BLOCK, BLOCK).unfold(2, BLOCK, BLOCK)
-    energies = band_energies(blocks.reshape(-1, BLOCK, BLOCK).numpy())
-    return [torch.from_numpy(each).view(len(planes), -1) for each in energies]
-
-
-def _checked(read: Blocks, bands: Tensor, counts: Tensor, middle: Tensor, high: Tensor) -> Blocks:
-    """Noise that is white can be measured exactly, in the blocks whose spectrum is flat too."""
-    whiteness = bands[:, 4:, 4:].mean((1, 2)) / total_power(bands)
-    trust = ((whiteness[:, None] - 0.55) / 0.25).clamp(0, 1)
-    # The middle frequencies select, so the high ones measure without a bias.
-    tilt = (middle / torch.minimum(read.variance, 2 * high).clamp_min(1e-30)).log()
-    is_flat = (-(((tilt - 0.1).clamp_min(0) / 0.3) ** 2)).exp()
-    measured = torch.minimum(high, 2.5 * read.variance)
-    bounded = torch.minimum(read.variance, 1.3 * high)
-    precisions = trust * is_flat * counts * 25, read.precision * (1 - 0.8 * trust)
-    precision = precisions[0] + precisions[1]
-    variance = precisions[0] * measured + precisions[1] * read.variance.lerp(bounded, trust)
-    return Blocks(read.signal, variance / precision.clamp_min(1e-30), precision)
-
-
-def _trimmed(model: NoiseModel, picture: np.ndarray) -> NoiseModel:
-    """The level of even, white noise shows best in the very quietest patches."""
-    variances = model.variances.clone()
-    for k, weights in enumerate(model.colors.numpy().astype(picture.dtype)):
-        unevenness = float((variances[k].max() / variances[k].min()).log().nan_to_num(1, 1))
-        plainness = 1 - 2 * (unevenness + float((model.bands[k] - 1).abs().max()))
-        if plainness > 0 and (level := patch_noise(np.tensordot(weights, picture, 1)[None], 2)):
-            variances[k] *= np.clip(level**2 / float(variances[k].mean()), 0.6, 1) ** plainness
-    return replace(model, variances=variances)
 
 
 def _center_and_unit(values: np.ndarray) -> tuple[float, float]:
@@ -218,6 +184,5 @@ def _counted_blocks(picture: np.ndarray, unusable: np.ndarray) -> Tensor:
     is_blank = (blocks == blocks[:, :, :1, :, :1]).all(0).all(1).all(2).numpy()
     is_near_blank = ndimage.binary_dilation(is_blank, np.ones((3, 3)))
     made_up = avg_pool2d(torch.from_numpy(unusable)[None].float(), BLOCK)[0]
-    return (1 - 4 * made_up).clamp_min(0) * torch.from_numpy(
-        np.where(is_near_blank, 1e-4, 1)
-    ).float()
+    counts = (1 - 4 * made_up).clamp_min(0)
+    return counts.where(torch.from_numpy(~is_near_blank), 1e-4 * counts)
