@@ -152,7 +152,7 @@ def _search(
         x = method.solve(y, start).x
         errors = errors_of(x) / unit
         planes = errors[:, None] if colors is None else mixed(colors, errors)
-        return x, planes.transpose(0, 1).flatten(1).double().cpu().numpy()
+        return x, planes.transpose(0, 1).flatten(1).cpu().double().numpy()
 
     logs = np.zeros(1 + len(plan.tints))
     x, errors = solved(logs, start)
