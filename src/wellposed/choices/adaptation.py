@@ -58,9 +58,9 @@ class Adaptation:
     def adapted(self, ridge: Ridge, c: Conditions) -> tuple[Ridge, float, float]:
         """The prior, its weight and its scale."""
         ridge = ridge.at(self.features(c))
-        return ridge.for_spectrum(
-            c.spectrum_in_image
-        ) if c.bands else ridge, *self.weight_and_scale(c)
+        if c.bands:
+            ridge = ridge.for_spectrum(c.spectrum_in_image)
+        return ridge, *self.weight_and_scale(c)
 
     def weight_and_scale(self, c: Conditions) -> tuple[float, float]:
         """Those from which the prior learns to depart."""

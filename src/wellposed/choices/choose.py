@@ -63,7 +63,8 @@ def choose_item(model: "Model", y: Tensor, settings: Settings) -> Plan:
         return _with_bregman(model, draft, settings, y)
     plan = complete(model, draft, settings, channels=y.shape[1])
     acts_on_steps = R.scale_follows_noise or isinstance(R, OfDifferences)
-    if not acts_on_steps or plan.filter_weight is not None:
+    has_trials = model.noise.guess is not None or model.noise.is_fitted
+    if not (has_trials and acts_on_steps) or plan.filter_weight is not None:
         return plan
     if settings.weight is not None and not plan.tints:
         return plan

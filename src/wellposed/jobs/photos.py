@@ -142,7 +142,8 @@ class Photos:
                 replace(settings, mask=None, skips_nan=True),
             )
         shape = values.shape[values.ndim - 2 - image.color :][:2]
-        result = run(data.to(self.device), self.camera(shape, image), settings)
+        data = data.to(self.device)
+        result = run(data, self.camera(shape, image), settings)
 
         values = result.image.cpu().numpy()
         if image.mosaic:
@@ -150,7 +151,7 @@ class Photos:
             note = "The frame is a Bayer mosaic, so each of its four planes is an item of its own."
             result = replace(result, notes=(note, *result.notes))
         values = srgb.from_linear(values, white) if is_curved else values
-        return Solved(index, values, image, result, data.to(self.device))
+        return Solved(index, values, image, result, data)
 
     def _is_curved(self, image: Image) -> bool:
         return self.linear_light and image.srgb and image.full_scale > 1

@@ -1,10 +1,11 @@
 """Values that neither a scene nor its noise explains."""
 
 import math
+from statistics import NormalDist
 
 import numpy as np
 import torch
-from scipy import ndimage, stats
+from scipy import ndimage
 
 from wellposed.instruments.camera.filling import NEIGHBORS, around
 from wellposed.noise import Noise
@@ -97,7 +98,7 @@ def unexplained(
     given, expected = (each[:, rows, columns].astype(float) for each in (values, clean))
     # Photon noise has a long upper tail, which the variance halfway up accounts for.
     deviation = _deviation(noise, np.maximum(expected, (given + expected) / 2), places)
-    limit = stats.norm.isf(FALSE_SHARE * len(rows) / values.size / 2)
+    limit = -NormalDist().inv_cdf(FALSE_SHARE * len(rows) / values.size / 2)
     # On a steep slope, the guess itself is less sure.
     whole = np.where(np.isnan(values), clean, values)
     allowance = limit * deviation + 0.3 * np.ptp(around(clean, places, NEIGHBORS), axis=2)
