@@ -205,6 +205,26 @@ def test_a_bayer_mosaic_is_four_planes(run, name, shape):
     assert error(np.load("out.npy"), truth) < 0.95 * error(raw, truth)
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("shape", [(40, 40), (2, 41, 40)])
+def test_a_mosaic_stays_one_in_either_format(run, orientation, shape):
+    levels = {"R": 1000, "G": 2000, "B": 3000}
+    raw = np.tile([[2000, 1000], [3000, 2000]], (21, 20))[: shape[-2]] + 10 * random(shape)
+    tags = [("CFAPattern", "B", 4, b"\1\0\2\1", True), ("Orientation", "H", 1, orientation, True)]
+    for page in raw.reshape(-1, *shape[-2:]).astype("u2"):
+        tifffile.imwrite("raw.tif", page, photometric="cfa", extratags=tags, append=True)
+    run("denoise raw.tif --method tikhonov -o a.tif")
+    run("denoise a.tif --method tikhonov -o b.fits")
+    run("denoise b.fits --method tikhonov -o c.tif")
+    with tifffile.TiffFile("c.tif") as file:
+        page = file.pages.first
+        assert page.photometric == tifffile.PHOTOMETRIC.CFA
+        colors = "".join("RGB"[k] for k in page.tags["CFAPattern"].value)
+        first = page.asarray()[:2, :2].ravel()
+    assert colors == fits.getheader("b.fits")["BAYERPAT"]
+    assert first == pytest.approx([levels[color] for color in colors], abs=50)
+
+
 def test_real_photos_at_high_iso_beat_a_gaussian_filter():
     gains = []
     for path in sorted(real_file("noisy/polyu").glob("Canon5D2*_real.JPG"))[::6]:

@@ -1,6 +1,7 @@
 """FITS. Rows stay in the file's order, and its header, with the sky coordinates, is kept."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,11 @@ def read(path: Path) -> Image:
     # Three planes are the colors of a frame that was demosaiced, and kept its header.
     pattern = str(header.get("BAYERPAT", header.get("COLORTYP", ""))).strip().upper()
     mosaic = sorted(pattern) == list("BGGR") and values.shape[:-2] != (3,)
-    return Image(values, unit=header.get("BUNIT") or None, header=header, mosaic=mosaic)
+    # Programs disagree on where the pattern of a shifted or a bottom-up frame starts.
+    is_plain = not (header.get("XBAYROFF") or header.get("YBAYROFF"))
+    is_plain &= header.get("ROWORDER", "TOP-DOWN") == "TOP-DOWN"
+    image = Image(values, unit=header.get("BUNIT") or None, header=header, mosaic=mosaic)
+    return replace(image, pattern=pattern if mosaic and is_plain else None)
 
 
 def write(path: Path, image: Image, lead: tuple[int, ...], planes: Iterable[np.ndarray]) -> None:
@@ -43,6 +48,8 @@ def write(path: Path, image: Image, lead: tuple[int, ...], planes: Iterable[np.n
         header.set(f"NAXIS{axis}", length, after=f"NAXIS{axis - 1}")
     if image.unit:
         header["BUNIT"] = image.unit
+    if image.pattern and image.header is None:
+        header.update(BAYERPAT=image.pattern, ROWORDER="TOP-DOWN")
     with fits.StreamingHDU(str(path), header) as stream:
         for plane in planes:
             stream.write(plane)

@@ -51,6 +51,7 @@ class Image:
     axes: str | None = None  # a hyperstack's leading axes, as in "TZC"
     header: Any = None  # FITS
     mosaic: bool = False  # whether the file says that this is a color camera's raw Bayer frame
+    pattern: str | None = None  # of a mosaic, if it is known: the first 2×2 colors, as in "RGGB"
 
     @classmethod
     def with_samples(cls, samples: np.ndarray) -> "Image":
@@ -65,6 +66,11 @@ class Image:
     def full_scale(self) -> float:
         """The value of white in an 8-bit or 16-bit image, and otherwise 1."""
         return white_level(self.values)
+
+    @property
+    def is_curved(self) -> bool:
+        """Whether the values are sRGB codes, and not amounts of light."""
+        return self.srgb and self.full_scale > 1
 
     @property
     def pixel_size(self) -> tuple[str, np.ndarray] | None:
@@ -117,4 +123,9 @@ class Image:
             spacing = replace(spacing, down=spacing.across, across=spacing.down)
         alpha = None if self.alpha is None else turn(self.alpha, -2)
         values = turn(self.values[()], -2 - self.color)
-        return replace(self, values=values, alpha=alpha, spacing=spacing)
+        pattern = self.pattern
+        if pattern:
+            odd = [(0, n % 2) for n in self.values.shape[-2:]]
+            colors = np.pad(np.reshape(list(pattern), (2, 2)), odd, "wrap")
+            pattern = "".join(turn(colors, 0)[:2, :2].flat)
+        return replace(self, values=values, alpha=alpha, spacing=spacing, pattern=pattern)

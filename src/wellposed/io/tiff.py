@@ -17,6 +17,7 @@ from wellposed.io.image import Image, Spacing, length_unit
 from wellposed.io.srgb import has_srgb_curve, srgb_profile
 
 LARGEST_CLASSIC = 2**32 - 2**26  # bytes; beyond it, BigTIFF
+CFA_COLORS = "RGBCMYW"  # by their numbers in TIFF/EP
 
 
 def read(path: Path) -> Image:
@@ -28,7 +29,10 @@ def read(path: Path) -> Image:
             image, spacing=_spacing(file), srgb=has_srgb_curve(profile), profile=profile
         )
         is_bayer = page.tags.valueof("CFARepeatPatternDim", (2, 2)) == (2, 2)
-        image = replace(image, mosaic=page.photometric == tifffile.PHOTOMETRIC.CFA and is_bayer)
+        if page.photometric == tifffile.PHOTOMETRIC.CFA and is_bayer:
+            colors = [CFA_COLORS[k : k + 1] for k in page.tags.valueof("CFAPattern", b"")]
+            pattern = "".join(colors)
+            image = replace(image, mosaic=True, pattern=pattern if len(pattern) == 4 else None)
         return image.upright(page.tags.valueof("Orientation", 1))
     finally:
         file.close()
@@ -99,7 +103,7 @@ def write(path: Path, image: Image, lead: tuple[int, ...], planes: Iterable[np.n
     axes = image.axes if image.axes and len(image.axes) == len(lead) else "TZC"[-1 - len(lead) : -1]
     options: dict[str, Any] = {}
     imagej = first.ndim == 2 and first.dtype == np.float32 and not big and len(axes) == len(lead)
-    imagej &= list(axes) == sorted(axes, key="TZC".index)
+    imagej &= list(axes) == sorted(axes, key="TZC".index) and not image.mosaic
     if imagej and (image.axes or (spacing and spacing.unit not in ("inch", "cm"))):
         options = {"imagej": True, "metadata": {"axes": axes + "YX"}}
         if spacing:
@@ -110,6 +114,12 @@ def write(path: Path, image: Image, lead: tuple[int, ...], planes: Iterable[np.n
         options = {"resolution": spacing.per(unit), "resolutionunit": 2 + (unit == "cm")}
     if image.unit:
         options.setdefault("metadata", {})["vunit"] = image.unit.encode("ascii", "replace").decode()
+    if image.mosaic:
+        options["extratags"] = _mosaic_tags(image.pattern)
+        with tifffile.TiffWriter(path, bigtiff=big) as file:
+            for plane in planes:  # tifffile takes the pages of a mosaic only one by one
+                file.write(plane, photometric="cfa", **options)
+        return
     tifffile.imwrite(
         path,
         iter(planes),
@@ -122,3 +132,10 @@ def write(path: Path, image: Image, lead: tuple[int, ...], planes: Iterable[np.n
         iccprofile=image.profile or (srgb_profile() if image.srgb else None),
         **options,
     )
+
+
+def _mosaic_tags(pattern: str | None) -> list[tuple]:
+    tags: list[tuple] = [("CFARepeatPatternDim", "H", 2, (2, 2), False)]
+    if pattern:
+        tags.append(("CFAPattern", "B", 4, bytes(map(CFA_COLORS.index, pattern)), False))
+    return tags
