@@ -152,6 +152,12 @@ def cut(x: Tensor, window: Iterable[slice]) -> Tensor:
     return x[index]
 
 
+def spread_spans(length: int, side: int, count: int) -> list[slice]:
+    """Spans of `side` indices, in the middles of `count` equal parts of an axis."""
+    starts = ((2 * k + 1) * length // (2 * count) - side // 2 for k in range(count))
+    return [slice(start, start + side) for start in starts]
+
+
 def corner(x: Tensor, shape: Sequence[int]) -> Tensor:
     """The part of each image that has this shape and starts at index 0."""
     return x if x.shape[-len(shape) :] == tuple(shape) else cut(x, map(slice, shape))

@@ -40,6 +40,37 @@ def test_a_fault_leaves_no_trace(task, fault):
     assert np.array_equal(result.method(faulty), result.image)
 
 
+@pytest.mark.parametrize("place", [np.s_[5, 5], np.s_[:, 40], np.s_[40:50, 20:35], np.s_[:, :12]])
+@pytest.mark.parametrize("value", [0, np.nan])
+def test_a_method_carries_no_value_of_its_picture_into_another(place, value):
+    y, other = TRUTH + NOISE, 3000 + 0 * TRUTH
+    y[place] = value
+    result = wp.denoise(y, mask="nan")
+    assert result.certificate.norm == "filled"
+    assert np.abs(result.method(other) - other).max() < 10
+
+
+@pytest.mark.parametrize("task", ["denoise", "deblur"])
+def test_an_audit_measures_filled_data_as_the_certificate_does(task):
+    y = TASKS[task][1][:32, :40].copy()
+    y[:, 20], y[:, :4] = 9000, 0
+    if task == "denoise":
+        result = wp.denoise(y, method="tikhonov", weight=0.01)
+    else:
+        result = wp.deblur(y, PSF, method="tikhonov", max_gain=3)
+    audit = wp.audit(result.method, data=y, noise=8, effort=0.3)
+    assert result.certificate.norm == "filled" and not audit.certificate_violated
+    assert task == "deblur" or audit.gain.worst > 1.1  # the column's neighbors count twice
+
+
+def test_a_cap_holds_in_the_plain_norm_where_pixels_are_missing():
+    y = (TRUTH + NOISE)[:32, :32].copy()
+    y[10:20, 10:20] = np.nan
+    result = wp.denoise(y, mask="nan", max_gain=1.5)
+    audit = wp.audit(result.method, data=np.nan_to_num(y), noise=8, effort=0.3)
+    assert audit.gain.worst <= result.certificate.gain <= 1.5
+
+
 @pytest.mark.parametrize("boundary", ["periodic", "open"])
 def test_a_steep_slope_at_the_edge_is_no_fault(boundary):
     A = wp.Blur(PSF, (160, 160), boundary)
@@ -115,7 +146,7 @@ def test_missing_values_leave_a_denoisers_gain_at_one(hole):
     masked = np.ma.masked_array(TRUTH + NOISE, ~known)
     result, inpainted = wp.denoise(masked), wp.denoise(masked.data, mask=known)
     assert result.certificate.gain == 1 and np.array_equal(result.image.mask, ~known)
-    assert error(result.image.data, TRUTH) < 1.1 * error(inpainted.image, TRUTH)
+    assert error(result.image.data, TRUTH) < 1.05 * error(inpainted.image, TRUTH)
 
 
 @pytest.mark.parametrize("photons", [0.02, 0.1])

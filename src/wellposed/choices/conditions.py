@@ -19,7 +19,7 @@ from wellposed.regularizers.differences import (
     differences_adjoint,
     differences_spectrum,
 )
-from wellposed.spaces import cut
+from wellposed.spaces import cut, spread_spans
 
 # Bounds on noise/contrast. What is left unmeasured harms an image as noise does.
 CLEANEST, CLEANEST_IF_UNDERSAMPLED = 0.002, 0.03
@@ -175,8 +175,7 @@ def _pieces(A: Operator, y: Tensor) -> list[tuple[Operator, Tensor]]:
     )
     if not (A.is_local and is_large):
         return [(A, y)]
-    starts = ([(2 * k + 1) * n // 8 - side // 2 for k in range(4)] for n in A.data_shape)
-    windows = [tuple(slice(k, k + side) for k in corner) for corner in itertools.product(*starts)]
+    windows = list(itertools.product(*(spread_spans(n, side, 4) for n in A.data_shape)))
     grouped: dict[Operator, list[Tensor]] = {}
     for B, window in zip(A.windows(windows), windows, strict=True):
         grouped.setdefault(B, []).append(cut(y, window))

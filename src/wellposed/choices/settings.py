@@ -61,6 +61,10 @@ class Settings:
         return values | lists | {"method": method_name(self.method)}
 
     @property
+    def is_capped(self) -> bool:
+        return self.max_gain is not None and self.max_gain < math.inf
+
+    @property
     def adapts(self) -> bool:
         """Whether the method has settings to choose. FBP and networks are fixed maps."""
         return adapts(self.method)

@@ -21,7 +21,7 @@ from wellposed.noise.colors import mixed
 from wellposed.noise.robust import significant_share
 from wellposed.operators import Identity, Operator, Weighted
 from wellposed.operators.base import Window
-from wellposed.spaces import cut
+from wellposed.spaces import cut, spread_spans
 
 TOLERANCE = 1.5e-3  # of the trial solves
 MOST_STEPS = 4
@@ -76,15 +76,10 @@ def _doubt_of_spectrum(c: Conditions) -> float:
 def excerpts(picture: Tensor) -> Tensor:
     """Windows that are spread evenly over (1, channels, rows, columns), as a batch."""
     spans = [
-        _spans(n, EXCERPT, min(MOST_EXCERPTS, n // EXCERPT)) if n > 3 * EXCERPT else [slice(None)]
+        spread_spans(n, EXCERPT, min(MOST_EXCERPTS, n // EXCERPT)) if n > 3 * EXCERPT else [slice(None)]
         for n in picture.shape[2:]
     ]
     return torch.cat([cut(picture, window) for window in product(*spans)])
-
-
-def _spans(length: int, side: int, count: int) -> list[slice]:
-    middles = [(2 * k + 1) * length // (2 * count) for k in range(count)]
-    return [slice(middle - side // 2, middle - side // 2 + side) for middle in middles]
 
 
 def _nearest_to_guess(plan: Plan, priors: str, y: Tensor, noise: Noise) -> np.ndarray:
@@ -126,7 +121,7 @@ def _best_on_held_out(plan: Plan, A: Operator, priors: str, y: Tensor, noise: No
 
 def _busiest_window(A: Operator, y: Tensor) -> Window:
     sides = [min(n, max(WINDOW, 4 * A.psf_width)) for n in A.data_shape]
-    spans = (_spans(n, k, min(4, n // k)) for n, k in zip(A.data_shape, sides, strict=True))
+    spans = (spread_spans(n, k, min(4, n // k)) for n, k in zip(A.data_shape, sides, strict=True))
     return max(product(*spans), key=lambda window: float(cut(y, window).diff().abs().median()))
 
 

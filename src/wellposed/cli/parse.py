@@ -122,7 +122,7 @@ def _stored_psf(text: str, linear_light: bool) -> tuple[np.ndarray, Image | None
     if math.prod((image := open_image(text)).lead) > 1:
         raise InputError(f"{text} is {image.values.shape}: 3-D deconvolution is not offered")
     image = image.plane((0,) * len(image.lead))
-    if linear_light and image.srgb and image.full_scale > 1:
+    if linear_light and image.is_curved:
         image = replace(image, values=srgb.to_linear(image.values, image.full_scale))
     return image.gray(), image
 

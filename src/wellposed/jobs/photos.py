@@ -154,7 +154,7 @@ class Photos:
         return Solved(index, values, image, result, data)
 
     def _is_curved(self, image: Image) -> bool:
-        return self.linear_light and image.srgb and image.full_scale > 1
+        return self.linear_light and image.is_curved
 
     def _light(self, image: Image) -> np.ndarray:
         """The values that are solved for."""

@@ -17,7 +17,8 @@ class Certificate:
     image's units; it is None until the certificate comes with a result.
 
     If `norm` is "weighted", each change of the data counts times its weight, which is at most 1.
-    The bound on the gain then holds in the plain norm too.
+    The bound on the gain then holds in the plain norm too. If it is "filled", y and y′ are the data
+    after their missing and faulty pixels were filled in from the pixels around them.
     """
 
     gain: float
@@ -57,6 +58,11 @@ class Certificate:
             lines.append(
                 "Norm: data is measured with each value times its weight, which is 1 for the "
                 "least noisy and 0 for the unmeasured. The gain holds in the plain norm too."
+            )
+        if self.norm == "filled":
+            lines.append(
+                "Norm: data is measured after its missing and faulty pixels were filled in, so a "
+                "change beside such a pixel counts there again."
             )
         lines.append(f"Why: {self.reason}.")
         lines.append(f"Assumes: {'; '.join((*self.assumptions, 'exact arithmetic'))}.")

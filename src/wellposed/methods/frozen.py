@@ -94,9 +94,8 @@ class Frozen(Reconstructor):
                 data = items[0] if len(items) == 1 else torch.cat(items)
                 solution = part.solve(data, guess, watch, with_slack=with_slack)
             x = _raised(part.view(solution.x), backgrounds)
-            if any(noise.padding for noise in noises):
-                pairs = zip(noises, x, strict=True)
-                x = torch.stack([n.padding.onto(item) if n.padding else item for n, item in pairs])
+            if any(noise.padding is not None for noise in noises):
+                x = torch.stack(list(map(_with_padding, noises, x, y[chunk])))
             return replace(solution, x=x, dual=None)
 
         return Solution.joined(list(Chunks(self._chunk_size(y)).map(solve_chunk, len(y))))
@@ -111,9 +110,31 @@ class Frozen(Reconstructor):
     @property
     def certificate(self) -> Certificate | None:
         weakest = Certificate.weakest([part.certificate for part in self.parts])
-        if weakest and any(noise.weights is not None for noise in self.noises):
-            return replace(weakest, norm="weighted")
-        return weakest
+        if weakest is None:
+            return None
+        if any(noise.padding is not None for noise in self.noises):
+            # The padding passes through unchanged, and unweighted.
+            weakest = replace(weakest, gain=max(weakest.gain, round(self.operator.norm, 9)))
+            weakest = replace(weakest, measured_gain=None, norm="plain")
+        elif any(noise.weights is not None for noise in self.noises):
+            weakest = replace(weakest, norm="weighted")
+        is_filled = any(noise.fill is not None for noise in self.noises)
+        return replace(weakest, norm="filled") if is_filled else weakest
+
+    def filled(self, y: Tensor) -> Tensor:
+        """A batch of data as a certificate in the filled norm measures it: one vector of its
+        values after filling, and of its padding."""
+        parts = []
+        for index, item in enumerate(y.split(1)):
+            noise = self.item(index)[1]
+            parts.append(noise.whiten(self.operator, item).flatten())
+            if noise.padding is not None:
+                parts.append(item[..., noise.padding].flatten())
+        return torch.cat(parts)
+
+
+def _with_padding(noise: Noise, x: Tensor, y: Tensor) -> Tensor:
+    return x if noise.padding is None else torch.where(noise.padding.to(y.device), y, x)
 
 
 def _raised(x: Tensor, levels: list[float]) -> Tensor:

@@ -4,29 +4,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from wellposed.arrays import checked_finite, white_noise
+from wellposed.arrays import Map, checked_finite, white_noise
 from wellposed.noise.picture import NoiseModel
 from wellposed.noise.spectrum import total_power
 from wellposed.operators import Operator, Weighted
 
 # Where the noise is fainter than this share of its usual size, the prior fades no further.
 FAINTEST_SHADING = 0.15
-
-
-class Patch(NamedTuple):
-    """Values that take the place of some of a picture's."""
-
-    places: Tensor  # indices into (channels, rows, columns), flattened
-    values: Tensor
-
-    @classmethod
-    def of(cls, picture: Tensor, where: Tensor) -> "Patch":
-        places = where.expand_as(picture).flatten().nonzero()[:, 0]
-        return cls(places, picture.flatten()[places])
-
-    def onto(self, item: Tensor) -> Tensor:
-        places = (self.places.to(item.device),)
-        return item.flatten().index_put(places, self.values.to(item)).view(item.shape)
 
 
 class Guess(NamedTuple):
@@ -62,15 +46,15 @@ class Noise:
     model: NoiseModel | None = None  # its colors and spectra, if it is not simply white
     plane_levels: tuple[float, ...] = ()  # the standard deviation in each of the model's planes
     shading: Tensor | None = None  # (1, planes or 1, ...): each value's, as a multiple of that
-    fills: Patch | None = None  # for the values that are missing or unexplained
-    padding: Patch | None = None  # which the result gets back
+    fill: Map | None = None  # replaces missing and unexplained values by way of the others
+    padding: Tensor | None = None  # where the result keeps the data's values
     is_fitted: bool = False  # whether its spectrum is only a fit to blurred data
     guess: Guess | None = None
     sky: Sky | None = None
 
     @property
     def alters_data(self) -> bool:
-        changes = (self.offsets, self.weights, self.fills, self.padding)
+        changes = (self.offsets, self.weights, self.fill, self.padding)
         return any(change is not None for change in changes)
 
     @property
@@ -152,9 +136,8 @@ class Noise:
 
     def whiten(self, A: Operator, y: Tensor) -> Tensor:
         """The data of `weighted(A)`. What counts must be finite."""
-        y = A.fill_unmeasured(A.as_data(y))
-        if self.fills is not None:
-            y = self.fills.onto(y)
+        y = A.as_data(y)
+        y = A.fill_unmeasured(y if self.fill is None else self.fill(y))
         if self.offsets is not None:
             y = y - A.weigh(torch.as_tensor(self.offsets, dtype=y.dtype, device=y.device))
         if self.weights is not None:

@@ -19,6 +19,14 @@ def deviation_along_rows(values: np.ndarray) -> float:
     return deviation(np.diff(values, 2)) / math.sqrt(6)
 
 
+def usual_step(values: np.ndarray) -> float:
+    """The median step along the rows, among the neighbors that differ. It is 0 if none do."""
+    sample = values[..., :: 1 + math.prod(values.shape[-2:]) // 2**16, :]
+    steps = np.abs(np.diff(sample.astype(float)))
+    steps = steps[steps > 0]
+    return float(np.median(steps)) if steps.size else 0
+
+
 def significant_share(estimate: Any, threshold: Any) -> Any:
     """How much of an estimate to keep: none up to the threshold, and nearly all far beyond it.
 

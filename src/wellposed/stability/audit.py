@@ -15,6 +15,7 @@ from wellposed.arrays import Array, in_precision, seeded, white_noise
 from wellposed.errors import InputError, positive
 from wellposed.methods.base import Reconstructor
 from wellposed.methods.certificate import Certificate
+from wellposed.methods.frozen import Frozen
 from wellposed.noise.picture import NoiseModel, checked_noise
 from wellposed.operators import Operator
 from wellposed.stability import limits
@@ -150,10 +151,18 @@ def _violates(method: Any, sites: list[Site], worst: Found, bound: float) -> boo
     assert worst.perturbation is not None
     site, size = sites[worst.index], float(flat(worst.perturbation).norm())
     rounding = torch.finfo(site.x.dtype).eps * float(flat(site.x).norm())
-    excess = (worst.value - bound * 1.0001) * size - 10 * rounding
+    counted = _counted_size(method, site.y, worst.perturbation)
+    excess = worst.value * size - 1.0001 * bound * counted - 10 * rounding
     if excess > 0:
         excess -= _slack(method, site.y) + _slack(method, site.y + worst.perturbation)
     return excess > 0
+
+
+def _counted_size(method: Any, y: Tensor, e: Tensor) -> float:
+    """Of a perturbation, in the certificate's norm."""
+    if isinstance(method, Frozen) and method.certificate and method.certificate.norm == "filled":
+        e = method.filled(method.to_batch(y + e)) - method.filled(method.to_batch(y))
+    return float(flat(e).norm())
 
 
 def _slack(method: Any, y: Tensor) -> float:

@@ -7,7 +7,7 @@ import torch
 from scipy.ndimage import minimum_filter
 from torch import Tensor
 
-from wellposed.arrays import Shape
+from wellposed.arrays import Map, Shape
 from wellposed.choices import rules
 from wellposed.choices.build import build_item
 from wellposed.choices.choose import choose_item
@@ -22,7 +22,7 @@ from wellposed.instruments.camera.survey import SMALLEST_SIDE, Survey, survey
 from wellposed.instruments.generic import Generic
 from wellposed.instruments.model import Model
 from wellposed.noise import Noise
-from wellposed.noise.model import Guess, Patch
+from wellposed.noise.model import Guess
 from wellposed.noise.patches import measured_values, patch_noise
 from wellposed.noise.spectrum import total_power
 from wellposed.operators import Blur, Identity, Operator
@@ -114,27 +114,40 @@ class Camera(Generic):
         found = survey(values, noise, self.psf, self.saturation, self.repairs)
         noise = _noted(found)
         if found.padding.any():
-            noise = replace(
-                noise, padding=Patch.of(torch.from_numpy(values), torch.from_numpy(found.padding))
-            )
+            noise = replace(noise, padding=torch.from_numpy(found.padding))
         if self.psf is None:
-            return self._for_denoising(A, y, found, noise)
+            return self._for_denoising(A, y, found, noise, settings)
         return self._for_deblurring(A, y, found, noise, settings, is_found=given.level is None)
 
-    def _for_denoising(self, A: Operator, y: Tensor, found: Survey, noise: Noise) -> Noise:
-        """All that is missing or unexplained is filled in, so that the map keeps a gain of 1."""
-        noise = replace(noise, fills=_fills(found.clean, found.unexplained | found.padding))
-        if noise.weights is None:
-            return _guessing(noise, found)
-        holes = (noise.weights == 0).cpu().numpy()
-        noise, guess = self.with_level(A, y, noise), found.clean
-        if not is_thin(holes):
-            model, rough = Model(self, A, (noise,)), Settings(tolerance=rules.FILL_TOLERANCE)
-            method = build_item(model, choose_item(model, y, rough))
-            inpainted = method.solve(noise.whiten(A, y)).x[0].cpu().numpy() + noise.background
-            guess = np.where(holes, inpainted, guess)
-        fills = _fills(guess, found.unexplained | found.padding | holes)
-        return _guessing(replace(noise, weights=None, fills=fills), found)
+    def _for_denoising(
+        self, A: Operator, y: Tensor, found: Survey, noise: Noise, settings: Settings
+    ) -> Noise:
+        """All that is missing or unexplained is filled in, so that the map keeps a gain of 1.
+
+        A user's cap is to hold in the plain norm, so under one, what is missing stays unmeasured.
+        """
+        scene = excerpts(torch.from_numpy(found.clean)[None]) - noise.background
+        noise = replace(noise, guess=Guess(scene, found.trust))
+        if noise.weights is None or settings.is_capped:
+            return replace(noise, fill=found.filling_of_faults())
+        noise = self.with_level(A, y, replace(noise, fill=found.filling_of_faults()))
+        if is_thin(found.missing):
+            return replace(noise, weights=None, fill=found.filling())
+        return replace(noise, weights=None, fill=self._inpainting(A, y, replace(noise, guess=None)))
+
+    def _inpainting(self, A: Operator, y: Tensor, noise: Noise) -> Map:
+        """The prior fills wide holes better than their neighbors do."""
+        model = Model(self, A, (noise,))
+        plan = choose_item(model, y, Settings(tolerance=rules.FILL_TOLERANCE))
+        method = build_item(model, plan)
+        assert noise.weights is not None
+        known = noise.weights.to(y.device) > 0
+
+        def fill(y: Tensor) -> Tensor:
+            data = noise.whiten(A, y)
+            return torch.where(known, data, method.solve(data).x) + noise.background
+
+        return fill
 
     def _for_deblurring(
         self,
@@ -147,9 +160,9 @@ class Camera(Generic):
     ) -> Noise:
         assert self.psf is not None
         unmeasured = found.unexplained.any(0) | found.padding
-        if settings.max_gain not in (None, math.inf):
+        if settings.is_capped:
             # Under weights, only a loose cap leaves the image alone.
-            noise = replace(noise, fills=_fills(found.clean, found.unexplained | found.padding))
+            noise = replace(noise, fill=found.filling_of_faults())
         elif self.repairs:
             # Deep inside a burnt-out area, white is a better guess than the prior would make.
             burnt = found.saturated
@@ -166,15 +179,6 @@ class Camera(Generic):
         if self.background is None and settings.nonnegative is not False:
             noise = replace(noise, sky=sky.sky_of(values - noise.background, noise, self.psf))
         return noise
-
-
-def _guessing(noise: Noise, found: Survey) -> Noise:
-    scene = excerpts(torch.from_numpy(found.clean)[None]) - noise.background
-    return replace(noise, guess=Guess(scene, found.trust))
-
-
-def _fills(guess: np.ndarray, where: np.ndarray) -> Patch | None:
-    return Patch.of(torch.from_numpy(guess), torch.from_numpy(where)) if where.any() else None
 
 
 def _noted(found: Survey) -> Noise:

@@ -10,6 +10,7 @@ from scipy import ndimage
 from wellposed.instruments.camera.filling import NEIGHBORS, around
 from wellposed.noise import Noise
 from wellposed.noise.colors import mixed
+from wellposed.noise.robust import usual_step
 from wellposed.operators.psfs import gaussian_psf
 
 FALSE_SHARE = 0.02  # of the faults that are found, so many may be noise
@@ -178,8 +179,7 @@ def _cut_off(plane: np.ndarray, level: float, constant: np.ndarray) -> np.ndarra
     is_wide = np.bincount(labels[wide], minlength=count + 1) > 0
     edge = (is_wide[labels] & ~ndimage.binary_erosion(constant, border_value=1)).nonzero()
     jumps, sides = np.zeros(count + 1), np.zeros(count + 1)
-    steps = np.abs(np.diff(plane[:: 1 + plane.size // 2**18].astype(float)))
-    usual = np.median(steps[steps > 0]) if (steps > 0).any() else 0
+    usual = usual_step(plane)
     for direction in (*_DIRECTIONS[:2], *-_DIRECTIONS[:2]):
         # The first pixel outside may be a blend, if the picture was resampled.
         beyond = around(plane, edge, np.outer([1, 2, 3], direction))

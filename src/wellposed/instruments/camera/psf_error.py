@@ -9,6 +9,7 @@ Saturated and hot pixels would pass for a huge ε, so their surroundings are fad
 """
 
 from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,13 @@ from scipy.optimize import minimize
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from wellposed.instruments.camera.faults import saturated
+from wellposed.instruments.camera.faults import saturated, spikes
+from wellposed.instruments.camera.filling import filled
 from wellposed.noise import Noise
 from wellposed.noise.patches import brightness, patch_noise
+from wellposed.noise.robust import usual_step
 from wellposed.noise.spectrum import KNOTS, hats, power_at
+from wellposed.spaces import spread_spans
 
 TILE = 256
 MOST_TILES = 4  # along each axis
@@ -59,12 +63,9 @@ def noise_power(
     shape = tuple(min(n, max(TILE, 4 * k)) for n, k in zip(sizes, psf.shape, strict=True))
     if any(n < max(64, 2 * k) for n, k in zip(shape, psf.shape, strict=True)):
         return plain
-    tops, lefts = (
-        np.linspace(0, n - t, min(MOST_TILES, n // t), dtype=int)
-        for n, t in zip(sizes, shape, strict=True)
-    )
-    tiles = (values[:, r : r + shape[0], c : c + shape[1]] for r in tops for c in lefts)
-    usable = [x / unit for tile in tiles if (x := _without_faults(tile, white)) is not None]
+    spans = (spread_spans(n, t, min(MOST_TILES, n // t)) for n, t in zip(sizes, shape, strict=True))
+    tiles = (values[:, *window] for window in product(*spans))
+    usable = [x / unit for tile in tiles if (x := _without_faults(tile)) is not None]
     if not usable:
         return plain
     proposed = None if proposed is None else proposed / unit**2
@@ -73,15 +74,14 @@ def noise_power(
     return plain if excess is None else plain + excess * unit**2
 
 
-def _without_faults(tile: np.ndarray, white: float) -> np.ndarray | None:
+def _without_faults(tile: np.ndarray) -> np.ndarray | None:
     """A tile's brightness, with no detail near a faulty pixel. None if they are everywhere."""
     data = brightness(tile.astype(np.float64))
     faulty = ~np.isfinite(data)
     if faulty.mean() > 0.5:
         return None
-    data[faulty] = data[~faulty].mean()
-    spikes = np.abs(data - ndimage.median_filter(data, 3))
-    faulty |= spikes > max(10 * white, 6 * np.quantile(spikes, 0.99))
+    data = filled(data[None], faulty)[0]
+    faulty |= spikes(data[None] / (usual_step(data) or 1))
     for channel in tile:
         faulty |= saturated(channel[None], None)
     if not faulty.any():

@@ -19,6 +19,7 @@ from wellposed.networks import guide
 from wellposed.noise.colors import mixed, principal_colors
 from wellposed.noise.fit import BLOCK, Blocks, fitted
 from wellposed.noise.picture import NoiseModel, signal_of_planes
+from wellposed.noise.robust import usual_step
 from wellposed.noise.spectrum import KNOTS
 from wellposed.spaces import corner, cut
 
@@ -57,7 +58,8 @@ def read(values: np.ndarray, holes: np.ndarray, clipped: np.ndarray, bar: float)
     Suspects are the pixels whose log-odds pass the `bar`. There are none if it is infinite.
     """
     values = filled(values, holes)
-    center, unit = _center_and_unit(values)
+    center = float(np.median(values[:, :: 1 + holes.size // 2**16]))
+    unit = usual_step(values) or float(np.abs(values).max()) or 1
     picture = ((values - center) / unit).clip(-1e7, 1e7).astype(np.float32)
     colors = principal_colors(torch.from_numpy(picture))
     clean, suspects = np.empty_like(picture), np.zeros(holes.shape, bool)
@@ -94,14 +96,6 @@ def read(values: np.ndarray, holes: np.ndarray, clipped: np.ndarray, bar: float)
             unit, center
         )
     return Reading(clean.astype(values.dtype) * unit + center, suspects, model)
-
-
-def _center_and_unit(values: np.ndarray) -> tuple[float, float]:
-    """So that the usual step between neighbors is near 1, whatever the largest value."""
-    sample = values[:, :: 1 + values[0].size // 2**16].astype(float)
-    steps = np.abs(np.diff(sample))
-    unit = np.median(steps[steps > 0]) if steps.any() else np.abs(values).max()
-    return float(np.median(sample)), float(unit) or 1
 
 
 def _spans(length: int) -> list[tuple[slice, slice]]:

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from wellposed.arrays import Map
 from wellposed.instruments.camera import faults
+from wellposed.instruments.camera.filling import filling_by_channel
 from wellposed.instruments.camera.reading import read
 from wellposed.noise import Noise
 
@@ -24,6 +26,15 @@ class Survey:
     padding: np.ndarray
     saturated: np.ndarray
     unexplained: np.ndarray  # for each channel
+
+    def filling(self) -> Map | None:
+        """Of all the values that are not the scene's."""
+        scene = self.clean.mean(0) / (self.noise.level or math.inf)
+        return filling_by_channel(self.unexplained | self.padding | self.missing, scene)
+
+    def filling_of_faults(self) -> Map | None:
+        """None if values are only missing."""
+        return self.filling() if self.unexplained.any() or self.padding.any() else None
 
 
 def survey(
