@@ -19,8 +19,8 @@ class Shot(NamedTuple):
 
 def shot(rng: Random, x: np.ndarray) -> Shot:
     """Of a square scene that runs from about 0 to 1."""
-    kinds = (_white, _photons, _grain, _processed)
-    shares = (0.3, 0.14, 0.12, 0.44) if len(x) == 3 else (0.39, 0.28, 0.27, 0.06)
+    kinds = (_white, _photons, _lone_photons, _grain, _processed)
+    shares = (0.28, 0.12, 0.01, 0.17, 0.42) if len(x) == 3 else (0.35, 0.26, 0.06, 0.27, 0.06)
     kind = kinds[rng.choice(len(kinds), p=shares)]
     clean, noisy = kind(rng, x)
     stored = rng.random()
@@ -32,8 +32,11 @@ def shot(rng: Random, x: np.ndarray) -> Shot:
 
 
 def clean_shot(rng: Random, x: np.ndarray) -> Shot:
-    """With white noise that is fainter than the scene's finest detail."""
+    """With white noise that is fainter than the scene's finest detail, and may grow with light."""
     level = between(rng, 0.03, 0.6) * (np.diff(x).std() + 1e-3)
+    if rng.random() < 0.3:
+        light = x - x.min() + between(rng, 0.005, 0.3) * np.ptp(x) + 1e-6
+        level = level * np.sqrt(light / light.mean())
     return Shot(x.astype("f4"), (x + level * rng.standard_normal(x.shape)).astype("f4"))
 
 
@@ -64,6 +67,17 @@ def _photons(rng: Random, x: np.ndarray) -> Shot:
     return Shot(x, x + noise)
 
 
+def _lone_photons(rng: Random, x: np.ndarray) -> Shot:
+    """So few that most pixels count none."""
+    light = (x.clip(0) + 0.02) ** rng.uniform(0, 2)
+    if rng.random() < 0.3:  # a dark field, with or without a bright part
+        lit = smooth_field(rng, x.shape[-1], between(rng, 8, 30)) - rng.uniform(0, 3)
+        light = light.mean() + light * lit.clip(0, 1) * between(rng, 3, 300)
+    rate = light * between(rng, 0.005, 0.4) / np.median(light)
+    read = between(rng, 0.02, 0.2) * (rng.random() < 0.2)
+    return Shot(rate, rng.poisson(rate) + read * rng.standard_normal(x.shape))
+
+
 def _grain(rng: Random, x: np.ndarray) -> Shot:
     """Noise that neighbors share. Its strength and its direction may change over the picture."""
     size = x.shape[-1]
@@ -74,11 +88,20 @@ def _grain(rng: Random, x: np.ndarray) -> Shot:
     first, second = fft.irfft2(fft.rfft2(white) * _responses(rng, size)[:, None], x.shape[1:])
     turn = rng.uniform(0, 2) * smooth_field(rng, size, size / 3) * (rng.random() < 0.5)
     noise = np.cos(turn) * first + np.sin(turn) * second
+    if len(x) == 3 and rng.random() < 0.4:
+        noise = _with_blotches(rng, noise if rng.random() < 0.5 else white[0])
     if rng.random() < 0.35:
         noise *= np.exp(rng.uniform(0, 0.35) * smooth_field(rng, size, size / 3))
     if rng.random() < 0.25:
         noise *= np.sqrt(between(rng, 0.02, 1) + (x if rng.random() < 0.7 else 1 - x).clip(0))
     return Shot(x, x + 0.7 * _level(rng, x) * noise / noise.std())
+
+
+def _with_blotches(rng: Random, noise: np.ndarray) -> np.ndarray:
+    """The noise's brightness, under coarse noise in the colors that may be the stronger."""
+    gray, width = noise.mean(0), between(rng, 1, 4)
+    blotches = np.stack([smooth_field(rng, len(gray), width) for _ in range(3)])
+    return gray + between(rng, 0.4, 3) * gray.std() * (blotches - blotches.mean(0))
 
 
 def _responses(rng: Random, size: int) -> np.ndarray:
@@ -158,12 +181,15 @@ def _jpeg(rng: Random, x: np.ndarray, quality: int) -> np.ndarray:
 
 def with_faults(rng: Random, clean: np.ndarray, noisy: np.ndarray) -> np.ndarray:
     """With hot and dead pixels, salt and pepper, faulty columns or cosmic tracks."""
-    size, level = noisy.shape[-1], float(np.std(noisy - clean))
+    # Under a few photons, the noise itself has spikes.
+    size, level = noisy.shape[-1], float(max(np.std(noisy - clean), np.max(noisy - clean) / 4))
     kind, noisy = rng.random(), noisy.copy()
     if kind < 0.25:  # salt and pepper
         hit = rng.random(noisy.shape if rng.random() < 0.5 else (size, size))
         share = between(rng, 0.002, 0.1)
         black, white = min(noisy.min(), 0), max(noisy.max(), 1) * (rng.random() < 0.9)
+        if (noisy == black).mean() > 0.5:  # it would pass for more photons
+            white *= between(rng, 10, 1000)
         return np.where(hit < share, black, np.where(hit > 1 - share, white, noisy)).astype("f4")
     for _ in range(round(between(rng, 1, 200 if kind < 0.6 else 12))):
         row, column = rng.integers(size, size=2)
@@ -171,7 +197,7 @@ def with_faults(rng: Random, clean: np.ndarray, noisy: np.ndarray) -> np.ndarray
         place: tuple = (row, column)
         if kind > 0.87:
             start = row * (rng.random() < 0.3)
-            place = np.s_[start:, column : column + 1 + (rng.random() < 0.1)]
+            place = np.s_[start:, column : column + 1 + (rng.random() < 0.3)]
             place = place if kind > 0.91 else place[::-1]
         elif kind > 0.6:
             length = round(between(rng, 2, 40))
@@ -183,7 +209,7 @@ def with_faults(rng: Random, clean: np.ndarray, noisy: np.ndarray) -> np.ndarray
         strength = level * between(rng, 5, 60 if rng.random() < 0.6 else 3000)
         uneven = np.exp(rng.uniform(0, 0.6) * rng.normal(size=np.shape(values)[-1:]))
         if rng.random() < 0.2 and not 0.6 < kind <= 0.87:
-            values = 0 * values + rng.choice([0, -strength, noisy.max()])
+            values = 0 * values + rng.choice([0, -strength, noisy.max() + 2 * level])
         else:
             values = values + strength * uneven ** (rng.random() < 0.6 and 0.6 < kind <= 0.87)
         noisy[(channels, *place)] = values

@@ -32,11 +32,12 @@ from wellposed.training.cameras import clean_shot, shot, with_faults
 from wellposed.training.loop import step_seed
 from wellposed.training.patches import fingerprint
 from wellposed.training.recipe import Recipe
-from wellposed.training.scenes import scene, texture
+from wellposed.training.scenes import blurred, scene, texture
 from wellposed.training.supervised import has_bfloat16
 
 FAULTY_SHARE = 0.22  # of the pictures
 TEXTURED_SHARE = 0.3  # taking texture for noise is the worst mistake, so it is practiced most
+BLURRED_SHARE = 0.06  # of the others: under faint noise, a slope at the edge looks like a fault
 # Of the pictures' side. On small ones alone, the guide would come to rely on their edges.
 STRETCHES = (2.75, 1, 2.75, 1.75)
 # At the first step and at the last. Without it, the guide learns only to leave all alone.
@@ -54,6 +55,8 @@ class Example(NamedTuple):
 def example(rng: np.random.Generator, photos: Sequence[Tensor], size: int) -> Example:
     if rng.random() < TEXTURED_SHARE:
         clean, noisy = clean_shot(rng, texture(rng, photos, size))
+    elif rng.random() < BLURRED_SHARE:
+        clean, noisy = clean_shot(rng, blurred(rng, photos, size))
     else:
         clean, noisy = shot(rng, scene(rng, photos, size))
     picture = with_faults(rng, clean, noisy) if rng.random() < FAULTY_SHARE else noisy

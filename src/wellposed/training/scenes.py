@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import interpolate
@@ -30,8 +31,12 @@ def _one_scene(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
         return _drawing(rng, size)
     if kind < 0.21:
         return part(int(rng.integers(2**30)), size, between(rng, 2, 12))[None]
+    if kind < 0.235:
+        return _page(rng, size)
+    if kind < 0.26:
+        return _lattice(rng, size)
     x = photo(rng, photos, size)
-    if kind < 0.26:  # dark, with a few bright structures
+    if kind < 0.31:  # dark, with a few bright structures
         return (x.mean(0, keepdims=True) / (x.max() or 1)) ** rng.uniform(2, 5)
     return x.mean(0, keepdims=True) if rng.random() < 0.15 else x
 
@@ -58,11 +63,95 @@ def photo(rng: Random, photos: Sequence[Tensor], size: int, is_sharp: bool = Fal
     return x.clip(0, 1)
 
 
+def blurred(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
+    """Cut from a larger scene, so that its slopes run on to the picture's edge."""
+    margin = 6
+    wide = _one_scene(rng, photos, size + 2 * margin)
+    x = ndimage.gaussian_filter(wide, (0, *between(rng, 0.9, 3) * rng.uniform(0.8, 1.25, 2)))
+    return x[:, margin:-margin, margin:-margin]
+
+
 def texture(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
     """Of a few crops, the one whose fine detail fills it most: grass, sand, fur or gravel."""
+    if (kind := rng.random()) < 0.3:
+        return _litter(rng, size) if kind < 0.18 else _lattice(rng, size)
     crops = [photo(rng, photos, size, is_sharp=True) for _ in range(round(between(rng, 4, 24)))]
     x = max(crops, key=lambda crop: np.quantile(np.abs(np.diff(crop[0, ::2])), 0.4))
     return x.mean(0, keepdims=True) if rng.random() < 0.4 else x
+
+
+def _litter(rng: Random, size: int) -> np.ndarray:
+    """Blades, fibers or grains that lie on each other, down to the size of a pixel."""
+    fine, thickness = 2, between(rng, 0.8, 4)
+    slimness = between(rng, 1, 12)
+    count = min(round(1.5 * size**2 / (thickness**2 * slimness)), size**2 // 4)
+    widths = fine * thickness * rng.pareto(3, count).clip(0, 4) + fine * thickness / 2
+    headings = rng.uniform(0, np.pi) + between(rng, 0.2, 3) * rng.normal(size=count)
+    starts = rng.uniform(-0.05, 1.05, (count, 2)) * size * fine
+    reaches = (widths * slimness)[:, None] * np.stack([np.cos(headings), np.sin(headings)], 1)
+    # What lies deeper is in the shade.
+    shades = rng.beta(*between(rng, 0.7, 4) * rng.uniform(0.7, 1.4, 2), count)
+    shades *= np.linspace(rng.uniform(0.1, 1), 1, count)
+    canvas = Image.new("F", (size * fine,) * 2, rng.uniform(0, 0.5))
+    pen = ImageDraw.Draw(canvas)
+    strokes = np.hstack([starts - reaches / 2, starts + reaches / 2]).tolist()
+    for stroke, shade, width in zip(strokes, shades.tolist(), widths.round().tolist(), strict=True):
+        pen.line(stroke, shade, max(1, int(width)))
+    x = np.asarray(canvas.reduce(fine), "f4")
+    x = ndimage.gaussian_filter(x, rng.uniform(0, 0.7))
+    x = x + rng.uniform(0, 1) * (x - ndimage.gaussian_filter(x, 1))
+    x = (x * np.exp(rng.uniform(0, 0.3) * smooth_field(rng, size, between(rng, 2, 15)))).clip(0, 1)
+    tint = np.ones(1) if rng.random() < 0.7 else rng.uniform(0.5, 1, 3)
+    return (tint[:, None, None] * x).astype("f4")
+
+
+def _lattice(rng: Random, size: int) -> np.ndarray:
+    """A pattern that repeats: a crystal, a weave, a grating. It may bend, and fade."""
+    warp = between(rng, 0.02, 2) * smooth_field(rng, size, between(rng, 8, 40))
+    down, across = np.indices((size, size)) + warp
+    count, period = rng.integers(1, 4), between(rng, 2.5, 20)
+    first = rng.uniform(0, np.pi) if rng.random() < 0.8 else 0
+    is_regular, x = rng.random() < 0.7, np.zeros((size, size))
+    for k in range(count):
+        angle = first + np.pi * (k / count if is_regular else rng.random())
+        own = period if is_regular else period * between(rng, 1, 2)
+        phase = (down * np.cos(angle) + across * np.sin(angle)) / own + rng.random()
+        x = (
+            x + np.cos(2 * np.pi * phase)
+            if count == 3
+            else np.maximum(x, np.cos(np.pi * phase) ** 2)
+        )
+    x = np.tanh(between(rng, 0.3, period) * (x - rng.uniform(x.min(), 0.8 * x.max())))
+    x = (x - x.min()) / (np.ptp(x) or 1)
+    x = x if rng.random() < 0.5 else 1 - x
+    shown = (rng.uniform(0.5, 3) + smooth_field(rng, size, between(rng, 6, 40))).clip(0, 1)
+    ground = rng.uniform(0, 0.3) * np.exp(rng.uniform(0, 0.3) * smooth_field(rng, size, 12))
+    tint = np.ones(1) if rng.random() < 0.7 else rng.uniform(0.4, 1, 3)
+    return (tint[:, None, None] * (ground + between(rng, 0.1, 0.7) * shown * x)).astype("f4")
+
+
+def _page(rng: Random, size: int) -> np.ndarray:
+    """Text or a line drawing, in strokes as thin as a pixel. There are too many to be tracks."""
+    paper, ink = rng.uniform(0.6, 1), rng.uniform(0, 0.4)
+    canvas = Image.new("L", (size, size))
+    pen = ImageDraw.Draw(canvas)
+    pen.fontmode = "1" if rng.random() < 0.6 else "L"
+    if rng.random() < 0.7:
+        height = int(rng.integers(8, 20))
+        font = _font(height)
+        for top in np.arange(rng.uniform(-height, 0), size, height * between(rng, 1, 2.2)):
+            letters = rng.integers(20, 127, round(size / height * between(rng, 1.5, 3))).clip(32)
+            pen.text((rng.uniform(-5, 10), top), "".join(map(chr, letters)), 255, font)
+    else:
+        for _ in range(round(size / between(rng, 4, 12))):
+            corner = rng.uniform(-0.3, 0.9, 2) * size
+            box = [*corner, *(corner + rng.uniform(10, 0.7 * size, 2))]
+            (pen.ellipse, pen.rectangle)[rng.integers(2)](box, outline=255)
+    x = paper + (ink - paper) * np.asarray(canvas, "f4")[None] / 255
+    return x if rng.random() < 0.75 else 1 - x
+
+
+_font = cache(ImageFont.load_default)
 
 
 def _sky(rng: Random, size: int) -> np.ndarray:
