@@ -73,36 +73,11 @@ def blurred(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
 
 def texture(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
     """Of a few crops, the one whose fine detail fills it most: grass, sand, fur or gravel."""
-    if (kind := rng.random()) < 0.3:
-        return _litter(rng, size) if kind < 0.18 else _lattice(rng, size)
+    if rng.random() < 0.1:
+        return _lattice(rng, size)
     crops = [photo(rng, photos, size, is_sharp=True) for _ in range(round(between(rng, 4, 24)))]
     x = max(crops, key=lambda crop: np.quantile(np.abs(np.diff(crop[0, ::2])), 0.4))
     return x.mean(0, keepdims=True) if rng.random() < 0.4 else x
-
-
-def _litter(rng: Random, size: int) -> np.ndarray:
-    """Blades, fibers or grains that lie on each other, down to the size of a pixel."""
-    fine, thickness = 2, between(rng, 0.8, 4)
-    slimness = between(rng, 1, 12)
-    count = min(round(1.5 * size**2 / (thickness**2 * slimness)), size**2 // 4)
-    widths = fine * thickness * rng.pareto(3, count).clip(0, 4) + fine * thickness / 2
-    headings = rng.uniform(0, np.pi) + between(rng, 0.2, 3) * rng.normal(size=count)
-    starts = rng.uniform(-0.05, 1.05, (count, 2)) * size * fine
-    reaches = (widths * slimness)[:, None] * np.stack([np.cos(headings), np.sin(headings)], 1)
-    # What lies deeper is in the shade.
-    shades = rng.beta(*between(rng, 0.7, 4) * rng.uniform(0.7, 1.4, 2), count)
-    shades *= np.linspace(rng.uniform(0.1, 1), 1, count)
-    canvas = Image.new("F", (size * fine,) * 2, rng.uniform(0, 0.5))
-    pen = ImageDraw.Draw(canvas)
-    strokes = np.hstack([starts - reaches / 2, starts + reaches / 2]).tolist()
-    for stroke, shade, width in zip(strokes, shades.tolist(), widths.round().tolist(), strict=True):
-        pen.line(stroke, shade, max(1, int(width)))
-    x = np.asarray(canvas.reduce(fine), "f4")
-    x = ndimage.gaussian_filter(x, rng.uniform(0, 0.7))
-    x = x + rng.uniform(0, 1) * (x - ndimage.gaussian_filter(x, 1))
-    x = (x * np.exp(rng.uniform(0, 0.3) * smooth_field(rng, size, between(rng, 2, 15)))).clip(0, 1)
-    tint = np.ones(1) if rng.random() < 0.7 else rng.uniform(0.5, 1, 3)
-    return (tint[:, None, None] * x).astype("f4")
 
 
 def _lattice(rng: Random, size: int) -> np.ndarray:
