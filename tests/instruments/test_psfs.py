@@ -48,6 +48,24 @@ def test_a_psf_is_recovered(stored):
     )
 
 
+@pytest.mark.parametrize(("width", "size"), [(1, 7), (1.5, 7), (1.5, 9), (2, 11)])
+def test_a_tight_frame_loses_its_background(width, size):
+    psf = wp.gaussian_psf(width, size)
+    assert distance(prepared_psf(psf / psf.max() + 0.3 + 0.003 * random(psf.shape)).psf, psf) < 0.03
+
+
+@pytest.mark.parametrize("size", [7, 9, 15])
+def test_a_lopsided_psf_that_was_computed_is_left_alone(size):
+    down, across = np.indices((size, size)) - size // 2
+    core = np.exp(-((down - 0.4) ** 2 + across**2) / 2)
+    psf = core + 0.4 * np.exp(-(down**2 + (across + 1) ** 2) / size)
+    assert distance(prepared_psf(psf).psf, psf) < 1e-4
+
+
+def test_a_frame_without_a_star_is_named():
+    assert "no star" in prepared_psf(100 + random((21, 21))).notes[0]
+
+
 def moffat(width, power, size):
     radius = np.hypot(*(np.indices((size, size)) - size // 2))
     return (1 + 4 * (2 ** (1 / power) - 1) * (radius / width) ** 2) ** -power
@@ -75,6 +93,11 @@ def test_a_result_says_which_psf_it_used():
     assert "background" in result.notes[0] and distance(result.psf, PSF) < 0.02
     assert psnr(result.image, photo(64)) > psnr(wp.deblur(BLURRED, PSF).image, photo(64)) - 0.2
     assert distance(wp.deblur(BLURRED, BEAD + 100, clean_psf=False).psf, BEAD + 100) < 1e-9
+
+
+def test_the_size_of_a_psfs_frame_does_not_matter():
+    narrow, wide = (wp.deblur(BLURRED, wp.gaussian_psf(1.5, size)).image for size in (13, 31))
+    assert error(narrow, wide) < 1e-3
 
 
 @pytest.mark.parametrize("ratio", [(0.5, 0.5), (0.37, 1), (1.3, 1.3)])
@@ -108,7 +131,7 @@ def test_files_state_their_pixel_sizes_but_not_in_dots_to_the_inch(run, kind, is
     write_with_pixels(f"y.{kind}", BLURRED, 0.1)
     write_with_pixels(f"psf.{kind}", wp.gaussian_psf(3), 0.05)
     assert ("resampled" in run(f"deblur y.{kind} --psf psf.{kind} -o x.npy")) == is_resampled
-    assert (error(np.load("x.npy"), wp.deblur(BLURRED, PSF).image) < 0.02) == is_resampled
+    assert (error(np.load("x.npy"), wp.deblur(BLURRED, PSF).image) < 0.01) == is_resampled
 
 
 def test_a_psf_that_is_tagged_as_srgb_is_read_as_light(run):
@@ -118,7 +141,7 @@ def test_a_psf_that_is_tagged_as_srgb_is_read_as_light(run):
     run("deblur y.npy --psf psf.png -o x.npy")
     run("deblur y.npy --psf psf.png --linear -o coded.npy")
     expected = wp.deblur(BLURRED, PSF).image
-    assert error(np.load("x.npy"), expected) < 0.2 * error(np.load("coded.npy"), expected)
+    assert error(np.load("x.npy"), expected) < 0.01 < error(np.load("coded.npy"), expected)
 
 
 def star_field(sky):
@@ -144,7 +167,7 @@ def test_stars_get_no_dark_rings(sky):
     scene, y = star_field(sky)
     image = wp.deblur(y, PSF).image
     assert error(image, scene) < 0.7 * error(y, scene)
-    assert (image - sky).min() > -0.12 * np.ptp(sky) - 15
+    assert (image - sky).min() > -0.05 * np.ptp(sky) - 15
 
 
 def test_a_margin_of_zeros_does_not_hide_the_sky():
@@ -164,7 +187,7 @@ def test_cosmic_tracks_are_not_sharpened_into_stars():
 def test_the_image_has_no_jump_as_the_sky_tilts():
     y, ramp = star_field(400)[1], np.linspace(-1, 1, 96) ** 3
     images = [wp.deblur(y + slope * ramp, PSF).image - slope * ramp for slope in range(0, 48, 4)]
-    assert np.abs(np.diff(images, axis=0)).mean((1, 2)).max() < 2  # a fifth of the noise
+    assert np.abs(np.diff(images, axis=0)).mean((1, 2)).max() < 1  # a tenth of the noise
 
 
 def test_a_photo_gets_no_sky_so_its_method_serves_other_photos():

@@ -13,6 +13,7 @@ from wellposed.operators.blur import LARGEST_PSF, checked_psf, unit_psf
 from wellposed.spaces import Space
 
 COARSEST = 8  # times the image's pixels. A PSF with larger ones has its size in another unit.
+NEGLIGIBLE = 1e-5  # of the light: a margin that holds less is empty
 
 
 class Prepared(NamedTuple):
@@ -36,9 +37,14 @@ def prepared_psf(given: Array, stretch: np.ndarray | None = None, repairs: bool 
     if repairs and (cleaned := without_background(psf)) is not None:
         psf, level = cleaned
         notes.append(f"The PSF's background of {level:.4g} was removed, and it was centered.")
-    psf = _trimmed(unit_psf(psf).numpy())
+    elif repairs and _lacks_an_edge(psf):
+        notes.append(
+            "The PSF is uneven and does not fade toward its edges, so it is taken as it is. "
+            "If it was cut from a picture, it holds no star or bead that stands clear of the rest."
+        )
+    psf = _trimmed(psf)
     if stretch is not None and not np.allclose(stretch, 1, rtol=0.005):
-        psf = _trimmed(unit_psf(_resampled(psf, stretch)).numpy())
+        psf = _trimmed(_resampled(psf, stretch))
         notes.append(f"The PSF was resampled: its pixels are {stretch[1]:.4g} times the image's.")
     return Prepared(psf, tuple(notes))
 
@@ -58,11 +64,21 @@ def pixel_ratio(
 
 
 def _trimmed(psf: np.ndarray) -> np.ndarray:
-    rows, columns = (
-        min(used[0], n - 1 - used[-1])
-        for used, n in zip(map(np.unique, psf.nonzero()), psf.shape, strict=True)
-    )
-    return psf[rows : psf.shape[0] - rows, columns : psf.shape[1] - columns]
+    """With unit sum and no empty margins, so that the size of its frame does not matter."""
+    psf = unit_psf(psf).numpy()
+    for axis in (0, 1):
+        light = np.abs(psf).sum(1 - axis)
+        margin = min(np.searchsorted(each.cumsum(), NEGLIGIBLE) for each in (light, light[::-1]))
+        psf = psf.take(range(margin, len(light) - margin), axis)
+    return psf / psf.sum()
+
+
+def _lacks_an_edge(psf: np.ndarray) -> bool:
+    """A box or a truncated Gaussian is as bright at its edges, but symmetric."""
+    if min(psf.shape) < 5 or np.allclose(psf, psf[::-1, ::-1], rtol=1e-3, atol=0):
+        return False
+    sides = psf[0], psf[-1], psf[:, 0], psf[:, -1]
+    return bool(min(map(np.median, sides)) > 0.1 * psf.max())
 
 
 def _is_in_fft_order(psf: np.ndarray) -> bool:

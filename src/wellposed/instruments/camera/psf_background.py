@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from wellposed.instruments.camera.moffat import level_under_star
 from wellposed.instruments.camera.surfaces import monomials
 from wellposed.noise.robust import deviation, significant_share
 
 SMALLEST_SIDE = 7  # pixels, of a PSF that can show a background
 MOST_FITTED = 20_000  # pixels
+MOST_RANKED = 128  # pixels along a side
 OUTER = 0.55  # the background is fitted beyond this share of the way to the frame's edge
 CLOSE_REACH = 12  # pixels from the peak, at least
 WING_POWERS = (2, 3, 5, 8, 14)  # of the distance, by which a PSF's own light may fall there
@@ -39,7 +41,7 @@ def without_background(psf: np.ndarray) -> tuple[np.ndarray, float] | None:
     if len(outer) < 20 or _reaches_black(psf, outer):
         return None
 
-    surface, noise, pattern = _ground(psf, radius, outer)
+    surface, noise, pattern = _ground(psf, radius, outer, peak)
     rest = np.where(counts, psf - surface, 0)
     stands_out = ndimage.uniform_filter(rest, 3)[peak] > 4 * np.hypot(noise, pattern)
     harm = np.abs(surface[counts]).sum() + noise * counts.sum()
@@ -77,31 +79,41 @@ def _reaches_black(psf: np.ndarray, outer: np.ndarray) -> bool:
     return is_dark.flat[outer].mean() > 0.1 and wide.sum() > 0.65 * is_dark.sum()
 
 
-def _ground(psf: np.ndarray, radius: np.ndarray, outer: np.ndarray) -> Ground:
+def _ground(psf: np.ndarray, radius: np.ndarray, outer: np.ndarray, peak: tuple) -> Ground:
     terms, r, z = monomials(psf.shape), radius.flat[outer], psf.flat[outer]
     X, rounding = terms.reshape(-1, 6)[outer], 1e-7 * np.ptp(psf) + 1e-300
     fits = (_fit(X, (OUTER / r) ** power, z, rounding) for power in WING_POWERS)
     scatter, shape = min(fits, key=lambda fit: fit[0])
     surface = terms @ shape
 
-    # Noise is rough, and differs between a pixel and its mirror image. A PSF's own pattern is not.
+    # Noise is rough, and has full rank. A PSF's own pattern is smooth or symmetric, and has not.
     roughness = ndimage.correlate(psf, np.outer([1, -2, 1], [1, -2, 1]) / 6, mode="mirror")
-    odd = psf[1 - len(psf) % 2 :, 1 - psf.shape[1] % 2 :]
-    lopsided = np.pad(odd - odd[::-1, ::-1], [(1 - n % 2, 0) for n in psf.shape]) / np.sqrt(2)
-    noise = min(scatter, 2 * deviation(roughness.flat[outer]), deviation(lopsided.flat[outer]))
+    noise = min(scatter, 2 * deviation(roughness.flat[outer]), _noise_by_rank(psf))
     pattern = np.sqrt(max(scatter**2 - 1.5 * noise**2, 0))
 
     # A PSF's tail falls between these two rings by more than is left of it at the second.
     first, second, third = np.quantile(r, [0.25, 0.5, 0.8])
-    near, far, level = (first <= r) & (r <= second), r >= third, z - X[:, 1:3] @ shape[1:3]
-    fall = np.median(level[near]) - np.median(level[far])
+    near, far, leveled = (first <= r) & (r <= second), r >= third, z - X[:, 1:3] @ shape[1:3]
+    fall = np.median(leveled[near]) - np.median(leveled[far])
     fall = max(0, abs(fall) - 3 * noise / np.sqrt(far.sum()))
     is_measured = noise > 0.3 * pattern + 0.1 * fall + 10 * rounding
     doubt = (1.3 * fall + pattern if is_measured else 3 * fall + 8 * pattern) + rounding
     size = min(np.sqrt(np.mean((X @ shape) ** 2)), np.sqrt(np.mean(z[far] ** 2)))
     height = (psf - surface)[radius < 0.3].max()
-    share = np.clip(3 * (min(size, height / (3 if is_measured else 8)) / doubt - 1), 0, 1)
+    size = min(size, height / (3 if is_measured else 8))
+    # In a tight frame, the outer part is all tail, and the whole profile says more.
+    level, level_doubt = level_under_star(psf, peak, noise)
+    if level_doubt < doubt - 2 * noise:
+        surface, size, doubt, pattern = np.full_like(psf, level), abs(level), level_doubt, 0
+    share = np.clip(3 * (size / doubt - 1), 0, 1)
     return Ground(share * surface, noise * is_measured, pattern * share)
+
+
+def _noise_by_rank(psf: np.ndarray) -> float:
+    """Of n×n values of white noise, three quarters of the singular values pass 0.39·√n·σ."""
+    side = min(*psf.shape, MOST_RANKED)
+    middle = psf[tuple(slice((n - side) // 2, (n + side) // 2) for n in psf.shape)]
+    return np.linalg.svd(middle, compute_uv=False)[3 * side // 4] / (0.3 * np.sqrt(side))
 
 
 def _fit(

@@ -30,9 +30,9 @@ def pedestal(values: np.ndarray) -> float:
 def sky_of(values: np.ndarray, given: Noise, psf: np.ndarray) -> Sky | None:
     """None for a picture that has no sky, such as most photos.
 
-    Unmeasured values are NaN. Two things can
-    raise the floor: a slow sky that fills much of the frame, and the glow under points of light.
-    As the evidence for either fades, it sinks out of reach, so the image has no jump.
+    Unmeasured values are NaN. Two things can raise the floor: a slow sky that fills much of the
+    frame, and the glow under points of light. As the evidence for either fades, it sinks out of
+    reach, so the image has no jump.
     """
     side = max(2, round(0.7 / math.sqrt(np.square(psf).sum())))  # about the PSF's width
     shape = values.shape[1:]
@@ -97,7 +97,8 @@ def _slow_sky(blocks: np.ndarray, noise: np.ndarray, holes: np.ndarray) -> tuple
     depth = max(0, float((sky - blocks)[~holes].max()) - allowance)
     # A sky with much below it is only a flat part of the scene.
     belief *= min(1, 2 - depth / (3 * quiet)) if belief > 0 else 0
-    return sky - DEEPENING * depth - quiet * _sinking(belief), belief
+    deepening = 1 + (DEEPENING - 1) * depth / (depth + 2 * quiet)  # a faint dip is no dark feature
+    return sky - deepening * depth - quiet * _sinking(belief), belief
 
 
 def _glow(blocks: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -108,7 +109,10 @@ def _glow(blocks: np.ndarray, noise: np.ndarray) -> np.ndarray:
     belief = (up / (down + 0.05 * np.square(noise).mean()) - 6) / 8  # 19 photos in 20 are below 6
     if belief <= 0:
         return np.full_like(blocks, -math.inf)
-    low = ndimage.percentile_filter(blocks, 25, GLOW_WINDOW, mode="reflect")
-    dips = (low - ndimage.minimum_filter(blocks, 3) - 2.5 * noise).clip(0)
-    glow = ndimage.gaussian_filter(low - DEEPENING * ndimage.maximum_filter(dips, 3), 0.7)
-    return glow - noise * _sinking(belief)
+    # The ground's slope is taken out first, or its foot would pass for a dip.
+    ground = ndimage.gaussian_filter(ground, 1)
+    detail = blocks - ground
+    low = ndimage.percentile_filter(detail, 25, GLOW_WINDOW, mode="reflect")
+    dips = (low - ndimage.minimum_filter(detail, 3) - 2.5 * noise).clip(0)
+    below = ndimage.gaussian_filter(low - DEEPENING * ndimage.maximum_filter(dips, 3), 0.7)
+    return ground + below - noise * _sinking(belief)
