@@ -17,9 +17,10 @@ from wellposed.cli.groups import Common, MethodOptions
 from wellposed.cli.output import check_folder, check_outputs, check_report_name
 from wellposed.errors import InputError
 from wellposed.io.files import split_name
+from wellposed.io.folders import image_paths
 from wellposed.io.image import Image
 from wellposed.io.images import check_writable, open_image, read_image, write_image
-from wellposed.jobs.photos import CameraFor, Photos
+from wellposed.jobs.photos import CameraFor, NoiseSource, Photos
 from wellposed.jobs.work import Solved, Work, stamp
 from wellposed.jobs.workspace import Workspace
 
@@ -39,6 +40,7 @@ class Job:
         self.to_folder = self.target.endswith(("/", "\\")) or self.output.is_dir()
         self.given = asdict(s) | self.own | {"report": None}
         self.inputs = [str(value) for value in self.given.values() if _names_input(value)]
+        self.inputs += [str(self._noise_folder)] if self._noise_folder else []
         check_report_name(s.report)
         if self.to_folder:
             check_folder(self.output, self.source)
@@ -73,11 +75,18 @@ class Job:
         )
         self.run(photos)
 
-    def _noise_source(self) -> Image | tuple[slice, slice] | None:
+    @property
+    def _noise_folder(self) -> Path | None:
+        text = self.own.get("noise_from")
+        return Path(text) if text and os.path.isdir(text) else None  # noqa: PTH112  (never raises)
+
+    def _noise_source(self) -> NoiseSource | None:
         if (text := self.own["noise_from"]) is None:
             return None
         if self.options.noise is not None:
             raise InputError("give --noise or --noise-from, and not both")
+        if self._noise_folder:
+            return image_paths(self._noise_folder, natural=True)
         return parse.region(text) or open_image(text)
 
     @cached_property

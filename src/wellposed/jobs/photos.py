@@ -31,6 +31,8 @@ log = logging.getLogger("wellposed")
 
 CameraFor = Callable[[Shape, Image], Instrument]
 
+NoiseSource = Image | list[Path] | tuple[slice, slice]  # second frames, or a flat region
+
 
 class Photos:
     shares_choices = False
@@ -44,11 +46,10 @@ class Photos:
         device: torch.device,
         linear_light: bool,
         excluded: tuple[Path, ...] = (),
-        noise_from: Image | tuple[slice, slice] | None = None,
+        noise_from: NoiseSource | None = None,
     ) -> None:
         """`camera` gives the instrument for planes of some shape from an image. `linear_light`
-        undoes the sRGB curve of the files that say that they have it. `noise_from` is a second
-        frame, or a flat region."""
+        undoes the sRGB curve of the files that say that they have it."""
         self.noise_from = noise_from
         self.source, self.camera, self.settings, self.device = source, camera, settings, device
         self.linear_light, self.paths, self.depth = linear_light, [], None
@@ -75,6 +76,8 @@ class Photos:
             raise InputError(
                 f"--noise-from is {noise_from.values.shape}: give one frame, or one an image"
             )
+        if isinstance(noise_from, list) and len(noise_from) != count:
+            raise InputError(f"--noise-from holds {len(noise_from)} files, for {count} images")
         shape = self.first.values.shape
         if (
             len(self.first.lead) == 1
@@ -185,8 +188,11 @@ class Photos:
             """The planes of a mosaic share one sensor, so they are measured side by side."""
             return np.hstack(list(self._light(frame))) if frame.mosaic else self._light(frame)
 
-        if isinstance(other, Image):
-            second = other.plane(other.place(index) if other.lead else ())
+        if isinstance(other, Image | list):
+            if isinstance(other, list):
+                second = read_image(other[index])
+            else:
+                second = other.plane(other.place(index) if other.lead else ())
             if second.values.shape != image.values.shape:
                 shapes = second.values.shape, image.values.shape
                 raise InputError("the second frame has shape {}, and the first {}".format(*shapes))
