@@ -10,6 +10,7 @@ import PIL.Image
 import pytest
 import tifffile
 import torch
+from skimage import data
 from support import error, phantom, photo, psnr, random
 
 import wellposed as wp
@@ -235,6 +236,14 @@ def test_a_loaded_prior_is_built_as_a_chosen_one_is(name, A, max_gain, tmp_path)
     assert error(loaded(y), chosen.image) < 0.005
     if chosen.certificate is not None:  # a cap under holes is ten times as loose
         assert 0.5 < loaded.certificate.gain / chosen.certificate.gain < 2
+
+
+@pytest.mark.parametrize("has_holes", [False, True])
+def test_a_shipped_priors_own_settings_suit_a_photo_at_its_full_size(has_holes):
+    A = wp.Weighted(BLUR, random((48, 48), 1) > -1) if has_holes else BLUR
+    y = A(data.camera()[200:248, 200:248] / 255) + 0.01 * random((48, 48))
+    chosen = wp.reconstruct(y, A, noise=0.01).image
+    assert error(wp.load("ridge-photo", A, noise=0.01)(y), chosen) < 0.015
 
 
 @pytest.mark.parametrize(

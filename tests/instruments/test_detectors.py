@@ -3,6 +3,7 @@
 import numpy as np
 import PIL.Image
 import pytest
+from scipy import ndimage
 from skimage import data
 from support import blobs, chords, ellipse, error, phantom, photo, psnr, random
 
@@ -198,3 +199,9 @@ def test_sharp_has_a_certificate_only_where_all_is_convex():
     )
     rho = usual.method.parts[0].regularizer.weak_convexity((48, 48))
     assert wp.denoise(y, method="sharp", weight=0.5 / rho).certificate.gain == pytest.approx(2)
+
+
+def test_reconstruct_finds_smoothed_noise_under_a_blur():
+    A, truth = wp.Blur(PSF, (128, 128), "reflect"), photo(128)
+    noise = 0.02 * ndimage.gaussian_filter(random(truth.shape), 0.7) + 0.002 * random((128, 128), 1)
+    assert wp.reconstruct(A(truth) + noise, A).noise == pytest.approx(noise.std(), rel=0.2)

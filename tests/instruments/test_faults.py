@@ -1,5 +1,7 @@
 """Values that the model cannot explain are left out, and clean data is left alone."""
 
+from functools import partial
+
 import numpy as np
 import PIL.Image
 import PIL.ImageDraw
@@ -38,6 +40,32 @@ def test_a_fault_leaves_no_trace(task, fault):
     assert error(result.image, TRUTH) < 1.05 * error(sound.image, TRUTH)
     assert task == "deblur" or result.certificate.gain == 1
     assert np.array_equal(result.method(faulty), result.image)
+
+
+@pytest.mark.parametrize("task", ["denoise", "deblur"])
+@pytest.mark.parametrize(
+    ("place", "offset"),
+    [(np.s_[:, 40:42], -1000), (np.s_[20:22], 80), (np.s_[50:, 70:72], 5000), (np.s_[:, 9], -60)],
+)
+def test_a_stripe_is_left_out_as_if_it_had_been_masked(task, place, offset):
+    y, known = TASKS[task][1].copy(), np.ones((96, 96), bool)
+    y[place] += offset
+    known[place] = False
+    solve = wp.denoise if task == "denoise" else partial(wp.deblur, psf=PSF)
+    assert error(solve(y).image, TRUTH) < 1.05 * error(solve(y, mask=known).image, TRUTH)
+
+
+def test_a_dead_column_may_touch_padding():
+    y = TRUTH + NOISE
+    y[:12], y[:, 40] = 0, 0
+    image = wp.denoise(y).image
+    assert not image[:12].any() and np.abs(image - TRUTH)[12:, 40].mean() < 15
+
+
+@pytest.mark.parametrize("middle", [48, 48.5])
+def test_a_straight_line_that_came_through_the_optics_stays(middle):
+    line = 500 * np.exp(-4 * np.log(2) * ((np.arange(96) - middle) / 1.5) ** 2)
+    assert not wp.denoise(TRUTH + NOISE + line).notes
 
 
 @pytest.mark.parametrize("place", [np.s_[5, 5], np.s_[:, 40], np.s_[40:50, 20:35], np.s_[:, :12]])
@@ -113,7 +141,7 @@ def test_the_image_has_no_jump_as_faults_are_added():
 def test_stars_keep_their_flux(width):
     places = np.mgrid[12:120:24, 12:120:24].reshape(2, -1).T + rng(0).uniform(-0.5, 0.5, (25, 2))
     rows, columns = np.exp(-4 * np.log(2) * ((np.arange(120) - places.T[..., None]) / width) ** 2)
-    y = 100 + (rows.T * np.geomspace(1000, 30_000, 25)) @ columns + 3 * random((120, 120))
+    y = 100 + (rows.T * np.geomspace(300, 30_000, 25)) @ columns + 3 * random((120, 120))
     result = wp.denoise(y)
     before, after = ((x - 100).reshape(5, 24, 5, 24)[:, 7:18, :, 7:18] for x in (y, result.image))
     assert not result.notes and (after.sum((1, 3)) > 0.98 * before.sum((1, 3))).all()

@@ -50,14 +50,14 @@ def test_the_model_has_the_noises_colors():
     shared = 0.04 * random((128, 128, 1)) + 0.015 * random((128, 128, 3), 1)
     drawn = wp.find_noise(COLOR + shared, channel_axis=-1).sample(COLOR, channel_axis=-1)
     found, true = (np.cov(each.reshape(-1, 3).T) for each in (drawn, shared))
-    assert error(found, true) < 0.35 and np.corrcoef(drawn.reshape(-1, 3).T).min() > 0.7
+    assert error(found, true) < 0.25 and np.corrcoef(drawn.reshape(-1, 3).T).min() > 0.7
 
 
 def test_blotches_of_color_are_removed():
     blotches = grain((128, 128, 3), 2)
     y = COLOR + 0.02 * random((128, 128, 1)) + 0.04 * (blotches - blotches.mean(2, keepdims=True))
     ours, as_white = (wp.denoise(y, channel_axis=-1, noise=s).image for s in (None, 0.012))
-    assert psnr(ours, COLOR) > max(psnr(y, COLOR) + 1.2, psnr(as_white, COLOR) + 0.5)
+    assert psnr(ours, COLOR) > max(psnr(y, COLOR) + 3, psnr(as_white, COLOR) + 0.5)
 
 
 def test_gray_that_was_saved_in_color_is_denoised_as_gray():
@@ -75,7 +75,7 @@ def test_unrelated_stains_are_denoised_about_as_well_as_one_by_one():
     )
 
 
-@pytest.mark.parametrize("photons", [20, 2, 0.5, 0.2])
+@pytest.mark.parametrize("photons", [20, 2, 0.5, 0.2, 0.1])
 def test_few_photons_keep_their_light_and_a_gain_of_one(photons):
     truth = photons * SCENE / SCENE.mean()
     counts = rng(0).poisson(truth)
@@ -90,7 +90,7 @@ def test_read_noise_about_zero_adds_no_light():
     assert wp.denoise(y).image.mean() == pytest.approx(y.mean(), rel=0.005)
 
 
-@pytest.mark.parametrize("scene", [data.brick, data.gravel, data.camera])
+@pytest.mark.parametrize("scene", [data.brick, data.gravel, data.grass, data.camera])
 def test_texture_is_not_taken_for_noise(scene):
     truth = scene()[100:292, 200:392] / 255
     y = truth + 2 / 255 * random(truth.shape)
@@ -163,6 +163,18 @@ def test_the_commands_take_noise_from_a_file_or_a_region(run, refused):
     refused("simulate x.npy -o y.npy", "--noise or --noise-from")
     (audit,) = run("audit tikhonov x.npy --noise-from both.npy --effort 0.1 --json")["audits"]
     assert audit["noise"] == pytest.approx(0.05, rel=0.15)
+
+
+def test_a_folder_of_second_frames_serves_a_folder(run, refused):
+    for seed, folder in enumerate([Path("first"), Path("second")]):
+        folder.mkdir()
+        for k, level in enumerate([0.02, 0.06]):
+            np.save(folder / str(k), photo(64) + level * grain((64, 64), seed=2 * seed + k))
+    run("denoise first --noise-from second -o clean/")
+    run("denoise first/1.npy --noise-from second/1.npy -o alone.npy")
+    assert np.array_equal(np.load("clean/1.npy"), np.load("alone.npy"))
+    refused("denoise first --noise-from second -o second/", "also an input")
+    refused("denoise first/1.npy --noise-from second -o x.npy", "2 files, for 1")
 
 
 def test_an_audit_draws_from_the_model():

@@ -33,8 +33,12 @@ class Maps(NamedTuple):
     floor: Tensor | None
 
     @classmethod
-    def of(cls, noise: Noise) -> "Maps":
-        return cls(noise.shading, None if noise.sky is None else noise.sky.floor)
+    def of(cls, noise: Noise, plan: Plan) -> "Maps":
+        shading = noise.shading
+        if plan.relief:
+            assert noise.guess is not None and noise.guess.flatness is not None
+            shading = noise.guess.flatness**plan.relief * (1 if shading is None else shading)
+        return cls(shading, None if noise.sky is None else noise.sky.floor)
 
     def within(self, window: Window) -> "Maps":
         return Maps(*(None if each is None else cut(each, window) for each in self))
@@ -58,7 +62,7 @@ def build_item(model: "Model", plan: Plan) -> Reconstructor:
     """The method for one item's whitened data."""
     if not adapts(plan.method):
         return fixed_map(plan.method, model, plan.white)
-    A, instrument, maps = model.weighted_operator, model.instrument, Maps.of(model.noise)
+    A, instrument, maps = model.weighted_operator, model.instrument, Maps.of(model.noise, plan)
     if not plan.tiled:
         return _in_one_piece(A, instrument.priors, plan, instrument.frame, maps)
 

@@ -14,7 +14,7 @@ from wellposed.choices.methods import fixed_map, prior_of
 from wellposed.choices.plan import Plan
 from wellposed.choices.settings import Settings
 from wellposed.choices.sign import allows_nonnegative
-from wellposed.choices.trials import strengths
+from wellposed.choices.trials import relief, strengths
 from wellposed.errors import InputError
 from wellposed.methods.bregman import MOST_STEPS, convex_method, steps_to_noise
 from wellposed.methods.filters import capped_wiener, filterable
@@ -61,6 +61,8 @@ def choose_item(model: "Model", y: Tensor, settings: Settings) -> Plan:
         draft = replace(draft, conditions=_measured_together(A, y, model.noise))
     if settings.bregman:
         return _with_bregman(model, draft, settings, y)
+    if isinstance(R, Ridge) and R.convex:
+        draft = replace(draft, relief=relief(draft, model.noise))
     plan = complete(model, draft, settings, channels=y.shape[1])
     acts_on_steps = R.scale_follows_noise or isinstance(R, OfDifferences)
     has_trials = model.noise.guess is not None or model.noise.is_fitted
@@ -201,7 +203,7 @@ def _with_bregman(model: "Model", draft: Plan, settings: Settings, y: Tensor) ->
     plan = for_variational(A, instrument, draft, replace(settings, max_gain=None))
     if settings.weight is None:
         plan = replace(plan, weight=rules.BREGMAN_WEIGHT * (plan.weight or 0))
-    maps = Maps.of(model.noise)
+    maps = Maps.of(model.noise, plan)
     method = convex_method(build_variational(A, instrument.priors, plan, instrument.frame, maps))
     values = A.value_count * y.shape[1]
     most = MOST_STEPS if gain is None else int(min(max(1, gain), MOST_STEPS))

@@ -29,10 +29,20 @@ MOST_STEPS = 4
 LONGEST_STEP, REACH = 1.0, (-3.5, 1.5)
 RESOLUTION = 0.05  # the rule is at least this sure
 
-EXCERPT, MOST_EXCERPTS = 48, 5  # pixels, and how many along each axis
+EXCERPT, MOST_EXCERPTS = 48, 4  # pixels, and how many along each axis
 WINDOW = 200  # pixels, in which values are held out
 HOLE_SPACING = 6  # pixels
 SHARE = 0.5  # of the way from the rule to a trial, under shared noise: the two err about equally
+RELIEF = 0.6  # the most: see `Plan.relief`
+
+
+def relief(draft: Plan, noise: Noise) -> float:
+    """Noise that is shared or uneven needs a strong prior, which would wear down the edges."""
+    if noise.guess is None or noise.guess.flatness is None:
+        return 0
+    assert draft.conditions is not None
+    irregularity = max(_doubt_of_spectrum(draft.conditions), _unevenness(draft.conditions))
+    return RELIEF * noise.guess.trust * irregularity
 
 
 def strengths(plan: Plan, A: Operator, priors: str, y: Tensor, noise: Noise) -> np.ndarray:
@@ -57,7 +67,7 @@ def _for_denoising(
     planes = (plan.conditions, *plan.tints)
     noisiness = [c.noisiness for c in planes]
     faintness = np.interp(noisiness, [0.25, 0.4], [1, 0])
-    unevenness = np.interp([c.evenness for c in planes], [0.85, 0.95], [1, 0])
+    unevenness = np.array([_unevenness(c) for c in planes])
     removed = (excerpts(y) - noise.guess.excerpts.to(y)).square().nanmean().sqrt()
     smoothness = np.interp(float(removed) / (noise.level or 1), [0.93, 0.96], [0, 1])
     doubts = np.max([doubts, faintness, unevenness], 0).clip(smoothness)
@@ -73,10 +83,16 @@ def _doubt_of_spectrum(c: Conditions) -> float:
     return min(1, math.log(max(c.bands) / min(c.bands), 4)) if c.bands else 0
 
 
+def _unevenness(c: Conditions) -> float:
+    return float(np.interp(c.evenness, [0.85, 0.95], [1, 0]))
+
+
 def excerpts(picture: Tensor) -> Tensor:
     """Windows that are spread evenly over (1, channels, rows, columns), as a batch."""
     spans = [
-        spread_spans(n, EXCERPT, min(MOST_EXCERPTS, n // EXCERPT)) if n > 3 * EXCERPT else [slice(None)]
+        spread_spans(n, EXCERPT, min(MOST_EXCERPTS, n // EXCERPT))
+        if n > 3 * EXCERPT
+        else [slice(None)]
         for n in picture.shape[2:]
     ]
     return torch.cat([cut(picture, window) for window in product(*spans)])
@@ -89,13 +105,16 @@ def _nearest_to_guess(plan: Plan, priors: str, y: Tensor, noise: Noise) -> np.nd
     data = excerpts(y)
     guess = noise.guess.excerpts.to(data)
     data = data.where(data.isfinite(), guess)
-    maps = Maps(None if noise.shading is None else excerpts(noise.shading), None)
+    shading = Maps.of(noise, plan).shading
+    maps = Maps(None if shading is None else excerpts(shading), None)
     # Where the guess takes away far more than the noise, it has taken texture for noise.
     removed = avg_pool2d((data - guess).square().mean(1, keepdim=True), 9, 1, 4, False, False)
     variance = (noise.level or 0) ** 2 * (
         1 if noise.spread is None else excerpts(noise.spread[None, None]).to(data) ** 2
     )
     guess = data.lerp(guess, (1.5 * variance / removed).nan_to_num(1).clamp_max(1))
+    levels = data.mean((2, 3), keepdim=True)  # a flat window on its level would need float64
+    data, guess = data - levels, guess - levels
     free = replace(plan, nonnegative=False)
     A = Identity(data.shape[2:])
     return _search(free, A, priors, maps, data, guess, lambda x: x - guess, first_step=0.25)
@@ -105,7 +124,7 @@ def _best_on_held_out(plan: Plan, A: Operator, priors: str, y: Tensor, noise: No
     """Holes of 3×3 are cut, and only their middles are scored: noise that neighbors share would
     otherwise predict itself."""
     window = _busiest_window(A, y)
-    (B,), data, maps = A.windows([window]), cut(y, window), Maps.of(noise).within(window)
+    (B,), data, maps = A.windows([window]), cut(y, window), Maps.of(noise, plan).within(window)
     middles = torch.zeros(B.data_shape, device=y.device)
     middles[3:-3:HOLE_SPACING, 3:-3:HOLE_SPACING] = 1
     kept = 1 - max_pool2d(middles[None], 3, 1, 1)[0]

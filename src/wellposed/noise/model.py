@@ -14,10 +14,12 @@ FAINTEST_SHADING = 0.15
 
 
 class Guess(NamedTuple):
-    """The guide's guess at a picture's scene, by which a denoiser's weight is chosen."""
+    """The guide's guess at a picture's scene, by which a denoiser's settings are chosen."""
 
     excerpts: Tensor
     trust: float  # from 0, where the user's noise contradicts the guide's, to 1
+    # (1, 1, rows, columns): 1 where the scene is flat, and less along its edges.
+    flatness: Tensor | None = None
 
 
 class Sky(NamedTuple):

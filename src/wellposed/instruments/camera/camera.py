@@ -8,7 +8,6 @@ from scipy.ndimage import minimum_filter
 from torch import Tensor
 
 from wellposed.arrays import Map, Shape
-from wellposed.choices import rules
 from wellposed.choices.build import build_item
 from wellposed.choices.choose import choose_item
 from wellposed.choices.settings import Settings
@@ -17,16 +16,19 @@ from wellposed.errors import InputError
 from wellposed.instruments.camera import sky
 from wellposed.instruments.camera.filling import is_thin
 from wellposed.instruments.camera.psf import Prepared
-from wellposed.instruments.camera.psf_error import noise_power, refitted
+from wellposed.instruments.camera.psf_error import blind_level, refitted
 from wellposed.instruments.camera.survey import SMALLEST_SIDE, Survey, survey
 from wellposed.instruments.generic import Generic
 from wellposed.instruments.model import Model
 from wellposed.noise import Noise
+from wellposed.noise.colors import mixed
 from wellposed.noise.model import Guess
 from wellposed.noise.patches import measured_values, patch_noise
-from wellposed.noise.spectrum import total_power
 from wellposed.operators import Blur, Identity, Operator
 from wellposed.operators.blur import scene_shape
+
+EDGE = 0.7  # the slope at which an edge begins, in the noise's standard deviations for each pixel
+STEEPEST = 0.02  # the least flatness
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class Camera(Generic):
             return super().noise_level(A, y)
         if self.psf is None or self.psf.ndim != 2:
             return white
-        return float(total_power(noise_power(values, self.psf, white)).sqrt())
+        return blind_level(values, self.psf, white)
 
     def find_noise(
         self, A: Operator, y: Tensor, given: Noise, settings: Settings, index: int
@@ -116,7 +118,7 @@ class Camera(Generic):
         if found.padding.any():
             noise = replace(noise, padding=torch.from_numpy(found.padding))
         if self.psf is None:
-            return self._for_denoising(A, y, found, noise, settings)
+            return self._for_denoising(A, y, found, _guessed(found, noise, given), settings)
         return self._for_deblurring(A, y, found, noise, settings, is_found=given.level is None)
 
     def _for_denoising(
@@ -126,8 +128,6 @@ class Camera(Generic):
 
         A user's cap is to hold in the plain norm, so under one, what is missing stays unmeasured.
         """
-        scene = excerpts(torch.from_numpy(found.clean)[None]) - noise.background
-        noise = replace(noise, guess=Guess(scene, found.trust))
         if noise.weights is None or settings.is_capped:
             return replace(noise, fill=found.filling_of_faults())
         noise = self.with_level(A, y, replace(noise, fill=found.filling_of_faults()))
@@ -138,7 +138,7 @@ class Camera(Generic):
     def _inpainting(self, A: Operator, y: Tensor, noise: Noise) -> Map:
         """The prior fills wide holes better than their neighbors do."""
         model = Model(self, A, (noise,))
-        plan = choose_item(model, y, Settings(tolerance=rules.FILL_TOLERANCE))
+        plan = choose_item(model, y, Settings())
         method = build_item(model, plan)
         assert noise.weights is not None
         known = noise.weights.to(y.device) > 0
@@ -179,6 +179,19 @@ class Camera(Generic):
         if self.background is None and settings.nonnegative is not False:
             noise = replace(noise, sky=sky.sky_of(values - noise.background, noise, self.psf))
         return noise
+
+
+def _guessed(found: Survey, noise: Noise, given: Noise) -> Noise:
+    """Under white, even noise or a given level, the method stays free of the picture's edges."""
+    scene, model, flatness = torch.from_numpy(found.clean)[None], noise.model, None
+    is_one_number = given.level is not None and given.model is None and given.spread is None
+    if model is not None and not is_one_number and not (model.is_white and noise.shading is None):
+        brightness = mixed(model.colors[:1], scene)[0, 0]
+        deviation = noise.plane_levels[0] * (1 if noise.shading is None else noise.shading[0, 0])
+        slope = torch.hypot(*torch.gradient(brightness)) / (EDGE * deviation)
+        flatness = (1 + slope**2).rsqrt().nan_to_num(1).clamp_min(STEEPEST).float()[None, None]
+        flatness /= flatness.log().mean().exp()  # so that the prior is as strong on average
+    return replace(noise, guess=Guess(excerpts(scene) - noise.background, found.trust, flatness))
 
 
 def _noted(found: Survey) -> Noise:

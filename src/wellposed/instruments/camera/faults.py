@@ -20,12 +20,12 @@ _DIRECTIONS = np.array([(0, 1), (1, 0), (1, 1), (1, -1)])
 _RING = np.array([(r, c) for r in range(-2, 3) for c in range(-2, 3) if max(abs(r), abs(c)) == 2])
 
 
-def suspicion(psf: np.ndarray | None) -> float:
+def suspicion(psf: np.ndarray) -> float:
     """The guide's log-odds from which a pixel is a suspect.
 
     A sharp scene can hold a speck, so it takes strong odds. Under a wide PSF, it cannot.
     """
-    spill = _least_spills(SHARPEST_OPTICS if psf is None else psf)[0]
+    spill = _least_spills(psf)[0]
     return float(np.interp(spill, [0.1, 0.4], [2.5, -3]))
 
 
@@ -68,30 +68,17 @@ def spikes(picture: np.ndarray) -> np.ndarray:
     return found
 
 
-def drawn_lines(suspects: np.ndarray) -> np.ndarray:
-    """The suspects that are strokes of a drawing or a text, as far too many wind to be tracks."""
-    rows, columns = suspects.mean(1) > 0.8, suspects.mean(0) > 0.8
-    if rows.sum() + columns.sum() <= 2 + 0.005 * sum(suspects.shape):
-        suspects = suspects & ~rows[:, None] & ~columns
-    labels = ndimage.label(suspects, np.ones((3, 3)))[0]
-    sizes = np.bincount(labels.ravel())
-    boxes = ndimage.find_objects(labels)
-    winding = [
-        k for k in np.flatnonzero(sizes[1:] >= 9) if min(s.stop - s.start for s in boxes[k]) > 2
-    ]
-    is_drawing = sizes[1:][winding].sum() > max(60, 0.3 * suspects.sum(), 0.005 * suspects.size)
-    return suspects & is_drawing
-
-
 def unexplained(
     values: np.ndarray,
     clean: np.ndarray,
     suspects: np.ndarray,
     noise: Noise,
-    psf: np.ndarray | None,
+    psf: np.ndarray,
 ) -> np.ndarray:
     """Those values of the suspects that lie far out in the noise's tail, and that are too sharp to
-    have come through the optics. It has the shape of `values`, (channels, rows, columns)."""
+    have come through the optics. It has the shape of `values`, (channels, rows, columns), which
+    must have no holes.
+    """
     places, found = suspects.nonzero(), np.zeros(values.shape, bool)
     rows, columns = places
     if not suspects.any():
@@ -101,19 +88,22 @@ def unexplained(
     deviation = _deviation(noise, np.maximum(expected, (given + expected) / 2), places)
     limit = -NormalDist().inv_cdf(FALSE_SHARE * len(rows) / values.size / 2)
     # On a steep slope, the guess itself is less sure.
-    whole = np.where(np.isnan(values), clean, values)
     allowance = limit * deviation + 0.3 * np.ptp(around(clean, places, NEIGHBORS), axis=2)
-    is_far = np.minimum(np.abs(given - expected), _peak_along_edge(whole, places)) > allowance
+    is_far = np.minimum(np.abs(given - expected), _peak_along_edge(values, places)) > allowance
 
     # A point of light spills onto its neighbors in every direction, and a fault does not.
     sign = np.sign(given - expected)[..., None]
-    ground = np.quantile(sign * around(clean, places, _RING), 0.75, axis=2, keepdims=True)
-    spills = np.sort(sign * _spills(whole, places) - ground)
-    least = (sign * given[..., None] - ground) * _least_spills(
-        SHARPEST_OPTICS if psf is None else psf
-    )
+    # A line of light covers 6 of the ring's 16 pixels. The ground is the highest of the others.
+    ground = np.sort(sign * around(clean, places, _RING))[..., 9:10]
+    spills = np.sort(sign * _spills(values, places) - ground)
+    least = (sign * given[..., None] - ground) * _least_spills(psf)
     could_be_light = (spills + _deviation(noise, expected, places)[..., None] > 0.7 * least).all(2)
-    found[:, rows, columns] = is_far & ~(could_be_light & (least[..., -1] >= 0))
+    could_be_light &= least[..., -1] >= 0
+    # Beside light that is about as bright or brighter, a suspect may be a part of it.
+    excess, light = np.abs(given - expected), np.zeros(values.shape, np.float32)
+    light[:, rows, columns] = excess * could_be_light
+    is_wing = around(light, places, NEIGHBORS).max(2) > 0.7 * excess
+    found[:, rows, columns] = is_far & ~could_be_light & ~is_wing
     return found
 
 

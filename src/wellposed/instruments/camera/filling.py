@@ -11,6 +11,7 @@ from wellposed.arrays import Map, Shape
 
 NEIGHBORS = np.array([(r, c) for r in (-1, 0, 1) for c in (-1, 0, 1) if r or c])
 _CLOSENESS = 1 / np.square(NEIGHBORS).sum(1) ** 2
+REACH = 2  # pixels, from which a hole's rim is filled
 
 
 def around(
@@ -20,7 +21,8 @@ def around(
 
     Beyond its edges, the array is mirrored, or else repeated.
     """
-    return array[..., *_offset(places, offsets, array.shape[-2:], mirrors)]
+    rows, columns = _offset(places, offsets, array.shape[-2:], mirrors)
+    return array[..., rows, columns]
 
 
 def _offset(
@@ -44,8 +46,9 @@ def is_thin(holes: np.ndarray) -> bool:
 class Filling:
     """A linear map that fills the same holes in any planes, (..., rows, columns).
 
-    A pixel at a hole's rim gets its neighbors' mean. One deep inside gets the mirror image of what
-    lies beside the hole, so that the picture keeps its statistics. Indices count a plane's pixels.
+    A pixel at a hole's rim gets a mean of the nearest known ones in eight directions. One deep
+    inside gets the mirror image of what lies beside the hole, so that the picture keeps its
+    statistics. Indices count a plane's pixels.
     """
 
     rim: Tensor
@@ -59,8 +62,12 @@ class Filling:
         """A guess at the `scene`, in units of the noise, keeps each mean on one side of an edge."""
         is_deep = ndimage.binary_erosion(holes, np.ones((3, 3)), border_value=1)
         rim, deep = (holes & ~is_deep).nonzero(), np.array(is_deep.nonzero())
-        neighbors = np.ravel_multi_index(_offset(rim, NEIGHBORS, holes.shape), holes.shape)
-        weights = ~holes.ravel()[neighbors] * _CLOSENESS
+        neighbors, weights = np.zeros((len(rim[0]), 8), int), np.zeros((len(rim[0]), 8))
+        for steps in range(REACH, 0, -1):  # the nearest in each direction comes last, and stays
+            places = np.ravel_multi_index(_offset(rim, steps * NEIGHBORS, holes.shape), holes.shape)
+            is_known = ~holes.ravel()[places]
+            neighbors = np.where(is_known, places, neighbors)
+            weights = np.where(is_known, _CLOSENESS / steps, weights)
         if scene is not None:
             weights /= 1 + np.square(scene.ravel()[neighbors] - scene[rim][:, None])
         mirrors = deep

@@ -25,13 +25,14 @@ from wellposed.instruments.camera.filling import filled
 from wellposed.noise import Noise
 from wellposed.noise.patches import brightness, patch_noise
 from wellposed.noise.robust import usual_step
-from wellposed.noise.spectrum import KNOTS, hats, power_at
+from wellposed.noise.spectrum import KNOTS, hats, power_at, total_power
 from wellposed.spaces import spread_spans
 
 TILE = 256
 MOST_TILES = 4  # along each axis
 FADE = 3  # pixels
 EVIDENCE = 0.004  # log-likelihood for each frequency that a term must gain to be believed
+MOST_HIDDEN = 22  # about the most power that smoothed noise has, over that of its finest detail
 _thread_pools = cache(ThreadpoolController)  # finding them scans every loaded library
 
 
@@ -51,8 +52,14 @@ def refitted(values: np.ndarray, psf: np.ndarray, noise: Noise) -> Noise:
     return noise.with_powers(torch.stack(powers))
 
 
+def blind_level(values: np.ndarray, psf: np.ndarray, white: float) -> float:
+    """The level without the guide. Smoothed noise is then taken to be alike in all directions."""
+    proposed = torch.full((len(KNOTS), len(KNOTS)), MOST_HIDDEN * white**2, dtype=torch.float64)
+    return float(total_power(noise_power(values, psf, white, proposed)).sqrt())
+
+
 def noise_power(
-    values: np.ndarray, psf: np.ndarray, white: float, proposed: Tensor | None = None
+    values: np.ndarray, psf: np.ndarray, white: float, proposed: Tensor | None
 ) -> Tensor:
     """The bands of all but the blurred scene, for (channels, rows, columns) with NaN for holes.
 

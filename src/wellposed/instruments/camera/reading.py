@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from wellposed.instruments.camera import white
-from wellposed.instruments.camera.faults import drawn_lines, spikes, suspected
+from wellposed.instruments.camera.faults import spikes, suspected
 from wellposed.instruments.camera.filling import filled
 from wellposed.methods.models import SHIPPED, read_model
 from wellposed.networks import guide
@@ -21,7 +21,7 @@ from wellposed.noise.fit import BLOCK, Blocks, fitted
 from wellposed.noise.picture import NoiseModel, signal_of_planes
 from wellposed.noise.robust import usual_step
 from wellposed.noise.spectrum import KNOTS
-from wellposed.spaces import corner, cut
+from wellposed.spaces import cut
 
 TILE, HALO = 640, 16  # pixels
 MOST_PASSES = 4  # a strong fault hides the weak ones beside it until it is filled in
@@ -127,31 +127,7 @@ def _read_tile(
             break
         suspects |= fresh
         tile = _apply_guide(filled(picture, suspects), colors)
-    if suspects.any() and (strokes := drawn_lines(suspects)).any():
-        suspects &= ~strokes
-        tile = _apply_guide(filled(picture, suspects), colors)
-    return _with_lone_photons(tile, picture, colors), suspects
-
-
-def _with_lone_photons(tile: _Tile, picture: np.ndarray, colors: Tensor) -> _Tile:
-    """On a dark field, the guide takes photons for faults. They are white noise."""
-    clean = tile.clean.numpy()
-    lone = (tile.log_odds.numpy() > -3) & (picture > picture.min()).any(0)
-    if (picture == picture.min()).mean() < 0.5 or not lone.any():
-        return tile
-    lone &= ~drawn_lines(lone)
-    missed = torch.from_numpy((clean - filled(clean, lone)).clip(0, SMALLEST_FAULT))
-    added = torch.zeros_like(tile.variance)
-    powers = avg_pool2d(mixed(colors, missed[None])[0].square(), BLOCK)
-    corner(added, powers.shape[1:]).copy_(avg_pool2d(powers, 3, 1, 1, count_include_pad=False))
-    variance = tile.variance + added
-    share = added / variance
-    return tile._replace(
-        clean=tile.clean - missed + torch.from_numpy(ndimage.gaussian_filter(missed, (0, 4, 4))),
-        variance=variance,
-        precision=tile.precision + 20 * share,
-        log_bands=tile.log_bands * (1 - share[:, None, None]),
-    )
+    return tile, suspects
 
 
 def _apply_guide(picture: np.ndarray, colors: Tensor) -> _Tile:

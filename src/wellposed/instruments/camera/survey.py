@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from scipy import ndimage
 
 from wellposed.arrays import Map
 from wellposed.instruments.camera import faults
 from wellposed.instruments.camera.filling import filling_by_channel
 from wellposed.instruments.camera.reading import read
+from wellposed.instruments.camera.stripes import stripes
 from wellposed.noise import Noise
 
 SMALLEST_SIDE = 16  # pixels, of a picture that is surveyed
@@ -50,8 +52,15 @@ def survey(
     if (missing | padding).all():
         padding = np.zeros_like(missing)
     saturated = faults.saturated(values, saturation) & ~padding
-    bar = faults.suspicion(psf) if repairs else math.inf
-    clean, suspects, found = read(values, missing | padding, saturated, bar)
+    optics = faults.SHARPEST_OPTICS if psf is None else psf
+    lines = np.zeros(values.shape, bool)
+    if repairs:  # a dead column may touch the padding, and is no part of it
+        wide = ndimage.binary_opening(padding, np.ones((3, 3))) if padding.any() else padding
+        lines = stripes(np.where(wide, np.nan, values) if wide.any() else values, optics)
+        padding &= ~lines.any(0)
+    holes = missing | padding | lines.any(0)
+    bar = faults.suspicion(optics) if repairs else math.inf
+    clean, suspects, found = read(values, holes, saturated, bar)
 
     noise, scene, trust = given, torch.from_numpy(clean)[None], 0.0
     if given.model is not None:
@@ -62,7 +71,8 @@ def survey(
         trust = _agreement(noise.level or 0, blind.level or 0)
         if trust and noise.model is None and psf is None:
             noise = _with_grain_of(noise, blind, trust)
-    unexplained = faults.unexplained(values, clean, suspects, noise, psf)
+    sound = np.where(holes, clean, values) if suspects.any() else values
+    unexplained = lines | faults.unexplained(sound, clean, suspects, noise, optics)
     return Survey(noise, clean, trust, missing, padding, saturated, unexplained)
 
 
