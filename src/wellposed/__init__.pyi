@@ -12,6 +12,7 @@ from .api.stabilize import stabilize as stabilize
 from .api.train import train as train
 from .api.trust import trust as trust
 from .errors import ConvergenceWarning as ConvergenceWarning
+from .errors import FitWarning as FitWarning
 from .errors import InputError as InputError
 from .io.images import read_image as read_image
 from .io.images import write_image as write_image

@@ -11,6 +11,10 @@ class ConvergenceWarning(UserWarning):
     """A solver reached its iteration limit before its tolerance."""
 
 
+class FitWarning(UserWarning):
+    """A result does not explain its data, so the PSF, the geometry or the operator is wrong."""
+
+
 def positive(value: float, name: str, *, or_zero: bool = False) -> float:
     try:
         fits = math.isfinite(value) and (value > 0 or (value == 0 and or_zero))

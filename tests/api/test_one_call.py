@@ -172,10 +172,11 @@ def test_counts_are_not_taken_for_line_integrals():
         call(5000 * np.exp(-np.pad(y, ((0, 0), (5, 5))) / 10))
 
 
-def test_an_image_smaller_than_the_sample_is_refused():
+def test_an_image_smaller_than_the_sample_is_a_crop():
     call, y, *_ = problem("ct")
-    with pytest.raises(wp.InputError, match="reaches beyond"):
-        call(y, size=24)
+    whole = call(y).image
+    rim = (len(whole) - 24) // 2
+    assert error(call(y, size=24).image, whole[rim:-rim, rim:-rim]) < 0.1
 
 
 def test_any_operator():

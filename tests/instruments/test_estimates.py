@@ -6,7 +6,6 @@ from support import chords, ellipse, phantom, photo, random
 
 import wellposed as wp
 from wellposed.instruments import instrument_for
-from wellposed.instruments.scanner.center import find_center
 
 PROBLEMS = {
     "identity": lambda: wp.Identity((96, 96)),
@@ -59,9 +58,11 @@ def test_center_is_found(center, fan):
     if fan:
         A = wp.FanBeam((96, 96), np.arange(0, 360, 8), 160, 300, 360, center=center)
     y = chords(ellipse(96)[1], A) + 0.5 + 0.1 * random(A.data_shape)
-    assert find_center(y, A.degrees, fan=fan) == pytest.approx(center, abs=0.25)
+    distances = {"source_to_axis": 300, "source_to_detector": 360} if fan else {}
+    found = wp.ct(y, A.degrees, method="fbp", **distances)
+    assert found.center == pytest.approx(center, abs=0.25)
 
 
 def test_center_of_a_sample_wider_than_the_detector():
     A = wp.ParallelBeam((128, 128), np.linspace(0, 180, 61), 70, center=38.6)
-    assert find_center(A(phantom(128)), A.degrees, fan=False) == pytest.approx(38.6, abs=0.25)
+    assert wp.ct(A(phantom(128)), A.degrees, method="fbp").center == pytest.approx(38.6, abs=0.25)

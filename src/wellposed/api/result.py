@@ -1,10 +1,11 @@
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import cycle
 from typing import Any
 
 import numpy as np
 import torch
 
+from wellposed.api.verdict import Verdict, overall
 from wellposed.arrays import Array
 from wellposed.choices.plan import Plan
 from wellposed.instruments import Model
@@ -28,12 +29,18 @@ class Result:
     image: Array
     converged: bool
     iterations: int
+    misfit: float | np.ndarray  # the residual's root mean square over the noise
+    fits: bool  # False if the result does not explain the data, and is not to be trusted
+    verdict: str  # the same in a sentence, with the likely cause
     noise: float | np.ndarray
     weight: float | np.ndarray | None
     scale: float | np.ndarray | None
     nonnegative: bool | np.ndarray
     background: float | np.ndarray
-    center: float | None
+    center: float | None  # in the detector's middle row
+    center_error: float | None  # the standard error of a center that was found
+    tilt: float | None
+    repaired: int  # values that were left out as faulty
     psf: np.ndarray | None  # as it was used
     notes: tuple[str, ...]  # sentences that say what was found and corrected
     operator: Operator
@@ -41,6 +48,7 @@ class Result:
     certificate: Certificate | None
     model: Model = field(repr=False)
     plans: list[Plan] = field(repr=False)
+    verdicts: list[Verdict] = field(repr=False)  # of each item
 
     @classmethod
     def of(
@@ -51,9 +59,10 @@ class Result:
         plans: list[Plan],
         method: Frozen,
         solution: Solution,
+        verdicts: list[Verdict],
     ) -> "Result":
         def collect(values: list[Any]) -> Any:
-            if len(plans) == 1 or values[0] is None:
+            if len(values) == 1 or values[0] is None:
                 return values[0]
             return np.reshape(values, layout.batch_shape)
 
@@ -61,24 +70,31 @@ class Result:
         if model.noise_varies:
             noise = _noise_map(model, layout)
         assert solution.slack is not None
-        certificate = method.certificate
+        certificate, worst = method.certificate, overall(verdicts)
         return cls(
             image=image,
             converged=bool(solution.converged.all()),
             iterations=int(solution.iterations.max()),
+            misfit=collect([each.misfit for each in verdicts]),
+            fits=worst.fits,
+            verdict=worst.sentence,
             noise=noise,
             weight=collect([plan.weight for plan in plans]),
             scale=collect([plan.scale for plan in plans]),
             nonnegative=collect([plan.nonnegative for plan in plans]),
-            background=collect([_background(*pair) for pair in zip(model.noises, cycle(plans))]),
+            background=collect(
+                [_background(*pair) for pair in zip(model.noises, plans, strict=False)]
+            ),
             psf=model.instrument.psf,
-            notes=_notes(model),
-            center=model.instrument.center,
+            notes=(*model.instrument.notes, *gathered([noise.notes for noise in model.noises])),
+            **model.instrument.axis,
+            repaired=sum(noise.repaired for noise in model.noises),
             operator=model.operator,
             method=method,
             certificate=certificate and replace(certificate, slack=float(solution.slack.norm())),
             model=model,
             plans=plans,
+            verdicts=verdicts,
         )
 
 
@@ -89,13 +105,20 @@ def _background(noise: Noise, plan: Plan) -> float:
     return noise.background + (max(lowest, 0) if plan.nonnegative else lowest)
 
 
-def _notes(model: Model) -> tuple[str, ...]:
-    own = [
-        f"Item {index}: {note}" if len(model.noises) > 1 else note
-        for index, noise in enumerate(model.noises)
-        for note in noise.notes
-    ]
-    return (*model.instrument.notes, *own)
+def gathered(notes: Sequence[Sequence[str]]) -> list[str]:
+    """The notes of several images, each said once, with the images that it holds for."""
+    holders: dict[str, list[int]] = {}
+    for number, own in enumerate(notes, 1):
+        for note in own:
+            holders.setdefault(note, []).append(number)
+
+    def place(numbers: list[int]) -> str:
+        if len(numbers) == len(notes):
+            return ""
+        which = f"Image {numbers[0]}" if len(numbers) == 1 else f"In {len(numbers)}"
+        return f"{which} of {len(notes)}: "
+
+    return [place(numbers) + note for note, numbers in holders.items()]
 
 
 def _noise_map(model: Model, layout: Layout) -> np.ndarray:

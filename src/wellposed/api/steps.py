@@ -1,17 +1,19 @@
 """The four steps of every reconstruction: lay out, calibrate, choose and build."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
 from torch import Tensor
 
 from wellposed.api.result import Result
+from wellposed.api.verdict import verdicts
 from wellposed.arrays import Array, Shape, as_tensor, full_precision, same_kind
 from wellposed.choices.build import build, build_item
 from wellposed.choices.choose import choose
 from wellposed.choices.plan import Plan
 from wellposed.choices.settings import Settings
-from wellposed.errors import InputError
+from wellposed.errors import FitWarning, InputError
 from wellposed.instruments import Instrument, instrument_for
 from wellposed.layout import Layout, from_the_end
 from wellposed.methods.base import Reconstructor, warn_if_unconverged
@@ -32,8 +34,12 @@ def run(
     warn_if_unconverged(solution)
     if not solution.x.detach().abs().amax().isfinite():
         raise InputError("the reconstruction is not finite: check the weight and the data's range")
-    image = layout.image.scatter(method.view(solution.x), layout.batch_shape)
-    return Result.of(_like(image, data, model.operator), layout, model, plans, method, solution)
+    image: Array = layout.image.scatter(method.view(solution.x), layout.batch_shape)
+    image, judged = _like(image, data, model.operator), verdicts(model, y, solution.x, settings)
+    result = Result.of(image, layout, model, plans, method, solution, judged)
+    if not result.fits:
+        warnings.warn(result.verdict, FitWarning, stacklevel=4)
+    return result
 
 
 def _like(image: Tensor, data: Array, A: Operator) -> Array:

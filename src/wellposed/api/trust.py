@@ -87,7 +87,7 @@ def trust(
         index=index,
         count=len(batch),
         data=cut(item, window)[0].nan_to_num(0, 0, 0).cpu().numpy(),
-        image=picture(x + noise.background),
+        image=picture(x + noise.set_aside(x)),
         residual=residual[0].cpu().numpy(),
         noise_map=picture((squares / draws).sqrt()),
         from_prior=picture(from_prior),

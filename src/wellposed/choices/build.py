@@ -50,7 +50,8 @@ NO_MAPS = Maps(None, None)
 def build(model: "Model", plans: list[Plan], layout: Layout) -> Frozen:
     """There is a plan for each item, or one for all. Items that are alike share a method."""
     noises = model.noises
-    are_alike = len(plans) == 1 and not any(noise.shapes_method for noise in noises)
+    are_alike = len(plans) == 1 and model.shares_operator
+    are_alike = are_alike and not any(noise.shapes_method for noise in noises)
     count = 1 if are_alike else len(noises)
     parts = [build_item(model.item(k), plans[k % len(plans)]) for k in range(count)]
     if not any(noise.alters_data for noise in noises):

@@ -58,14 +58,16 @@ def choose_item(model: "Model", y: Tensor, settings: Settings) -> Plan:
     if by_plane and y.shape[1] > 1:
         draft = _measured_by_plane(draft, A, y, model.noise)
     else:
-        draft = replace(draft, conditions=_measured_together(A, y, model.noise))
+        noise = model.noise
+        conditions = measure(A, y, level, noise.spectrum, noise.shading, noise.sky)
+        draft = replace(draft, conditions=conditions)
     if settings.bregman:
         return _with_bregman(model, draft, settings, y)
     if isinstance(R, Ridge) and R.convex:
         draft = replace(draft, relief=relief(draft, model.noise))
     plan = complete(model, draft, settings, channels=y.shape[1])
     acts_on_steps = R.scale_follows_noise or isinstance(R, OfDifferences)
-    has_trials = model.noise.guess is not None or model.noise.is_fitted
+    has_trials = model.noise.guess is not None or model.noise.unfitted is not None
     if not (has_trials and acts_on_steps) or plan.filter_weight is not None:
         return plan
     if settings.weight is not None and not plan.tints:
@@ -74,14 +76,6 @@ def choose_item(model: "Model", y: Tensor, settings: Settings) -> Plan:
     by_rule = for_variational(A, model.instrument, draft, Settings(settings.method))
     tried = plan.strengthened(strengths(by_rule, A, model.instrument.priors, y, model.noise))
     return tried if settings.weight is None else replace(tried, weight=plan.weight)
-
-
-def _measured_together(A: Operator, y: Tensor, noise: Noise) -> Conditions:
-    bands = None
-    if noise.level and noise.model is not None and not noise.model.is_white:
-        shares = torch.tensor(noise.plane_levels, dtype=torch.float64).square()
-        bands = torch.tensordot(shares / shares.sum(), noise.model.bands, 1)
-    return measure(A, y, noise.level or 0, bands, noise.shading, noise.sky)
 
 
 def _measured_by_plane(draft: Plan, A: Operator, y: Tensor, noise: Noise) -> Plan:

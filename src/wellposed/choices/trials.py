@@ -54,7 +54,7 @@ def strengths(plan: Plan, A: Operator, priors: str, y: Tensor, noise: Noise) -> 
     if noise.guess is not None and noise.guess.trust:
         measured = A.fill_unmeasured(y, math.nan)
         logs = noise.guess.trust * _for_denoising(trial, priors, measured, noise, doubts)
-    elif noise.is_fitted and doubts.any():
+    elif noise.unfitted is not None and doubts.any():
         logs = doubts * _best_on_held_out(trial, A, priors, y, noise)
     return np.exp(logs * significant_share(logs, RESOLUTION))
 

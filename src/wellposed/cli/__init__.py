@@ -55,7 +55,7 @@ class _Notes(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if _is_first() and (message := record.getMessage()) not in self.said:
-            self.held.append(message)
+            self.held.insert(0 if hasattr(record, "leads") else len(self.held), message)
             self.said.add(message)
         if record.name.startswith(("wellposed.cli", "wellposed.training", "wellposed.experiments")):
             self.flush()
@@ -66,7 +66,7 @@ class _Notes(logging.Handler):
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run a command. Exit status 2 means bad input."""
+    """Run a command. Exit status 1 means a result that failed its check, and 2 bad input."""
     notes, library = _Notes(), logging.getLogger("wellposed")
     library.setLevel(logging.INFO)
     library.addHandler(notes)

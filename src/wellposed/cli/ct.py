@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -28,5 +29,8 @@ def ct(
     from wellposed.cli.job import Job
     from wellposed.cli.scan import open_volume
 
-    job = Job(source, output, options, common, asdict(scan))
+    own = asdict(scan)
+    if scan.flats is not None and os.path.isdir(scan.flats):  # noqa: PTH112  (never raises)
+        own["flats"] = Path(scan.flats)  # an input, like a file
+    job = Job(source, output, options, common, own)
     job.run(open_volume(source, scan, job.settings, job.device))

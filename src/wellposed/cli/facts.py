@@ -79,7 +79,9 @@ def _scan(source: Path, given: ScanOptions) -> tuple[dict[str, Any], dict[str, f
     field = Field.from_json(choices["field"])
     geometry = field.geometry
     lengths = {
-        name: value for name, value in asdict(geometry).items() if name not in ("size", "center")
+        name: value
+        for name, value in asdict(geometry).items()
+        if name not in ("size", "center", "tilt")
     }
     found = {
         "kind": f"{'parallel' if geometry.source_to_axis is None else 'fan'}-beam scan",
@@ -92,6 +94,9 @@ def _scan(source: Path, given: ScanOptions) -> tuple[dict[str, Any], dict[str, f
         "unit": frames.unit or "not stated",
         **lengths,
         "center": volume.window.to_detector(geometry.center or 0),
+        "center_error": field.center_error and field.center_error * volume.window.pitch,
+        "tilt": geometry.tilt or None,
+        "turns_against_the_angles": field.is_reversed or None,
         "wider_than_the_detector": bool(field.overhang) or None,
         "noise": choices["plan"]["noise"],
         "result": (len(volume.rows), *geometry.size),

@@ -63,10 +63,21 @@ class ScanOptions:
     center: Annotated[
         float | None, Option(help="The axis's bin on the whole detector, from 0.  [default: found]")
     ] = None
+    tilt: Annotated[
+        float | None, Option(help="The axis's angle on the detector, in degrees.  [default: found]")
+    ] = None
+    axis: Annotated[
+        str, Option(metavar="vertical|horizontal", help="How the axis lies in a projection.")
+    ] = "vertical"
     size: Annotated[int | None, Option(min=1, help="In pixels.  [default: the detector]")] = None
-    flats: Annotated[Path | None, Option(help="A file or folder of flat fields, for counts.")] = (
-        None
-    )
+    flats: Annotated[
+        str | None,
+        Option(
+            metavar="FILE|LEVEL|air",
+            help="For counts: a file or folder of flat fields, the open beam's count, or air to "
+            "find that beside the sample.",
+        ),
+    ] = None
     darks: Annotated[Path | None, Option(help="Dark fields, with --flats.")] = None
     views: Selection = None
     slices: Selection = None
@@ -76,6 +87,10 @@ class ScanOptions:
     pixel_size: o.PixelSize = None
     source_to_axis: o.SourceToAxis = None
     source_to_detector: o.SourceToDetector = None
+    repair: Annotated[bool, Option(help="Leave out zingers, faulty columns and blocked rays.")] = (
+        True
+    )
+    air: Annotated[bool, Option(help="Find what air reads in each view, and subtract it.")] = True
     rings: Annotated[bool, Option(help="Suppress ring artifacts.")] = True
     stacked_fans: Annotated[
         bool, Option("--stacked-fans", help="Each row is a fan beam of its own, and no cone.")

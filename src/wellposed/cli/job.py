@@ -3,19 +3,21 @@
 import logging
 import os
 import time
+import warnings
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
+from typer import Exit
 
 from wellposed import __version__, distributed
 from wellposed.choices.settings import Settings
 from wellposed.cli import parse, summary
 from wellposed.cli.groups import Common, MethodOptions
 from wellposed.cli.output import check_folder, check_outputs, check_report_name
-from wellposed.errors import InputError
+from wellposed.errors import FitWarning, InputError
 from wellposed.io.files import split_name
 from wellposed.io.folders import image_paths
 from wellposed.io.image import Image
@@ -95,6 +97,7 @@ class Job:
 
     def run(self, work: Work) -> None:
         started, count = time.perf_counter(), len(work.names)
+        warnings.simplefilter("ignore", FitWarning)  # the verdict on all images comes at the end
 
         def record(item: Solved) -> dict[str, Any]:
             return summary.record(item, self._truth, count)
@@ -119,7 +122,9 @@ class Job:
             write_image(self.output, item.values, item.like)
         if distributed.rank() == 0:
             seconds = time.perf_counter() - started
-            summary.tell(records, work, self.output, self.options.method, seconds, self.common.json)
+            method, as_json = self.options.method, self.common.json
+            if not summary.tell(records, work, self.output, method, seconds, as_json):
+                raise Exit(1)
 
     def _one(self, work: Work, choices: dict[str, Any]) -> Solved:
         (item,) = work.solved(choices, range(work.typical, work.typical + 1), {work.typical}, None)

@@ -30,8 +30,8 @@ def build_operator(
         raise InputError("give only one of --psf, --angles and --operator")
     distances = (given.source_to_axis, given.source_to_detector)
     if given.angles is not None:
-        pixel_size = 1 if given.pixel_size is None else positive(given.pixel_size, "--pixel-size")
-        geometry = Geometry(shape, given.bin_width, pixel_size, *distances)
+        geometry = Geometry(shape, given.bin_width, given.pixel_size, *distances).spanning(1)
+        pixel_size = positive(geometry.pixel_size or 0, "--pixel-size")
         bins = given.bin_count or math.ceil(math.hypot(*shape) * pixel_size / geometry.spacing)
         return geometry.beam(parse.angles(given.angles, views), bins)
     if any((given.bin_count, given.pixel_size, *distances)) or given.bin_width is not None:

@@ -77,7 +77,9 @@ BinCount = Annotated[int | None, Option(min=1, help="CT: bins.  [default: the im
 BinWidth = Annotated[
     float | None, Option(help="CT: the detector's pitch, in the unit of all lengths.")
 ]
-PixelSize = Annotated[float | None, Option(help="CT: the width of an image pixel.")]
+PixelSize = Annotated[
+    float | None, Option(help="CT: the width of an image pixel.  [default: a bin's at the axis]")
+]
 SourceToAxis = Annotated[float | None, Option(help="CT: makes the beam a fan.")]
 SourceToDetector = Annotated[float | None, Option(help="CT: for a fan beam.")]
 OperatorName = Annotated[

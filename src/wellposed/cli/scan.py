@@ -9,7 +9,7 @@ from wellposed.choices.settings import Settings
 from wellposed.cli import parse
 from wellposed.cli.groups import ScanOptions
 from wellposed.errors import InputError
-from wellposed.instruments.scanner import Geometry, sinograms
+from wellposed.instruments.scanner import Corrections, Geometry, sinograms
 from wellposed.io.scans import check_central, open_scan
 from wellposed.jobs.volume import Volume, Window
 
@@ -17,7 +17,7 @@ from wellposed.jobs.volume import Volume, Window
 def open_volume(
     source: Path, given: ScanOptions, settings: Settings, device: torch.device
 ) -> Volume:
-    file, mask = open_scan(source, given.flats, given.darks), settings.mask
+    file, mask = open_scan(source, given.flats, given.darks, given.axis), settings.mask
     frames, (views, rows, bins) = file.frames, file.shape
     if given.angles is not None:
         frames = replace(frames, degrees=parse.angles(given.angles, views))
@@ -39,7 +39,8 @@ def open_volume(
     if mask is not None:
         settings = replace(settings, mask=window.crop_mask(mask))
     geometry = Geometry(**{field.name: getattr(given, field.name) for field in fields(Geometry)})
-    volume = Volume(file, chosen, window, geometry, given.rings, settings, device)
+    corrections = Corrections(given.repair, given.air, given.rings)
+    volume = Volume(file, chosen, window, geometry, corrections, settings, device)
     if volume.survey.geometry.source_to_axis is not None and not given.stacked_fans:
         check_central(chosen, rows)
     return volume

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from wellposed.api.result import gathered
+from wellposed.api.verdict import Verdict, overall
 from wellposed.cli.output import print_json
 from wellposed.errors import InputError
 from wellposed.io.image import Image
@@ -18,7 +20,7 @@ from wellposed.scores import quality
 
 log = logging.getLogger(__name__)
 
-CHOSEN = ("noise", "weight", "scale", "nonnegative", "background", "center")
+CHOSEN = ("noise", "weight", "scale", "nonnegative", "background", "center", "tilt")
 MOST_NOTES = 8  # that are printed
 
 
@@ -33,7 +35,9 @@ def record(item: Solved, truth: Image | None, count: int) -> dict[str, Any]:
         "noise_varies": result.model.noise_varies,
         "noise_model": noise_in_words(result.model.noises[0]),
         "notes": list(result.notes),
-        "rings": False,
+        "center_error": result.center_error,
+        "repaired": result.repaired,
+        "verdict": overall(result.verdicts),
         "pixel_size": None,
         "converged": result.converged,
         "iterations": result.iterations,
@@ -71,22 +75,21 @@ def choices(records: list[dict[str, Any]], method: str) -> dict[str, str]:
     lines = {"method": method}
     for name in (*CHOSEN, "pixel_size", "iterations"):
         values = np.concatenate([np.ravel(entry[name]) for entry in records])
-        if values[0] is not None and (values.any() or name not in ("background", "iterations")):
+        if values[0] is not None and (
+            values.any() or name not in ("background", "tilt", "iterations")
+        ):
             lines[name.replace("_", " ")] = _span(values)
+    misfits = np.array([Verdict(*entry["verdict"]).misfit for entry in records])
+    lines["misfit"] = _span(misfits.round(2)) + " times the noise"
     kind = records[len(records) // 2]["noise_model"]
     if kind != "white":
         is_map = any(entry["noise_varies"] for entry in records)
         lines["noise"] += f" ({'the median; ' * is_map}{kind})"
-    if any(entry["rings"] for entry in records):
-        lines["rings"] = "found and suppressed"
+    if error := records[0]["center_error"]:
+        lines["center"] += f" ± {error:.1g}" + " (in the middle row)" * ("tilt" in lines)
+    if repaired := sum(entry["repaired"] for entry in records):
+        lines["repaired"] = f"{repaired} values"
     return lines
-
-
-def _notes(records: list[dict[str, Any]]) -> list[str]:
-    """What holds for every image is said once."""
-    shared = [note for note in records[0]["notes"] if all(note in e["notes"] for e in records)]
-    numbered = ((k, note) for k, entry in enumerate(records, 1) for note in entry["notes"])
-    return shared + [f"Image {k}: {note}" for k, note in numbered if note not in shared]
 
 
 def _span(values: np.ndarray) -> str:
@@ -104,13 +107,17 @@ def tell(
     method: str,
     seconds: float,
     as_json: bool,
-) -> None:
+) -> bool:
+    """Return whether every result fits its data."""
+
     def column(name: str) -> list[Any]:
         return [entry[name] for entry in records]
 
+    verdict = overall([Verdict(*each) for each in column("verdict")])
+    log.info("%s", verdict.sentence, extra={"leads": True})
     for name, value in choices(records, method).items():
         log.info("%-12s %s", name, value)
-    notes = _notes(records)
+    notes = gathered(column("notes"))
     for note in notes[:MOST_NOTES]:
         log.info("%s", note)
     if len(notes) > MOST_NOTES:
@@ -139,6 +146,7 @@ def tell(
         single = work.shares_choices or len(records) == 1
         print_json(
             {"output": output, "method": method}
+            | {"fits": verdict.fits, "verdict": verdict.sentence, "misfit": verdict.misfit}
             | {
                 n: records[work.typical][n] if single or records[0][n] is None else column(n)
                 for n in CHOSEN
@@ -146,6 +154,8 @@ def tell(
             | {"pixel_size": records[0]["pixel_size"], "converged": all(column("converged"))}
             | {"iterations": max(column("iterations")), "certificate": proof and asdict(proof)}
             | {"noise_model": records[work.typical]["noise_model"], "notes": notes}
+            | {"center_error": records[0]["center_error"], "repaired": sum(column("repaired"))}
             | {"shape": shape, "seconds": seconds}
             | scores
         )
+    return verdict.fits

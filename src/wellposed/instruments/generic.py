@@ -34,6 +34,7 @@ class Generic(Instrument):
     frame: bool = False  # whether only the frame of an open blur's scene is wanted
     overhang: int = 0  # bins by which a sample reaches beyond each end of a scanner's detector
     notes: tuple[str, ...] = field(default=(), kw_only=True)  # what was corrected for all items
+    doubts: tuple[str, ...] = field(default=(), kw_only=True)  # why no result can fit the data
 
     def layout(self, channel_axis: int | None) -> Layout:
         A = self.operator
@@ -47,14 +48,19 @@ class Generic(Instrument):
                 f"{A.data_shape}"
             )
         y, noises = A.fill_unmeasured(A.as_data(y.detach())), []
+        operators = tuple(self.operator_of(A, index) for index in range(len(y)))
         for index, item in enumerate(y.split(1)):
             own = settings.of_item(index, len(y))
             given = self._given_noise(item, own)
             whitened = given.whiten(A, item)  # which refuses what is not finite
             if own.adapts and A.complex_data and not A.image_space.complex:
                 check_real_image(given.weighted(A), whitened)
-            noises.append(self.find_noise(A, item, given, own, index))
-        return self._with_levels(Model(self, A, tuple(noises)), y)
+            noises.append(self.find_noise(operators[index], item, given, own, index))
+        return self._with_levels(Model(self, A, tuple(noises), operators=operators), y)
+
+    def operator_of(self, A: Operator, index: int) -> Operator:
+        """The operator of one item, where the batch as a whole has A."""
+        return A
 
     def masked(self, settings: Settings) -> Self:
         """This instrument, with the user's mask as a part of its operator."""
@@ -106,14 +112,19 @@ class Generic(Instrument):
         return x
 
     @property
+    def likely_cause(self) -> str:
+        """Of a result that does not fit its data, with what to try."""
+        return "the operator, the noise or non-negativity may be wrong, so check each"
+
+    @property
     def psf(self) -> np.ndarray | None:
         """A camera's point spread function."""
         return None
 
     @property
-    def center(self) -> float | None:
-        """The bin that a scanner's rotation axis projects to."""
-        return None
+    def axis(self) -> dict[str, float | None]:
+        """Where a scanner's rotation axis projects to, as a result holds it."""
+        return {"center": None, "center_error": None, "tilt": None}
 
 
 def _backprojected_noise(A: Operator, y: Tensor) -> float:

@@ -1,4 +1,4 @@
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -17,9 +17,16 @@ class Model:
     operator: Operator  # the instrument's, under any mask that all items share
     noises: tuple[Noise, ...]
     typical: int | None = None  # of a volume's slices, the one whose settings they all get
+    operators: tuple[Operator, ...] = ()  # of each item, as they may differ a little from that one
 
     def item(self, index: int) -> "Model":
-        return replace(self, noises=(self.noises[index],), typical=None)
+        A = self.operators[index] if self.operators else self.operator
+        return Model(self.instrument, A, (self.noises[index],))
+
+    @property
+    def shares_operator(self) -> bool:
+        """Whether all items have the same one."""
+        return len({id(A.unweighted) for A in self.operators}) <= 1
 
     @property
     def noise_varies(self) -> bool:

@@ -31,6 +31,24 @@ class Frames:
     degrees: np.ndarray | None = None
     geometry: dict[str, Any] = field(default_factory=dict)
     unit: str | None = None  # of its lengths
+    monitor: np.ndarray | None = None  # the beam during each view, over that during the flats
+
+    def turned(self) -> "Frames":
+        """With rows for columns."""
+        stacks = ("data", "flats", "darks")
+        return replace(self, **{name: _turned(getattr(self, name)) for name in stacks})
+
+
+def _turned(stack: Any) -> Any:
+    if not isinstance(stack, Lazy):
+        return None if stack is None else np.swapaxes(stack, -1, -2)
+
+    def read(index: tuple[Any, ...]) -> np.ndarray:
+        views, rows, bins = (*index, slice(None), slice(None))[:3]
+        return np.swapaxes(stack[views, bins, rows], -1, -2)
+
+    count, rows, bins = stack.shape
+    return replace(stack, shape=(count, bins, rows), read=read, seekable=False)
 
 
 def from_hdf5(path: Path) -> Frames | None:
@@ -116,7 +134,18 @@ def _nxtomo(path: Path, entry: Any) -> Frames:
                 "source_to_detector": source + behind,
             }
     degrees = degrees[keys == 0] if len(degrees) == len(keys) else degrees
-    return Frames(data, flats, darks, degrees, geometry, "mm" if width else None)
+    return Frames(
+        data, flats, darks, degrees, geometry, "mm" if width else None, _monitor(entry, keys)
+    )
+
+
+def _monitor(entry: Any, keys: np.ndarray) -> np.ndarray | None:
+    readings = np.ravel(entry.get("control/data", ()))
+    if readings.shape != keys.shape or readings.dtype.kind not in "iuf" or not (keys == 1).any():
+        return None
+    lit = readings[(keys == 0) | (keys == 1)]
+    is_sound = np.isfinite(lit).all() and (lit > 0).all()
+    return readings[keys == 0] / readings[keys == 1].mean() if is_sound else None
 
 
 def _some(stack: Lazy, chosen: np.ndarray) -> Lazy | None:

@@ -1,6 +1,5 @@
 """Scans: from an instrument's files to line integrals, a few detector rows at a time."""
 
-import logging
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,18 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from wellposed.errors import InputError
+from wellposed.errors import InputError, positive
 from wellposed.io import scan_formats
-from wellposed.io.counts import line_integrals
+from wellposed.io.counts import as_counts, line_integrals, typical_frame
 from wellposed.io.files import HDF5_SUFFIXES, Lazy, check_size
 from wellposed.io.folders import image_paths
 from wellposed.io.image import Image
 from wellposed.io.images import open_image, write_planes
 from wellposed.io.scan_formats import Frames, stack_of
 
-log = logging.getLogger(__name__)
-
-ALL = slice(None)
+ALL, AIR = slice(None), "air"
 SCAN_READERS = dict.fromkeys(HDF5_SUFFIXES, scan_formats.from_hdf5) | {
     ".mat": scan_formats.from_mat
 }
@@ -35,6 +32,8 @@ class Scan:
     exposure: np.ndarray | None = None  # of raw counts: the open beam (rows, bins), up to 1
     geometry: dict[str, Any] = field(default_factory=dict)  # arguments of `ct`
     unit: str | None = None  # of its lengths
+    unmeasured: np.ndarray | None = None  # where the interpolated values are
+    heights: np.ndarray | None = None  # of its rows, from the middle row of the whole detector
 
 
 @dataclass(frozen=True)
@@ -51,14 +50,12 @@ class ScanFile:
     def _mean(self, stack: Any, name: str) -> np.ndarray:
         rows, bins = self.shape[1:]
         if stack.shape[-2:] == (rows, bins):
-            count = stack.shape[0] if stack.ndim > 2 else 0
-            frames = (stack[k].astype(np.float32) for k in range(count))
-            return sum(frames) / count if count else stack[()].astype(np.float32)  # type: ignore[return-value]
+            return typical_frame(stack if stack.ndim > 2 else stack[()][None])
         if (rows, bins) != (1, stack.shape[-1]):
             raise InputError(
                 f"{self.path}: the {name} are {stack.shape}, but a projection is {(rows, bins)}"
             )
-        return stack[:].reshape(-1, 1, bins).mean(0, dtype=np.float32)
+        return typical_frame(stack[:].reshape(-1, 1, bins))
 
     @cached_property
     def _fields(self) -> tuple[np.ndarray, np.ndarray, float]:
@@ -79,16 +76,27 @@ class ScanFile:
         frames, part = self.frames, slice(rows.start, rows.stop, rows.step)
         check_size(self.path, (self.shape[0], len(rows), self.shape[2]))
         scan = Scan(
-            frames.data[:, part], frames.degrees, geometry=frames.geometry, unit=frames.unit
+            frames.data[:, part],
+            frames.degrees,
+            geometry=frames.geometry,
+            unit=frames.unit,
+            heights=np.array(rows) - (self.shape[1] - 1) / 2,
         )
         if frames.flats is None:
             return replace(scan, projections=scan.projections.astype(np.float32))
         beam, dark, brightest = self._fields
-        integrals, repaired = line_integrals(scan.projections, beam[part], dark[part])
+        integrals, unmeasured = line_integrals(scan.projections, beam[part], dark[part])
+        repaired = int(np.count_nonzero(unmeasured))
         if repaired > integrals.size / 2 and (beam[part] > 0.1 * brightest).mean() > 0.9:
             raise InputError("most counts are at or below the dark level: are they line integrals?")
+        if frames.monitor is not None:
+            integrals += np.log(frames.monitor)[:, None, None]
         return replace(
-            scan, projections=integrals, repaired=repaired, exposure=beam[part] / brightest
+            scan,
+            projections=integrals,
+            repaired=repaired,
+            unmeasured=unmeasured if repaired else None,
+            exposure=beam[part] / brightest,
         )
 
     def spooled(self, rows: range, folder: Path) -> "ScanFile":
@@ -115,25 +123,59 @@ def instrument_frames(path: Path) -> Frames | None:
     return read(path) if read else None
 
 
-def open_scan(path: Path, flats: Path | None = None, darks: Path | None = None) -> ScanFile:
+def open_scan(
+    path: Path,
+    flats: str | Path | float | None = None,
+    darks: str | Path | None = None,
+    axis: str = "vertical",
+) -> ScanFile:
     """An instrument's file, a folder of projections, a stack of them, or one sinogram."""
+    if axis not in ("vertical", "horizontal"):
+        raise InputError(f"the axis is vertical or horizontal, not {axis!r}")
+    level = _as_level(flats)
+    named = {"flats": None if level else flats, "darks": darks}
+    files = {name: Path(str(given)) for name, given in named.items() if given}
     if path.is_dir():
-        frames = scan_formats.from_folder(path, [given for given in (flats, darks) if given])
+        frames = scan_formats.from_folder(path, list(files.values()))
     elif (found := instrument_frames(path)) is not None:
         if found.flats is not None and (flats or darks):
             raise InputError(f"{path} has its own flats and darks: leave out --flats and --darks")
         if found.flats is None and not flats and found.data.dtype.kind in "iu":
-            raise InputError(f"{path} holds counts but no flat fields: give them with --flats")
+            raise InputError(
+                f"{path} holds counts but no flat fields: give --flats a file, or the word air"
+            )
         frames = found
     else:
         stack = stack_of([path])
         frames = Frames(stack if open_image(path).lead else stack[0][:, None])
-    for name, given in (("flats", flats), ("darks", darks)):
-        if given:
-            frames = replace(frames, **{name: stack_of(image_paths(given))})
+    frames = replace(frames, **{name: stack_of(image_paths(file)) for name, file in files.items()})
+    if level:
+        level = _air_level(frames.data) if level == AIR else level
+        frames = replace(frames, flats=np.full(frames.data.shape[1:], level, np.float32)[None])
     if frames.darks is not None and frames.flats is None:
         raise InputError("dark fields need flat fields: give --flats")
-    return ScanFile(path, frames)
+    if axis == "horizontal" and frames.data.shape[1] == 1:
+        raise InputError(f"{path} is one sinogram, whose axis has no direction: leave out --axis")
+    return ScanFile(path, frames.turned() if axis == "horizontal" else frames)
+
+
+def _as_level(flats: str | Path | float | None) -> str | float | None:
+    """The word "air" or a number, if that is what was given. A file of such a name is a `Path`."""
+    if flats is None or isinstance(flats, Path):
+        return None
+    try:
+        level = float(flats)
+    except ValueError:
+        return AIR if flats == AIR else None
+    return positive(level, "the level of the flats")
+
+
+def _air_level(data: Any) -> float:
+    """Roughly what the open beam reads. `ct` then finds it for each view."""
+    count = data.shape[0]
+    views = (as_counts(data[k]) for k in range(0, count, -(-count // 5)))
+    level = float(np.median([np.nanquantile(view, 0.97) for view in views]))
+    return positive(level, "the brightest count")
 
 
 def check_central(rows: range, total: int) -> None:
@@ -150,18 +192,18 @@ def read_scan(
     path: str | Path,
     *,
     slices: slice = ALL,
-    flats: str | Path | None = None,
+    flats: str | Path | float | None = None,
     darks: str | Path | None = None,
+    axis: str = "vertical",
 ) -> Scan:
     """Read the detector rows `slices` of a scan into memory, correcting flats and darks.
 
     The formats are Data Exchange, NXtomo, HTC 2022, and folders or stacks of images. Data with no
-    flats is taken to hold line integrals already.
+    flats is taken to hold line integrals already. For counts that have none, `flats` may be the
+    count of the open beam, or "air" to find that beside the sample. If the rotation `axis` is
+    "horizontal" in the frames, their columns are the slices.
     """
-    file = open_scan(Path(path), *(Path(given) if given else None for given in (flats, darks)))
+    file = open_scan(Path(path), flats, darks, axis)
     if "source_to_axis" in file.frames.geometry:
         check_central(file.rows(slices), file.shape[1])
-    scan = file.read(file.rows(slices))
-    if scan.repaired:
-        log.info("repaired %d values: dead pixels, or counts at the dark level", scan.repaired)
-    return scan
+    return file.read(file.rows(slices))

@@ -1,6 +1,5 @@
 """A scan, streamed through in chunks of slices that share one set of choices."""
 
-import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -18,13 +17,19 @@ from wellposed.choices.plan import Plan
 from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
 from wellposed.instruments.sampling import sampled_slices, typical_slice
-from wellposed.instruments.scanner import Field, Geometry, Scanner, Survey, sinograms
+from wellposed.instruments.scanner import (
+    Corrections,
+    Field,
+    Geometry,
+    Rows,
+    Scanner,
+    Survey,
+    sinograms,
+)
 from wellposed.io.image import Image, Spacing
 from wellposed.io.scans import ScanFile
 from wellposed.jobs.work import Solved, numbered, stamp
 from wellposed.operators.projection import checked_degrees
-
-log = logging.getLogger("wellposed")
 
 CHUNK_VALUES = 2**26  # of projections, and of images, that are held at once
 CHUNK_SLICES, DEVICE_CHUNK_SLICES = 16, 32
@@ -79,7 +84,7 @@ class Volume:
         rows: range,
         window: Window,
         geometry: Geometry,
-        rings: bool,
+        corrections: Corrections,
         settings: Settings,
         device: torch.device,
     ) -> None:
@@ -94,40 +99,42 @@ class Volume:
         g = geometry.over(own)
         self.row_pitch = g.spacing * rows.step
         center = None if g.center is None else window.to_binned(g.center)
-        if g.pixel_size is not None and geometry.pixel_size is None:
-            g = replace(g, pixel_size=g.pixel_size * window.pitch)
         g = replace(g, bin_width=(g.bin_width or 1) * window.pitch, center=center)
         bins = len(window.bins) // window.binning
-        self.survey = Survey(degrees, bins, g, sinograms.VOLUME, rings)
+        self.survey = Survey(degrees, bins, g, sinograms.VOLUME, corrections, Rows())
         self._scanner: Scanner | None = None
         self.names, self.typical = numbered(rows), len(rows) // 2
         self.lead: tuple[int, ...] = (len(rows),) * (len(rows) > 1)
-        self.repaired = 0
 
     def stamp(self, index: int | None) -> Any:
         return stamp(self.file.path) if index is None else None
 
-    def _read(self, file: ScanFile, rows: range) -> tuple[Tensor, np.ndarray | None, int]:
-        """These rows' line integrals and their exposure, and how many values were repaired."""
-        scan, name = file.read(rows), f"the data in {file.path}"
-        values = self.window.binned(scan.projections[self.window.views])
-        exposure = None if scan.exposure is None else self.window.binned(scan.exposure)
+    def _read(self, file: ScanFile, rows: range) -> tuple[Tensor, Rows]:
+        """These rows' line integrals, and what else the file says of them."""
+        scan, name, window = file.read(rows), f"the data in {file.path}", self.window
+        values = window.binned(scan.projections[window.views])
         data = as_tensor(values, name, finite=not self.settings.has_gaps).to(self.device)
-        return data, exposure, scan.repaired
+        assert scan.heights is not None
+        exposure, gaps = scan.exposure, scan.unmeasured
+        return data, Rows(
+            scan.heights / window.pitch,
+            None if exposure is None else window.binned(exposure),
+            None if gaps is None else window.binned(gaps[window.views]) > 0.5,
+        )
 
-    def _part(self, field: Field, exposure: np.ndarray | None, rows: slice) -> Scanner:
+    def _part(self, field: Field, rows: Rows) -> Scanner:
         """The scanner for some rows. All share one operator, which keeps its rays and its norm."""
         if self._scanner is None:
             self._scanner = self.survey.scanner(field).masked(self.settings)
-        return replace(self._scanner, exposure=None if exposure is None else exposure[rows])
+        return replace(self._scanner, rows=rows)
 
     def choose(self) -> dict[str, Any]:
         """The first three steps of a call, on the slice that shows the most."""
-        data, exposure, _ = self._read(self.file, self.rows[sampled_slices(len(self.rows))])
+        data, rows = self._read(self.file, self.rows[sampled_slices(len(self.rows))])
         _, y, settings = lay_out(data, self.survey, self.settings)
-        field, best = self.survey.locate(y, settings), typical_slice(y)
+        field, best = replace(self.survey, rows=rows).locate(y, settings), typical_slice(y)
         row, settings = slice(best, best + 1), replace(settings, mask=None)
-        model = self._part(field, exposure, row).calibrate(y[row], settings)
+        model = self._part(field, rows[row]).calibrate(y[row], settings)
         (plan,) = choose(model, y[row], settings)
         return {"field": field.to_json(), "plan": plan.to_json()}
 
@@ -157,24 +164,28 @@ class Volume:
         if len(chunks) > 1 and scratch is not None:
             file = file.spooled(self.rows[chunks[0].start : chunks[-1].stop], scratch)
         for chunk in chunks:
-            data, exposure, repaired = self._read(file, self.rows[chunk.start : chunk.stop])
-            self.repaired += repaired
+            data, rows = self._read(file, self.rows[chunk.start : chunk.stop])
             for part in (slice(k, k + together) for k in range(0, len(chunk), together)):
                 if wanted.intersection(chunk[part]):
-                    scanner = replace(self._part(field, exposure, part), level=plan.noise)
+                    scanner = replace(self._part(field, rows[part]), level=plan.noise)
                     items = self._each(scanner, plan, data[:, part], chunk[part], like)
                     yield from (item for item in items if item.index in wanted)
-        if self.repaired:
-            log.info("repaired %d values: dead pixels, or counts at the dark level", self.repaired)
 
     def _each(
         self, scanner: Scanner, plan: Plan, data: Tensor, indices: range, like: Image
     ) -> Iterator[Solved]:
         result = run(data, scanner, replace(self.settings, mask=None), [plan])
+        error = result.center_error
         facts = {
-            "center": self.window.to_detector(scanner.center),
+            "center": self.window.to_detector(scanner.beam.center),
+            "center_error": error and error * self.window.pitch,
             "pixel_size": scanner.beam.pixel_size,
-            "rings": any(noise.offsets is not None for noise in result.model.noises),
         }
-        for index, image in zip(indices, result.image.cpu().numpy(), strict=True):
-            yield Solved(index, image, like, result, data, facts)
+        images = result.image.cpu().numpy()
+        for k, (index, noise) in enumerate(zip(indices, result.model.noises, strict=True)):
+            own: dict[str, Any] = {
+                "notes": [*scanner.notes, *noise.notes],
+                "repaired": noise.repaired,
+            }
+            own["verdict"] = result.verdicts[k]
+            yield Solved(index, images[k], like, result, data, facts | own)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from wellposed import progress
-from wellposed.arrays import Map, per_item
+from wellposed.arrays import Map
 from wellposed.chunks import Chunks
 from wellposed.errors import InputError
 from wellposed.layout import Layout
@@ -86,14 +86,13 @@ class Frozen(Reconstructor):
             items = [
                 n.whiten(self.operator, v[None]) for n, v in zip(noises, y[chunk], strict=True)
             ]
-            backgrounds = [noise.background for noise in noises]
-            guess = None if start is None else _raised(start[chunk], [-b for b in backgrounds])
-            watch = callback and (lambda x: callback(_raised(x, backgrounds)))
+            guess = None if start is None else _raised(start[chunk], noises, -1)
+            watch = callback and (lambda x: callback(_raised(x, noises)))
             with progress.bar(f"item {chunk.start + 1} of {len(y)}") as show:
                 show(chunk.start / len(y))
                 data = items[0] if len(items) == 1 else torch.cat(items)
                 solution = part.solve(data, guess, watch, with_slack=with_slack)
-            x = _raised(part.view(solution.x), backgrounds)
+            x = _raised(part.view(solution.x), noises)
             if any(noise.padding is not None for noise in noises):
                 x = torch.stack(list(map(_with_padding, noises, x, y[chunk])))
             return replace(solution, x=x, dual=None)
@@ -137,6 +136,9 @@ def _with_padding(noise: Noise, x: Tensor, y: Tensor) -> Tensor:
     return x if noise.padding is None else torch.where(noise.padding.to(y.device), y, x)
 
 
-def _raised(x: Tensor, levels: list[float]) -> Tensor:
-    """Each item plus its own constant."""
-    return x + per_item(x.new_tensor(levels), x) if any(levels) else x
+def _raised(x: Tensor, noises: list[Noise], sign: int = 1) -> Tensor:
+    """Each item plus what was set aside of it."""
+    if not any(noise.background or noise.obstacle is not None for noise in noises):
+        return x
+    pairs = zip(x, noises, strict=True)
+    return torch.stack([item + sign * noise.set_aside(item) for item, noise in pairs])

@@ -42,27 +42,41 @@ class Noise:
     weights: Tensor | None = None  # up to 1, and 0 where nothing was measured
     offsets: Tensor | float | None = None  # such as the stripes of a sinogram
     background: float = 0  # a constant image that is among the offsets, and stays in the result
+    fill: Map | None = None  # replaces missing and unexplained values by way of the others
+    obstacle: Tensor | None = None  # an image of what blocked the beam, which the result gets too
+    repaired: int = 0  # values that were left out as faulty
     notes: tuple[str, ...] = ()  # sentences that say what was found and corrected
 
     # Of a picture:
     model: NoiseModel | None = None  # its colors and spectra, if it is not simply white
     plane_levels: tuple[float, ...] = ()  # the standard deviation in each of the model's planes
     shading: Tensor | None = None  # (1, planes or 1, ...): each value's, as a multiple of that
-    fill: Map | None = None  # replaces missing and unexplained values by way of the others
     padding: Tensor | None = None  # where the result keeps the data's values
-    is_fitted: bool = False  # whether its spectrum is only a fit to blurred data
+    unfitted: "Noise | None" = None  # if it was refitted under a PSF: what it was before that
     guess: Guess | None = None
     sky: Sky | None = None
 
     @property
     def alters_data(self) -> bool:
-        changes = (self.offsets, self.weights, self.fill, self.padding)
+        changes = (self.offsets, self.weights, self.fill, self.padding, self.obstacle)
         return any(change is not None for change in changes)
 
     @property
     def shapes_method(self) -> bool:
         """Whether the item's method holds maps of its own."""
         return any(each is not None for each in (self.weights, self.shading, self.sky))
+
+    @property
+    def spectrum(self) -> Tensor | None:
+        """The bands of all planes together, if the noise is not white."""
+        if not self.level or self.model is None or self.model.is_white:
+            return None
+        shares = torch.tensor(self.plane_levels, dtype=torch.float64).square()
+        return torch.tensordot(shares / shares.sum(), self.model.bands, 1)
+
+    def set_aside(self, like: Tensor) -> Tensor | float:
+        """The part of the image that its method does not solve for."""
+        return self.background + (0 if self.obstacle is None else self.obstacle.to(like))
 
     def noting(self, sentence: str) -> "Noise":
         return replace(self, notes=(*self.notes, sentence))

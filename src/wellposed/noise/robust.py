@@ -32,4 +32,5 @@ def significant_share(estimate: Any, threshold: Any) -> Any:
 
     This is the non-negative garrote (Breiman 1995). Unlike a test, it has no jump.
     """
-    return (1 - np.square(threshold) / np.maximum(np.square(estimate), 1e-300)).clip(0)
+    size = np.maximum(np.abs(estimate), np.maximum(np.abs(threshold), 1e-300))
+    return 1 - np.square(threshold / size)

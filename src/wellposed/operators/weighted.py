@@ -35,13 +35,13 @@ class Weighted(Operator, Immutable):
         self._copies: dict[Any, Tensor] = {}
 
     @classmethod
-    def keeping_norm(cls, A: Operator, weights: Tensor) -> "Weighted":
+    def keeping_norm(cls, A: Operator, weights: Tensor, norm: float | None = None) -> "Weighted":
         """A with weights up to 1, which goes on being measured by A's norm, an upper bound.
 
         So a regularization weight and a gain mean the same in every slice and every tile.
         """
         weighted = cls(A, weights)
-        weighted.norm = A.norm
+        weighted.norm = norm or A.norm
         return weighted
 
     def _forward(self, x: Tensor) -> Tensor:

@@ -82,6 +82,12 @@ class Camera(Generic):
         return 0 if self.operator.image_space.is_real_plane else 0.5
 
     @property
+    def likely_cause(self) -> str:
+        if self.psf is None:
+            return super().likely_cause
+        return "the PSF may be too wide, turned, or from another picture, so check --psf"
+
+    @property
     def psf(self) -> np.ndarray | None:
         blur = self.operator.unweighted
         return blur.psf.numpy() if isinstance(blur, Blur) else None
@@ -175,7 +181,7 @@ class Camera(Generic):
         values = np.where(unmeasured, np.nan, measured_values(noise.weighted(A), y))
         noise = self.with_level(A, y, noise)
         if is_found and noise.model is not None:
-            noise = replace(refitted(values, self.psf, noise), is_fitted=True)
+            noise = replace(refitted(values, self.psf, noise), unfitted=noise)
         if self.background is None and settings.nonnegative is not False:
             noise = replace(noise, sky=sky.sky_of(values - noise.background, noise, self.psf))
         return noise
@@ -198,7 +204,7 @@ def _noted(found: Survey) -> Noise:
     noise = found.noise
     if count := int(found.unexplained.any(0).sum()):
         pixels = "1 pixel was" if count == 1 else f"{count} pixels were"
-        noise = noise.noting(
+        noise = replace(noise, repaired=count).noting(
             f"{pixels} left out as hot, dead or hit by cosmic rays: neither the scene nor its "
             "noise explains such values. Turn repair off if they are real."
         )

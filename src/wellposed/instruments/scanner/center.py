@@ -1,75 +1,156 @@
-"""The rotation center, from the sinogram."""
+"""The rotation center, from one sinogram whose air reads zero."""
 
-import logging
+import math
+from typing import NamedTuple
 
 import numpy as np
+from scipy.fft import irfft, next_fast_len, rfft
 from scipy.ndimage import gaussian_filter1d
 
+from wellposed.instruments.scanner.overhang import is_full_turn
 from wellposed.noise.robust import deviation_along_rows
 
-log = logging.getLogger(__name__)
+SUREST = 0.05  # bins: no estimate is trusted further
+SMOOTHING = 2  # bins, before views are matched
+WIDEST_GAP = 10  # degrees, by which two views may fall short of being opposite
+MOST_PAIRS = 64
+BEYOND_CHANCE = 4.5  # standard errors, of the best among all the matches
 
 
-def find_center(sinogram: np.ndarray, degrees: np.ndarray, *, fan: bool) -> float:
-    """The bin that the axis projects to. The middle wins unless the data speaks against it."""
-    middle = (sinogram.shape[1] - 1) / 2
+class Estimate(NamedTuple):
+    value: float
+    error: float  # standard
+
+    def agrees_with(self, other: "Estimate") -> bool:
+        return abs(self.value - other.value) < 3 * math.hypot(self.error, other.error)
+
+
+def center_estimates(
+    sinogram: np.ndarray, degrees: np.ndarray, fan_degrees: np.ndarray
+) -> list[Estimate]:
+    """Of the bin that the axis projects to: up to two, which rest on different things.
+
+    `fan_degrees` holds the angle of each bin's ray, from that of any one bin.
+    """
     if sinogram.shape[1] < 8 or not np.ptp(sinogram):
-        return middle
-    sinogram = sinogram.astype(np.float64) / np.abs(sinogram).max()
-    estimate = _from_centroids(sinogram, degrees, fan) or _from_opposites(sinogram, degrees)
-    if estimate is None:
-        log.warning(
-            "these views cannot locate the rotation center: give it if it is not the middle"
-        )
-        return middle
-    center, error = estimate
-    return middle if abs(center - middle) < 3 * error else round(center, 2)
+        return []
+    order, is_fan = np.argsort(degrees), bool(fan_degrees.any())
+    sinogram, degrees = sinogram[order] / np.abs(sinogram).max(), degrees[order]
+    parallel = _as_parallel(sinogram, degrees, fan_degrees) if is_fan else (sinogram, degrees)
+    found = _from_centroids(sinogram, degrees, is_fan), _from_opposites(*parallel)
+    return [each for each in found if each and each.error < 1 + sinogram.shape[1] / 500]
 
 
-def _from_centroids(
-    sinogram: np.ndarray, degrees: np.ndarray, fan: bool
-) -> tuple[float, float] | None:
-    """A whole object's centroid moves as center + a·cos θ + b·sin θ. Also return the error."""
+def combined(estimates: list[Estimate]) -> Estimate:
+    """Their weighted mean, whose error grows if they scatter more than they claim to."""
+    values, errors = np.transpose(estimates)
+    mean = np.average(values, weights=errors**-2)
+    scatter = np.sum(((values - mean) / errors) ** 2) / max(1, len(values) - 1)
+    return Estimate(float(mean), float(max(1, scatter) / np.sum(errors**-2)) ** 0.5)
+
+
+def _from_centroids(sinogram: np.ndarray, degrees: np.ndarray, fan: bool) -> Estimate | None:
+    """A whole object's centroid moves as center + a·cos θ + b·sin θ."""
     views, bins = sinogram.shape
-    width = max(1, bins // 50)
+    width, places = max(1, bins // 50), np.arange(bins)
     edges = np.stack([sinogram[:, :width].mean(1), sinogram[:, -width:].mean(1)])
     air = min(np.quantile(edges, 0.25, axis=1))
-    mass = (sinogram - air).sum(1)
-    noise = deviation_along_rows(sinogram)
+    noise = deviation_along_rows(sinogram[:: -(-views // MOST_PAIRS)])
     whole = edges.max(0) - air < 0.04 + 3 * noise / width**0.5
-    whole &= mass > 0
+    whole &= sinogram.mean(1) > air
     orders = (1, 2) if fan else (1,)  # perspective adds the second harmonic
     if air > 0.2 or whole.sum() < max(2 * len(orders) + 3, views / 3):
         return None
-    centroids = (sinogram - air)[whole] @ np.arange(bins) / mass[whole]
-    theta = np.deg2rad(degrees[whole])
+    masses, theta = sinogram[whole].astype(float) - air, np.deg2rad(degrees[whole])
     waves = [wave(k * theta) for k in orders for wave in (np.cos, np.sin)]
     design = np.stack([np.ones_like(theta), *waves], 1)
     inverse = np.linalg.pinv(design)
+    centroids = masses @ places / masses.sum(1)
     misfit = centroids - design @ (inverse @ centroids)
     variance = misfit @ misfit / (len(theta) - design.shape[1])
-    systematic = 0.02**2 * len(theta)  # what averaging over views does not remove
-    error = float(np.linalg.norm(inverse[0]) * np.sqrt(variance + systematic))
-    return (float(inverse[0] @ centroids), error) if error < 1 + bins / 500 else None
+
+    # Errors that are smooth over the views do not average away. The total mass, which should not
+    # change, shows how large they are, and so does the pull of the bins that hold next to nothing.
+    totals = masses.sum(1)
+    usual, arms = masses.mean(0), places - centroids.mean()
+    radius = np.average(np.abs(arms), weights=np.abs(usual))
+    unsteadiness = np.std(gaussian_filter1d(totals, len(totals) / 20)) / totals.mean()
+    wander = radius * unsteadiness * (0.2 if fan else 1)  # a fan magnifies what is near the source
+    is_faint = np.abs(gaussian_filter1d(masses, SMOOTHING)).max(0) < 0.05 + 2 * noise
+    pull = usual[is_faint] @ arms[is_faint] / totals.mean()
+    smooth = math.hypot(wander, 0.02) * len(theta) ** 0.5
+    error = np.linalg.norm(inverse[0]) * math.hypot(variance**0.5, smooth)
+    return Estimate(float(inverse[0] @ centroids), math.hypot(error, pull, SUREST))
 
 
-def _from_opposites(sinogram: np.ndarray, degrees: np.ndarray) -> tuple[float, float] | None:
-    """Opposite views are mirror images, even of a sample that is wider than the detector."""
-    apart = np.abs((degrees[:, None] - degrees) % 360 - 180)
-    if apart.min() > 10:
+def _as_parallel(
+    sinogram: np.ndarray, degrees: np.ndarray, fan_degrees: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A fan's rays, sorted into views of parallel ones, and the angles of those."""
+    period = 360 if is_full_turn(degrees) else None
+    first, last = degrees[0] - fan_degrees.min(), degrees[-1] - fan_degrees.max()
+    whole = degrees if period else degrees[(degrees >= first) & (degrees <= last)]
+    columns = zip(sinogram.T, fan_degrees, strict=True)
+    rays = [np.interp(whole + gamma, degrees, column, period=period) for column, gamma in columns]
+    return np.transpose(rays), whole
+
+
+def _from_opposites(sinogram: np.ndarray, degrees: np.ndarray) -> Estimate | None:
+    """Opposite views are mirror images, even of a sample that is wider than the detector.
+
+    Half a turn lacks its last view, and the sample has moved a little in the nearest one. The
+    views that are further from opposite show how fast.
+    """
+    if len(degrees) < 2:
         return None
-    first = np.flatnonzero(apart.min(1) < apart.min() + 0.1)
-    slopes = gaussian_filter1d(sinogram, 2, order=1, mode="nearest")
-    a, b = slopes[first], -slopes[apart[first].argmin(1)]
-    # Index k of a convolution pairs bin i with bin k − i: a mirror at k/2.
-    match, energy = (
-        sum(map(np.convolve, u, v), np.zeros(1))
-        for u, v in ((a, b), (a**2 + b**2, np.ones_like(a)))
-    )
-    score = match / (energy + 0.02 * energy.max())
+    some = np.unique([*range(0, len(degrees), -(-len(degrees) // MOST_PAIRS)), len(degrees) - 1])
+    apart = np.abs((degrees[some, None] - degrees) % 360 - 180)
+    gap = float(apart.min())
+    if gap > WIDEST_GAP:
+        return None
+    paired = apart.min(1) < gap + 0.1
+    if np.ptp(degrees) > 181:
+        return _mirror(sinogram[some[paired]], sinogram[apart[paired].argmin(1)])
+    near = _mirror(sinogram[:1], sinogram[-1:])
+    if near is None or gap < 1e-3:
+        return near
+    further = int(np.searchsorted(degrees, degrees[0] + 0.99 * max(gap, 0.5)))
+    further = min(further, len(degrees) // 2)
+    far = _mirror(sinogram[further][None], sinogram[-1 - further][None])
+    if far is None:
+        return None
+    far_gap = 180 - (degrees[-1 - further] - degrees[further])
+    lever = (180 - np.ptp(degrees)) / max(far_gap - gap, 1e-6)
+    moved = lever * (near.value - far.value)
+    error = math.hypot((1 + lever) * near.error, lever * far.error, 0.3 * moved)
+    return Estimate(near.value + moved, error)
+
+
+def _mirror(views: np.ndarray, opposites: np.ndarray) -> Estimate | None:
+    """The bin about which their slopes are mirror images."""
+    a, b = gaussian_filter1d(np.stack([views, -opposites]), SMOOTHING, order=1, mode="nearest")
+    bins = a.shape[1]
+    length = next_fast_len(2 * bins, real=True)
+
+    def paired(u: np.ndarray, v: np.ndarray) -> np.ndarray:
+        """Index k pairs bin i with bin k − i: a mirror at k/2."""
+        spectra = rfft(u.astype(float), length) * rfft(v.astype(float), length)
+        return irfft(spectra.sum(0), length)[: 2 * bins - 1]
+
+    match, energy = paired(a, b), paired(a**2 + b**2, np.ones_like(a))
+    score = match / (energy + 0.02 * energy.max() + 1e-30)
     margin = max(1, len(score) // 20)
     k = margin + int(score[margin:-margin].argmax())
     left, peak, right = score[k - 1 : k + 2]
-    if peak < 0.2 or peak <= max(left, right) - 1e-9:
+    overlap = len(a) * (bins - abs(k - bins + 1)) / (2.5 * SMOOTHING)  # in free values
+    correlation = min(2 * match[k] / (energy[k] + 1e-30), 1 - 1e-9)
+    if peak <= max(left, right, 0.1) or math.atanh(correlation) * overlap**0.5 < BEYOND_CHANCE:
         return None
-    return float(k + (right - left) / (2 * (2 * peak - left - right) + 1e-30)) / 2, 0.1
+    bend = 2 * peak - left - right
+    shift = (right - left) / (2 * bend)
+    # As for least squares. The smoothed slopes have one free value in every few bins.
+    mismatch = max(0, 1 - correlation - bend * shift**2)
+    shared = a * np.take(b, k - np.arange(bins), 1, mode="clip")
+    free = np.square(shared.sum()) / np.square(shared).sum() / (2 * SMOOTHING)
+    error = math.sqrt(mismatch / (bend * max(free, 1))) / 2
+    return Estimate(float(k + shift) / 2, math.hypot(error, SUREST))

@@ -1,12 +1,15 @@
 """A scan's geometry as plain values, and the beam that they describe."""
 
-from dataclasses import asdict, dataclass, replace
+import math
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from wellposed.errors import InputError, positive
 from wellposed.operators import FanBeam, ParallelBeam, Projection
+
+CENTER_STEP = 0.1  # bins
 
 
 @dataclass(frozen=True)
@@ -18,17 +21,35 @@ class Geometry:
     pixel_size: float | None = None
     source_to_axis: float | None = None
     source_to_detector: float | None = None
-    center: float | None = None
+    center: float | None = None  # in the detector's middle row
+    tilt: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.tilt is not None and not abs(self.tilt) < 90:
+            raise InputError(f"the tilt is an angle between −90 and 90 degrees, not {self.tilt}")
 
     def over(self, given: dict[str, Any]) -> "Geometry":
         """With a scan's own values where there is none. Its size goes with its pixels."""
         own = {name: value for name, value in given.items() if getattr(self, name) is None}
         if self.pixel_size is not None or self.bin_width is not None:
             own.pop("size", None)
-        merged = replace(self, **own)
-        if "bin_width" in own and merged.size is not None and merged.pixel_size is None:
-            merged = replace(merged, pixel_size=merged.spacing)
-        return merged
+        return replace(self, **own)
+
+    @property
+    def slope(self) -> float | None:
+        """The bins that the center gains from row to row."""
+        return None if self.tilt is None else math.tan(math.radians(self.tilt))
+
+    def center_at(self, height: float) -> float | None:
+        """In steps, so that neighboring rows can share an operator."""
+        if self.center is None:
+            return None
+        return self.center + CENTER_STEP * round((self.slope or 0) * height / CENTER_STEP)
+
+    def fan_degrees(self, bins: int) -> np.ndarray:
+        """From the ray through the detector's middle to each bin's ray."""
+        offsets = (np.arange(bins) - (bins - 1) / 2) * self.spacing
+        return np.rad2deg(np.arctan(offsets / (self.source_to_axis or math.inf)))
 
     @property
     def spacing(self) -> float:
@@ -46,8 +67,7 @@ class Geometry:
     def spanning(self, bins: float) -> "Geometry":
         """With a size and a pixel size: by default, those that span so many bins."""
         pixel_size, spacing = self.pixel_size, self.spacing
-        if pixel_size is None:
-            pixel_size = spacing if self.size is None else 1
+        pixel_size = spacing if pixel_size is None else pixel_size
         size = self.size
         if size is None:
             size = max(1, round(bins * spacing / positive(pixel_size, "the pixel size")))
@@ -68,11 +88,14 @@ class Geometry:
 
 @dataclass(frozen=True)
 class Field:
-    """What one sinogram says of where the sample is. All slices share it."""
+    """What a few sinograms say of where the axis and the sample are. All slices share it."""
 
     geometry: Geometry
     border: int = 0  # pixels around the image, for a solver to put what lies beyond the detector
     overhang: int = 0  # bins
+    is_reversed: bool = False  # whether the angles are to be negated
+    center_error: float | None = None  # the standard error of a center that was found
+    doubts: list[str] = field(default_factory=list)  # what the data says against this geometry
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

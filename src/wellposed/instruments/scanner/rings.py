@@ -1,12 +1,15 @@
 """Stripes in a sinogram, which become rings: bins that are off in view after view."""
 
-import numpy as np
-from scipy.ndimage import maximum_filter1d, median_filter, uniform_filter1d
+from itertools import pairwise
 
-from wellposed.noise.robust import deviation
+import numpy as np
+from scipy.ndimage import binary_propagation, maximum_filter1d, minimum_filter1d, uniform_filter1d
+
+from wellposed.instruments.scanner.peaks import narrow_peaks, rough
+from wellposed.noise.robust import deviation, deviation_along_rows
 
 MOST_VIEWS = 400
-WINDOW = 9  # bins; a stripe is under half as wide
+WINDOW = 9  # bins; a narrow stripe is under half as wide
 FAINTEST = 5e-4  # of the sinogram's range
 
 
@@ -21,37 +24,101 @@ def find_stripes(sinogram: np.ndarray, degrees: np.ndarray, center: float) -> np
     if len(degrees) < 16 or np.ptp(degrees) < 120 or sinogram.shape[1] < 3 * WINDOW:
         return None
     order = np.argsort(degrees)[:: -(-len(degrees) // MOST_VIEWS)]
-    views, faintest = sinogram[order], FAINTEST * np.ptp(sinogram)
-    quarters = np.stack([_offsets(part) for part in np.array_split(views, 4)])
-    offsets, bins = quarters.mean(0), np.arange(views.shape[1])
-    error = deviation(quarters[0] - quarters[1] + quarters[2] - quarters[3]) / 4
+    views = sinogram[order]
+    faintest, steps = FAINTEST * np.ptp(views), _usual_steps(views, 4)
+    wide = _with_sharp_edges(steps, center, faintest)
+    steps -= np.diff(wide)
+    strong, faint = _narrow(steps, center, faintest)
+    wide += _with_soft_edges(steps - np.diff(strong + faint), center, faintest)
+    if not faint.any():
+        return (wide + strong).astype(sinogram.dtype) if (wide + strong).any() else None
 
-    def mirrored(values: np.ndarray) -> np.ndarray:
-        return np.interp(2 * center - bins, bins, values, 0, 0)
+    outside = _beside_the_sample(views - wide - strong - faint, deviation(faint))
+    count, limit = min(12, len(order) // 4), 6 * deviation(faint)
+    seen = narrow_peaks(_usual_steps(views, count) - np.diff(wide), WINDOW).clip(-limit, limit)
+    middles = [degrees[part].mean() for part in np.array_split(order, count)]
+    strength = np.interp(degrees, middles, seen @ faint / (faint @ faint))
+    return (wide + strong + np.outer(strength, faint + outside)).astype(sinogram.dtype)
 
-    typical = deviation(offsets)
-    uneven = deviation(offsets - mirrored(offsets)) > typical
+
+def _usual_steps(views: np.ndarray, parts: int) -> np.ndarray:
+    """From bin to bin, in each part of the scan."""
+    steps = np.array_split(np.diff(views, axis=1), parts)
+    return np.stack([np.median(part, 0) for part in steps]).astype(float)
+
+
+def _mirrored(values: np.ndarray, center: float) -> np.ndarray:
+    places = np.arange(len(values))
+    return np.interp(2 * center - places, places, values, 0, 0)
+
+
+def _in_sample(size: np.ndarray, center: float, least: float, window: int) -> np.ndarray:
+    """How large the features nearby are that lie on both sides of the center."""
+    both_sides = np.minimum(size, _mirrored(maximum_filter1d(size, 3), center))
+    return maximum_filter1d(both_sides * (both_sides > least), window)
+
+
+def _stands_out(quarters: np.ndarray, rival: np.ndarray, window: int, least: float) -> np.ndarray:
+    """Where all quarters agree, on far more than the `rival` and than their own disagreement."""
+    mean = quarters.mean(0)
+    steady = (quarters * np.sign(mean)).min(0) > 0.4 * np.abs(mean)
+    clutter = uniform_filter1d(quarters.std(0), window)  # what the sample leaves in the estimate
+    return steady & (np.abs(mean) > 3 * np.maximum(rival, clutter) + least)
+
+
+def _error(quarters: np.ndarray) -> float:
+    return deviation(quarters[0] - quarters[1] + quarters[2] - quarters[3]) / 4
+
+
+def _narrow(steps: np.ndarray, center: float, faintest: float) -> tuple[np.ndarray, np.ndarray]:
+    """The strong stripes, and the faint ones if they are everywhere."""
+    quarters = narrow_peaks(steps, WINDOW)
+    offsets, error = quarters.mean(0), _error(quarters)
+    size, typical = np.abs(offsets), deviation(offsets)
+    uneven = deviation(offsets - _mirrored(offsets, center)) > typical
     everywhere = uneven and typical > max(2 * error, faintest)
-    size = np.abs(offsets)
-    both_sides = np.minimum(size, mirrored(maximum_filter1d(size, 3)))
-    real = maximum_filter1d(both_sides * (both_sides > 4 * typical * everywhere), WINDOW)
-    steady = (quarters * np.sign(offsets)).min(0) > 0.4 * size
-    clutter = uniform_filter1d(quarters.std(0), WINDOW)  # what the sample leaves in the estimate
-    strong = offsets * (steady & (size > 3 * np.maximum(real, clutter) + faintest))
+    real = _in_sample(size, center, 4 * typical * everywhere, WINDOW)
+    strong = offsets * _stands_out(quarters, real, WINDOW, faintest)
     if not everywhere:
-        return strong if np.abs(strong).max() > faintest + 8 * error else None
-
-    strong *= size > 4 * typical
-    faint = offsets * ((size <= 4 * typical) & (real == 0))
-    parts = np.array_split(order, min(12, len(order) // 4))
-    seen = [_offsets(sinogram[part]).clip(-6 * typical, 6 * typical) for part in parts]
-    strength = np.array(seen) @ faint / (faint @ faint + 1e-30)
-    strength = np.interp(degrees, [degrees[part].mean() for part in parts], strength)
-    return (strong + np.outer(strength, faint)).astype(sinogram.dtype)
+        return strong * (np.abs(strong).max() > faintest + 8 * error), 0 * strong
+    return strong * (size > 4 * typical), offsets * ((size <= 4 * typical) & (real == 0))
 
 
-def _offsets(views: np.ndarray) -> np.ndarray:
-    """Take the smooth part out of the typical step from bin to bin, and add the steps up."""
-    steps = np.median(np.diff(views, axis=1), 0)
-    rough = np.cumsum(np.append(0, steps - median_filter(steps, WINDOW, mode="mirror")))
-    return rough - median_filter(rough, WINDOW, mode="mirror")
+def _beside_the_sample(views: np.ndarray, typical: float) -> np.ndarray:
+    """Faint stripes of more width, in the bins that no moving part of the sample crosses."""
+    offsets = rough(views.mean(0)[None], 5 * WINDOW)[0]
+    is_still = views.std(0) < 2 * (deviation_along_rows(views) + typical)
+    return offsets * minimum_filter1d(is_still & (np.abs(offsets) < 5 * typical), WINDOW)
+
+
+def _with_sharp_edges(steps: np.ndarray, center: float, faintest: float) -> np.ndarray:
+    """Stripes of any width between two sudden steps. A step that has no partner is left alone."""
+    quarters = rough(steps, WINDOW)
+    jumps = quarters.mean(0)
+    least = 2 * faintest + 5 * max(deviation(jumps), _error(quarters))
+    real = _in_sample(np.abs(jumps), center - 0.5, 0, 3)
+    edges, offsets = (
+        list(np.flatnonzero(_stands_out(quarters, real, 3, least))),
+        np.zeros(len(jumps) + 1),
+    )
+    while pairs := [(a, b) for a, b in pairwise(edges) if 0.6 < -jumps[a] / jumps[b] < 1 / 0.6]:
+        left, right = min(pairs, key=lambda pair: pair[1] - pair[0])
+        if right - left > WINDOW // 2:
+            offsets[left + 1 : right + 1] += (jumps[left] - jumps[right]) / 2
+        edges = [edge for edge in edges if edge not in (left, right)]
+    return offsets
+
+
+def _with_soft_edges(steps: np.ndarray, center: float, faintest: float) -> np.ndarray:
+    """Bumps, as of dust on a scintillator. Each is taken whole if its peak stands out."""
+    found = np.zeros(steps.shape[1] + 1)
+    for window in (w for w in (3 * WINDOW, 9 * WINDOW) if 4 * w < len(found)):
+        quarters = narrow_peaks(steps - np.diff(found), window)
+        offsets = quarters.mean(0)
+        real = _in_sample(np.abs(offsets), center, 0, 3)
+        peaks = _stands_out(quarters, real, window, 4 * faintest + 5 * deviation(offsets))
+        for sign in (1, -1):
+            found += offsets * binary_propagation(
+                peaks & (sign * offsets > 0), mask=sign * offsets > 0
+            )
+    return found

@@ -1,3 +1,4 @@
+import dataclasses
 from dataclasses import dataclass, replace
 from typing import ClassVar, cast
 
@@ -11,13 +12,18 @@ from wellposed.instruments.generic import Generic
 from wellposed.instruments.model import Model
 from wellposed.instruments.sampling import typical_slice
 from wellposed.instruments.scanner import sinograms
-from wellposed.instruments.scanner.rings import find_stripes
+from wellposed.instruments.scanner.blocked import obstacle
+from wellposed.instruments.scanner.calibration import Corrections, calibration
+from wellposed.instruments.scanner.gaps import Bridging
+from wellposed.instruments.scanner.geometry import Field, Geometry
+from wellposed.instruments.scanner.rows import Rows
 from wellposed.layout import Axes, Layout
 from wellposed.noise import Noise
 from wellposed.noise.patches import measured_values, patch_noise
-from wellposed.operators import Operator, Projection
+from wellposed.operators import Operator, Projection, Weighted
 
 DARKEST = 0.02  # the share of the open beam down to which rays are weighted by their counts
+PLAIN_FIELD, NO_CORRECTIONS, NO_ROWS = Field(Geometry()), Corrections(), Rows()
 
 
 @dataclass(frozen=True)
@@ -28,34 +34,75 @@ class Scanner(Generic):
     drift: ClassVar[float] = 0.01  # from flat fields that drift, and from phase fringes
     masks_hide_pixels: ClassVar[bool] = False
 
-    border: int = 0  # pixels all round the image that are solved for, and not returned
+    field: Field = PLAIN_FIELD
     axes: Axes = sinograms.BATCH
-    rings: bool = False  # whether to look for stripes
-    exposure: np.ndarray | None = None  # of raw counts: each slice's open beam, up to 1
+    corrections: Corrections = NO_CORRECTIONS
+    rows: Rows = NO_ROWS
     level: float | None = None  # of a volume's noise, if another part of it has shown that
+    _latest: dict[float | None, Projection] = dataclasses.field(default_factory=dict)  # by center
 
     @property
     def beam(self) -> Projection:
         return cast(Projection, self.operator.unweighted)
 
     @property
-    def center(self) -> float:
-        return self.beam.center
+    def axis(self) -> dict[str, float | None]:
+        return {
+            "center": self.beam.center,
+            "center_error": self.field.center_error,
+            "tilt": self.field.geometry.tilt or 0.0,
+        }
+
+    @property
+    def likely_cause(self) -> str:
+        return (
+            "no one sample gives these views, so check that they are aligned, and check --angles "
+            "and --center"
+        )
 
     def layout(self, channel_axis: int | None) -> Layout:
         return sinograms.layout(self.axes, channel_axis)
 
+    def operator_of(self, A: Operator, index: int) -> Operator:
+        """Under a tilted axis, each slice has its own center."""
+        if not self.field.geometry.tilt or self.rows.heights is None:
+            return A
+        center = self.field.geometry.center_at(self.rows.heights[index])
+        if center not in self._latest:
+            geometry = replace(self.field.geometry, center=center)
+            beam = geometry.beam(self.beam.degrees, self.beam.bins, self.field.border)
+            beam.norm = self.beam.norm  # so that a weight and a gain mean the same in every slice
+            self._latest.clear()
+            self._latest[center] = beam
+        if isinstance(A, Weighted):
+            return Weighted.keeping_norm(self._latest[center], A.weights, A.norm)
+        return self._latest[center]
+
     def find_noise(
         self, A: Operator, y: Tensor, given: Noise, settings: Settings, index: int
     ) -> Noise:
-        noise, sinogram = given, sinograms.filled(y[0].mean(0), given.measured(A))
-        if self.rings:
-            stripes = find_stripes(sinogram, self.beam.degrees, self.center)
-            noise = noise if stripes is None else replace(noise, offsets=torch.from_numpy(stripes))
-        if self.exposure is None or not settings.adapts or noise.level is not None:
+        beam, exposure = cast(Projection, A.unweighted), self.rows.exposure
+        marked = self.rows.gaps_of(index)
+        values, gaps = sinograms.with_gaps(y[0].mean(0), given.measured(A), marked)
+        is_counted = exposure is not None
+        found = calibration(values, gaps, beam.degrees, beam.center, self.corrections, is_counted)
+        noise = replace(given, notes=found.notes)
+        if found.offsets is not None:
+            noise = replace(noise, offsets=torch.from_numpy(found.offsets))
+        raw = found.corrected + (0 if found.offsets is None else found.offsets)
+        if found.starved.any():
+            noise = replace(noise, obstacle=obstacle(beam, found.starved, values - raw))
+
+        left_out = found.faulty if marked is None else found.faulty | marked
+        noise = replace(noise, repaired=int(left_out.sum()))
+        if noise.repaired and settings.adapts:
+            noise = noise.times(torch.from_numpy(~left_out).float().to(y.device))
+        elif noise.repaired:
+            noise = replace(noise, fill=Bridging.of(left_out))
+        if exposure is None or not settings.adapts or noise.level is not None:
             return noise
         # A line integral's variance is 1/counts. Its own noise would bias a ray's weight.
-        counts = uniform_filter(self.exposure[index] * np.exp(-sinogram.clip(-1, 20)), (1, 5))
+        counts = uniform_filter(exposure[index] * np.exp(-found.corrected.clip(-1, 20)), (1, 5))
         shares = np.nan_to_num(counts).clip(DARKEST, 1)
         weights = torch.from_numpy(np.sqrt(shares)).float().to(y.device)
         return replace(noise.times(weights), spread=1 / weights)
@@ -65,7 +112,8 @@ class Scanner(Generic):
             return super()._with_levels(model, y)
         typical, level = typical_slice(y), self.level
         if level is None:
-            level = self.with_level(model.operator, y[typical][None], model.noises[typical]).level
+            one = model.item(typical)
+            level = self.with_level(one.operator, y[typical][None], one.noise).level
         noises = (n if n.level is not None else replace(n, level=level) for n in model.noises)
         return replace(model, noises=tuple(noises), typical=typical)
 
@@ -74,5 +122,5 @@ class Scanner(Generic):
         return super().noise_level(A, y) if along_the_detector is None else along_the_detector
 
     def crop(self, x: Tensor) -> Tensor:
-        inside = slice(self.border, -self.border or None)
+        inside = slice(self.field.border, -self.field.border or None)
         return x[..., inside, inside]

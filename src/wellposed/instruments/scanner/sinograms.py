@@ -3,13 +3,11 @@
 import logging
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from wellposed.arrays import Shape, as_tensor
 from wellposed.errors import InputError
 from wellposed.layout import Axes, Layout
-from wellposed.operators import Projection
 
 log = logging.getLogger(__name__)
 
@@ -41,15 +39,22 @@ def layout(axes: Axes, channel_axis: int | None) -> Layout:
     return Layout.of(axes, 2, channel_axis)
 
 
-def filled(sinogram: Tensor, known: Tensor | None) -> np.ndarray:
-    """One sinogram, with the bins that are not `known` interpolated."""
-    values = sinogram.real.cpu().numpy()
-    if known is not None:
-        values, bins = values.copy(), np.arange(sinogram.shape[1])
-        for view, good in zip(values, known.cpu().numpy(), strict=True):
-            if not good.all():
-                view[:] = np.interp(bins, bins[good], view[good]) if good.any() else 0
-    return as_tensor(values).numpy()
+def with_gaps(
+    sinogram: Tensor, known: Tensor | None, unmeasured: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """One sinogram, and its gaps: where it is not `known`, or its file marks it as `unmeasured`."""
+    gaps = np.zeros(sinogram.shape, bool) if known is None else ~known.cpu().numpy()
+    values = as_tensor(np.where(gaps, 0, sinogram.real.cpu().numpy())).numpy()
+    return values, gaps if unmeasured is None else gaps | unmeasured
+
+
+def check_angles(degrees: np.ndarray) -> None:
+    angles, counts = np.unique(degrees % 360, return_counts=True)
+    if len(degrees) > 3 and counts.max() > len(degrees) / 2:
+        raise InputError(
+            f"{counts.max()} of the {len(degrees)} views have the angle "
+            f"{angles[counts.argmax()]:g}°, which cannot be right: give --angles"
+        )
 
 
 def check_orientation(sinogram: np.ndarray) -> None:
@@ -57,25 +62,3 @@ def check_orientation(sinogram: np.ndarray) -> None:
     views, bins = sinogram.shape
     if views == bins and sinogram.sum(0).std() < 0.2 * sinogram.sum(1).std():
         raise InputError("this square sinogram looks like (bins, views): transpose it")
-
-
-def check_logarithm(sinogram: np.ndarray) -> None:
-    """Air at both ends of the detector has the lowest line integrals, and the highest counts."""
-    edges, (low, high) = sinogram[:, [0, -1]], np.quantile(sinogram, [0.05, 0.95])
-    if 0 <= low < 0.9 * high and np.median(edges, 0).min() > high - 0.1 * (high - low):
-        raise InputError(
-            "the data is brightest at the detector's ends, so it looks like transmitted counts: "
-            "give flat fields, or take the negative logarithm"
-        )
-
-
-def check_coverage(A: Projection, sinogram: np.ndarray) -> None:
-    """A solver would pile up, at the image's edge, whatever lies beyond it."""
-    if min(A.image_shape) * A.pixel_size >= 0.98 * A.bins * A.spacing:
-        return
-    missed = sinogram[A.forward(torch.ones(A.image_shape)).numpy() == 0]
-    if missed.size and missed.mean() > 0.02 * sinogram.max() + 4 * missed.std() / missed.size**0.5:
-        raise InputError(
-            f"the sample reaches beyond an image of {A.image_shape} pixels of {A.pixel_size:g}: "
-            "raise the size or the pixel size, and crop the result"
-        )

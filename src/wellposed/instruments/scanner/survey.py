@@ -1,4 +1,3 @@
-import logging
 import math
 from dataclasses import dataclass, replace
 
@@ -9,15 +8,22 @@ from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
 from wellposed.instruments.base import Instrument
 from wellposed.instruments.model import Model
-from wellposed.instruments.sampling import typical_slice
-from wellposed.instruments.scanner import sinograms
-from wellposed.instruments.scanner.center import find_center
+from wellposed.instruments.sampling import busiest, sampled_slices
+from wellposed.instruments.scanner import axis, sinograms
+from wellposed.instruments.scanner.air import check_logarithm
+from wellposed.instruments.scanner.calibration import Corrections, calibration
+from wellposed.instruments.scanner.center import Estimate
 from wellposed.instruments.scanner.geometry import Field, Geometry
-from wellposed.instruments.scanner.overhang import cut_off, is_full_turn, overhang
+from wellposed.instruments.scanner.overhang import extent
+from wellposed.instruments.scanner.rows import Rows
 from wellposed.instruments.scanner.scanner import Scanner
 from wellposed.layout import Axes, Layout
 
-log = logging.getLogger(__name__)
+REVERSED = (
+    "The sample turns against the given angles, so they were negated. If the detector was "
+    "flipped instead, the image is mirrored."
+)
+WIDER = "The sample is wider than the detector, so its overall level is an estimate."
 
 
 @dataclass(frozen=True)
@@ -28,8 +34,14 @@ class Survey(Instrument):
     bins: int
     geometry: Geometry
     axes: Axes
-    rings: bool
-    exposure: np.ndarray | None = None
+    corrections: Corrections
+    rows: Rows
+
+    def __post_init__(self) -> None:
+        sinograms.check_angles(self.degrees)
+        center = self.geometry.center
+        if center is not None and not 0 <= center <= self.bins - 1:
+            raise InputError(f"the center, {center}, is not on the detector's {self.bins} bins")
 
     def layout(self, channel_axis: int | None) -> Layout:
         return sinograms.layout(self.axes, channel_axis)
@@ -38,50 +50,64 @@ class Survey(Instrument):
         return self.scanner(self.locate(y, settings)).calibrate(y, settings)
 
     def scanner(self, field: Field) -> Scanner:
-        if field.overhang:
-            log.info("the sample is wider than the detector, so its overall level is an estimate")
-        A = field.geometry.beam(self.degrees, self.bins, field.border)
+        degrees = -self.degrees if field.is_reversed else self.degrees
         return Scanner(
-            A,
-            border=field.border,
+            field.geometry.beam(degrees, self.bins, field.border),
             overhang=field.overhang,
+            notes=(REVERSED,) * field.is_reversed + (WIDER,) * bool(field.overhang),
+            doubts=tuple(field.doubts),
+            field=field,
             axes=self.axes,
-            rings=self.rings,
-            exposure=self.exposure,
+            corrections=self.corrections,
+            rows=self.rows,
         )
 
     def locate(self, y: Tensor, settings: Settings) -> Field:
-        """Find the axis and the sample in the sinogram that shows the most."""
-        sinogram = self._typical_sinogram(y, settings)
-        sinograms.check_orientation(sinogram)
-        sinograms.check_logarithm(sinogram)
-        geometry, center = self.geometry, self.geometry.center
-        if center is None:
-            center = find_center(sinogram, self.degrees, fan=geometry.source_to_axis is not None)
-        elif not 0 <= center <= self.bins - 1:
-            raise InputError(f"the center, {center}, is not on the detector's {self.bins} bins")
+        """Find the axis in a few slices, and the sample in the one that shows the most."""
+        sampled = range(len(y))[sampled_slices(len(y))]
+        typical = sampled[busiest(y[k].detach() for k in sampled)]
+        geometry, heights = self.geometry, self.rows.heights_of(len(y))
+        sinogram = self._corrected(y, typical, settings, None, checks=True)
+        here = replace(geometry, center=geometry.center_at(heights[typical]))
+        is_reversed = axis.turns_the_other_way(sinogram, self.degrees, here)
+        degrees = -self.degrees if is_reversed else self.degrees
 
-        # In a full turn, the long side of the detector sees what the short side misses.
-        ends, sides = cut_off(sinogram), np.array([center + 0.5, self.bins - 0.5 - center])
-        one_sided = is_full_turn(self.degrees) and ends.any() and sides.min() < 0.9 * sides.max()
-        width = 2 * sides.max() if one_sided else self.bins
-        geometry = replace(geometry, center=center).spanning(width)
-        thickness = ends[sides.argmax()] if one_sided else ends.max()
-        beyond = math.ceil(overhang(thickness) * sides.max())
-        if not settings.adapts:
-            return Field(geometry, 0, beyond)
-        if not beyond:
-            sinograms.check_coverage(geometry.beam(self.degrees, self.bins), sinogram)
-            return Field(geometry)
+        found, doubts, error = axis.find_center(sinogram, degrees, geometry), [], None
+        if here.center is None:
+            rough = (self.bins - 1) / 2 if found is None else found.value
+            asked = sampled if self.axes == sinograms.VOLUME else [typical]
+            centers = [self._center(y, k, settings, degrees, rough) for k in asked]
+            line = axis.fit_axis(centers, heights[asked], self.bins, geometry.slope)
+            tilt = round(math.degrees(math.atan(line.slope)), 3) + 0
+            geometry = replace(geometry, center=line.center.value, tilt=tilt)
+            error = None if math.isnan(line.center.error) else line.center.error
+        elif found and axis.contradicts(found, here.center, sinogram, degrees, geometry):
+            doubts.append("the views put the rotation axis elsewhere, so try without --center")
 
-        radius = (sides.max() + beyond) * geometry.spacing
-        radius = min(radius, 0.65 * (geometry.source_to_axis or math.inf))
-        border = math.ceil(radius / (geometry.pixel_size or 1) - min(geometry.size) / 2)
-        return Field(geometry, max(0, border), beyond)
+        center = geometry.center_at(heights[typical])
+        assert center is not None
+        geometry, border, overhang = extent(sinogram, degrees, geometry, center, settings.adapts)
+        return Field(geometry, border, overhang, is_reversed, error, doubts)
 
-    def _typical_sinogram(self, y: Tensor, settings: Settings) -> np.ndarray:
-        slices = y.detach().flatten(0, 1)
-        sinogram, known = slices[typical_slice(slices)].cpu(), settings.mask
+    def _center(
+        self, y: Tensor, index: int, settings: Settings, degrees: np.ndarray, rough: float
+    ) -> Estimate | None:
+        """Stripes would pull at the center, and only a rough center tells them from the sample."""
+        return axis.find_center(self._corrected(y, index, settings, rough), degrees, self.geometry)
+
+    def _corrected(
+        self, y: Tensor, index: int, settings: Settings, center: float | None, checks: bool = False
+    ) -> np.ndarray:
+        sinogram = y[index].detach().mean(0)
+        known = settings.mask
         if settings.skips_nan:
-            known = sinogram.isfinite() if known is None else sinogram.isfinite() & known.cpu()
-        return sinograms.filled(sinogram, known)
+            known = sinogram.isfinite() & (True if known is None else known.to(sinogram.device))
+        values, gaps = sinograms.with_gaps(sinogram, known, self.rows.gaps_of(index))
+        is_counted = self.rows.exposure is not None
+        found = calibration(values, gaps, self.degrees, center, self.corrections, is_counted)
+        if checks:
+            given = found.corrected + (0 if found.offsets is None else found.offsets)
+            sinograms.check_orientation(found.corrected)
+            if self.corrections.air and not is_counted:
+                check_logarithm(given[~gaps.all(1)])
+        return found.corrected

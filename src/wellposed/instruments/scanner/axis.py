@@ -1,0 +1,89 @@
+"""Where the rotation axis lies on the detector, and which way the sample turns."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import siegelslopes
+
+from wellposed.instruments.scanner.center import Estimate, center_estimates, combined
+from wellposed.instruments.scanner.geometry import Geometry
+from wellposed.instruments.scanner.judge import held_out_error, wins_clearly
+from wellposed.noise.robust import significant_share
+
+log = logging.getLogger(__name__)
+
+
+class Axis(NamedTuple):
+    center: Estimate  # at the height 0
+    slope: float = 0  # bins that the center gains for each unit of height
+
+
+def find_center(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry) -> Estimate | None:
+    """If two estimates disagree, the one that fits better stands, with an error that spans both."""
+    estimates = center_estimates(sinogram, degrees, geometry.fan_degrees(sinogram.shape[1]))
+    if len(estimates) < 2 or estimates[0].agrees_with(estimates[1]):
+        return combined(estimates) if estimates else None
+    best = min(estimates, key=lambda e: error_at(e.value, sinogram, degrees, geometry))
+    return Estimate(best.value, abs(estimates[0].value - estimates[1].value) / 2)
+
+
+def error_at(center: float, sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry) -> float:
+    return held_out_error(sinogram, degrees, replace(geometry, center=center))
+
+
+def turns_the_other_way(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry) -> bool:
+    """Only a fan shows this. With parallel rays, the other way is the mirror image."""
+    if geometry.source_to_axis is None or min(sinogram.shape) < 16:
+        return False
+    errors = []
+    for angles in (-degrees, degrees):
+        center = geometry.center
+        if center is None:
+            found = find_center(sinogram, angles, geometry)
+            center = (sinogram.shape[1] - 1) / 2 if found is None else found.value
+        errors.append(error_at(center, sinogram, angles, geometry))
+    return wins_clearly(*errors)
+
+
+def contradicts(
+    found: Estimate, center: float, sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry
+) -> bool:
+    """Whether the data speaks clearly against a center that was given."""
+    if abs(center - found.value) < 1.5 + 4 * found.error:
+        return False
+    given, better = (error_at(c, sinogram, degrees, geometry) for c in (center, found.value))
+    return not wins_clearly(given, better)
+
+
+def fit_axis(
+    centers: Sequence[Estimate | None], heights: np.ndarray, bins: int, slope: float | None
+) -> Axis:
+    """A line through the centers of some rows. It is upright and in the detector's middle, unless
+    the data speaks against that."""
+    middle = (bins - 1) / 2
+    rows = [(*each, height) for each, height in zip(centers, heights, strict=True) if each]
+    if not rows:
+        log.warning(
+            "these views cannot locate the rotation center: give it if it is not the middle"
+        )
+        return Axis(Estimate(middle, math.nan), slope or 0)
+    values, errors, heights = np.transpose(rows)
+    if len(rows) > 2:  # a row that is off the others' line counts as unsure
+        line = siegelslopes(values, heights)
+        errors = np.maximum(errors, np.abs(values - line.intercept - line.slope * heights) / 2)
+    if slope is None:
+        arms = heights - np.average(heights, weights=errors**-2)
+        leverage = np.sum((arms / errors) ** 2) + 1e-30
+        slope = float(np.sum(arms * values / errors**2) / leverage)
+        slope *= float(significant_share(slope, 3 * leverage**-0.5))
+    center = combined(
+        [Estimate(*pair) for pair in zip(values - slope * heights, errors, strict=True)]
+    )
+    error = max(center.error, errors.min())  # what misleads one row misleads its neighbors
+    shift = center.value - middle
+    shift *= float(significant_share(shift, 2 * min(error, 0.25)))
+    return Axis(Estimate(round(middle + shift, 2), float(error)), slope)

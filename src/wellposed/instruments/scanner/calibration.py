@@ -1,0 +1,78 @@
+"""What the detector and the beam did to one sinogram."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import binary_dilation
+
+from wellposed.instruments.scanner.air import find_air
+from wellposed.instruments.scanner.faults import find_faults
+from wellposed.instruments.scanner.gaps import bridged
+from wellposed.instruments.scanner.rings import find_stripes
+from wellposed.noise.robust import deviation
+
+FAULT_NOTES = (
+    "Zingers were left out: lone values that the neighboring views do not confirm.",
+    "Faulty columns of the detector were left out.",
+    "Rays that were all but blocked were left out, so what blocked them is denser than it shows.",
+)
+
+
+@dataclass(frozen=True)
+class Corrections:
+    """Which flaws to look for. `wellposed.ct` explains each one."""
+
+    repair: bool = False
+    air: bool = False
+    rings: bool = False
+
+
+class Calibration(NamedTuple):
+    corrected: np.ndarray  # the sinogram without its offsets, and with its gaps bridged
+    offsets: np.ndarray | None
+    faulty: np.ndarray  # what counts as unmeasured, besides the gaps that were known
+    starved: np.ndarray  # of those
+    notes: tuple[str, ...]
+
+
+def calibration(
+    sinogram: np.ndarray,
+    gaps: np.ndarray,
+    degrees: np.ndarray,
+    center: float | None,
+    corrections: Corrections,
+    is_counted: bool,
+) -> Calibration:
+    """Stripes are told from the sample by way of the `center`, and without one they stay.
+
+    `is_counted` says that the values came from raw counts.
+    """
+    whole = bridged(sinogram, gaps)
+    faulty, starved = np.zeros((2, *gaps.shape), bool)
+    views, bins = np.flatnonzero(~gaps.all(1)), np.flatnonzero(~gaps.all(0))
+    if not len(views):
+        return Calibration(whole, None, faulty, starved, ())
+    notes, span = [], slice(bins[0], bins[-1] + 1)  # what lies outside was never measured
+    if corrections.repair:
+        order = views[np.argsort(degrees[views], kind="stable")]
+        faults = find_faults(whole[order, span], degrees[order], is_counted)
+        faulty[order, span] = faults.spikes | faults.columns | faults.starved
+        starved[order, span] = faults.starved
+        faulty |= binary_dilation(starved, np.ones((1, 3))) if starved.any() else False  # grazing
+        whole = bridged(whole, gaps | faulty) if faulty.any() else whole
+        notes += [note for note, found in zip(FAULT_NOTES, faults, strict=True) if found.any()]
+
+    seen, offsets = whole[views, span], np.zeros_like(whole)
+    if corrections.rings and center is not None:
+        stripes = find_stripes(seen, degrees[views], center - span.start)
+        if stripes is not None:
+            seen, offsets[views, span] = seen - stripes, stripes
+            notes.append("Stripes, which would become rings, were removed.")
+    usual_stripe = deviation(offsets[views[0], span])
+    if corrections.air and (air := find_air(seen, degrees[views], usual_stripe)) is not None:
+        offsets[views, span] += air.across(seen.shape[1])
+        notes.append("Air did not read zero, so its level was taken from each view.")
+    if not offsets.any():
+        return Calibration(whole, None, faulty, starved, tuple(notes))
+    return Calibration(whole - offsets, offsets, faulty, starved, tuple(notes))

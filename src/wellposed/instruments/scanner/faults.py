@@ -1,0 +1,150 @@
+"""The values of a sinogram that no sample explains: zingers, faulty columns and starved rays.
+
+The views are in the order of their angles.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
+
+from wellposed.instruments.scanner.gaps import bridged
+from wellposed.instruments.scanner.peaks import narrow_peaks
+from wellposed.noise.robust import deviation
+
+WIDEST = 3  # neighboring bins that may be faulty together
+RARE = 8  # standard deviations from one value to its neighbors, which noise does not reach
+FINEST = 7e-3  # of the range. No sample is smoother than this, so less noise counts as this much.
+MOST_VIEWS = 128  # that statistics are taken from
+FEWEST_PHOTONS = 8  # below which the logarithm of a count is biased, and its noise is not normal
+THINNEST_BLOCK = 3  # a line integral. Thinner rays are never starved, whatever the noise.
+
+
+class Faults(NamedTuple):
+    spikes: np.ndarray  # (views, bins)
+    columns: np.ndarray  # (bins,)
+    starved: np.ndarray  # (views, bins)
+
+
+def find_faults(sinogram: np.ndarray, degrees: np.ndarray, is_counted: bool) -> Faults:
+    """`is_counted` says that the values came from raw counts."""
+    if min(sinogram.shape) < 4 * WIDEST:
+        none = np.zeros(sinogram.shape, bool)
+        return Faults(none, none[0], none)
+    noise = _deviations(sinogram)
+    columns = _faulty_columns(sinogram, noise)
+    sinogram = bridged(sinogram, np.broadcast_to(columns, sinogram.shape))
+    spikes = _spikes(sinogram, degrees, noise) & ~columns
+    sound = bridged(sinogram, spikes)
+    return Faults(spikes, columns, _starved(sound, is_counted))
+
+
+def _some_views(values: np.ndarray) -> np.ndarray:
+    return values[:: -(-len(values) // MOST_VIEWS)]
+
+
+def _deviations(sinogram: np.ndarray) -> np.ndarray:
+    """Of each value's noise, as a function of the value. Rounding is the least that there is."""
+    views = _some_views(sinogram)
+    levels = ndimage.median_filter(views, (1, 3))[:, 1:-1].ravel()
+    bends = np.diff(views, 2).ravel() / math.sqrt(6)
+    low, high = np.quantile(levels, [0.001, 0.999])
+    knots = np.linspace(low, high, 12)
+    nearest = np.searchsorted((knots[1:] + knots[:-1]) / 2, levels)
+    counts = np.bincount(nearest, minlength=len(knots))
+    used = np.flatnonzero(counts >= min(30, counts.max()))
+    sizes = np.array([deviation(bends[nearest == k]) for k in used])
+    steps = np.abs(np.diff(views))
+    rounding = steps[steps > 0].min() if steps.any() else 1
+    least = max(rounding / 2, FINEST * (high - low))
+    return np.interp(sinogram, knots[used], sizes.clip(least)).astype(np.float32)
+
+
+def _spikes(sinogram: np.ndarray, degrees: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Whatever is in the sample shows in the views before and after, and not far from the same bin.
+
+    It may be smeared there over as many bins as it can move, if it is a plate that is seen edge-on.
+    """
+    views, bins = sinogram.shape
+    reach = math.ceil(bins / 2 * math.radians(min(np.median(np.diff(degrees)), 30)))
+    before, after = np.arange(views) - 1, np.arange(views) + 1
+    before[0], after[-1] = 2, views - 3
+    found = np.zeros(sinogram.shape, bool)
+    for signed in (sinogram, -sinogram):
+        excess = signed - np.maximum(signed[before], signed[after])
+        view, place = np.nonzero(excess > RARE / 2 * noise)
+        own = _heights(signed, view, place, WIDEST + 1, 0)
+        is_rare = own > RARE * noise[view, place]
+        view, place, own = view[is_rare], place[is_rare], own[is_rare]
+        support = np.minimum(
+            _heights(signed, before[view], place, WIDEST + reach, reach),
+            _heights(signed, after[view], place, WIDEST + reach, reach),
+        )
+        found[view, place] |= own > 2 * support + RARE / 2 * noise[view, place]
+    return found
+
+
+def _heights(
+    sinogram: np.ndarray, view: np.ndarray, place: np.ndarray, width: int, reach: int
+) -> np.ndarray:
+    """Of the highest peak within `reach` of each place, among those narrower than `width`."""
+    offsets = np.arange(-reach - width, reach + width + 1)
+    padded = np.pad(np.arange(sinogram.shape[1]), reach + width, "reflect")
+    windows = sinogram[view[:, None], padded[place[:, None] + offsets + reach + width]]
+    return ndimage.white_tophat(windows, (1, width))[:, width:-width].max(1, initial=0)
+
+
+def _faulty_columns(sinogram: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """A dead, deaf or stuck column differs from its neighbors by an amount that keeps changing.
+
+    So does a column on which a wire or a wall lingers. But those pass over the columns beside it
+    too, and if they are too near the axis for that, the columns' sum stays the same. What differs
+    by a steady amount is a stripe, and is corrected as one.
+    """
+    views, window = _some_views(sinogram), 2 * WIDEST + 1
+    excess = narrow_peaks(np.diff(views), window)
+    sums = ndimage.convolve1d(excess, np.ones(window + 4), mode="constant")
+    noise, offsets = np.quantile(_some_views(noise), 0.75, axis=0), np.abs(np.median(excess, 0))
+    changes = _swings(views, 0.9)
+    faulty = changes < 0.05 * _flanks(changes, np.max).min(0) - noise / 5  # stuck
+    often, seldom, rarely, once = _swings(excess, [0.75, 0.92, 0.97, 1])
+    is_far_off = offsets > 2 * often + RARE * noise  # then less unsteadiness is enough
+    passing = _flanks(rarely, np.min).max(0)
+    erratic = (often > 2.5 * noise) & (rarely > np.where(is_far_off, 1.5, 2.5) * passing)
+    faulty |= erratic & (_swings(sums, 0.75) > 0.6 * often)
+    if len(views) >= 60:  # some go wrong only in the dark
+        erratic = seldom > np.maximum(2.5 * _flanks(once, np.min).max(0), 4 * noise)
+        faulty |= erratic & (_swings(sums, 0.92) > 0.6 * seldom)
+    return faulty
+
+
+def _flanks(values: np.ndarray, pick: Callable[..., np.ndarray]) -> np.ndarray:
+    """(2, bins): a pick among the few values before each bin, and among those after it."""
+    picks = pick(sliding_window_view(np.pad(values, WIDEST), WIDEST), 1)
+    return np.stack([picks[: -WIDEST - 1], picks[WIDEST + 1 :]])
+
+
+def _swings(views: np.ndarray, shares: float | list[float]) -> np.ndarray:
+    """Of each column: how far from its median that share of its values stays."""
+    return np.quantile(np.abs(views - np.median(views, 0)), shares, axis=0)
+
+
+def _starved(sinogram: np.ndarray, is_counted: bool) -> np.ndarray:
+    """The rays of which only a few photons came through.
+
+    The noise says how many photons the beam has. Only counts that ran out show that the values
+    are logarithms: they leave a plateau, with a gap below it from one photon to two.
+    """
+    top = float(sinogram.max())
+    plateau = np.count_nonzero(sinogram > top - 0.1)
+    ran_out = plateau > 10 + 10 * (np.count_nonzero(sinogram > top - 0.6) - plateau)
+    if top < THINNEST_BLOCK or not (is_counted or ran_out):
+        return np.zeros(sinogram.shape, bool)
+    views = _some_views(sinogram).clip(-20, 20)
+    whitened = np.diff(views, 2) * np.exp(-views[:, 1:-1] / 2) / math.sqrt(6)
+    variance = max(deviation(whitened) ** 2, 1e-30)  # of the open beam: one over its photons
+    limit = max(-math.log(FEWEST_PHOTONS * variance), THINNEST_BLOCK)
+    return sinogram > limit

@@ -1,0 +1,26 @@
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What a scan's file says of each slice's row on the detector. None where it says nothing."""
+
+    heights: np.ndarray | None = None  # from the detector's middle row, in bins
+    exposure: np.ndarray | None = None  # of raw counts: the open beam (rows, bins), up to 1
+    unmeasured: np.ndarray | None = None  # (views, rows, bins)
+
+    def __getitem__(self, rows: slice) -> "Rows":
+        return Rows(
+            None if self.heights is None else self.heights[rows],
+            None if self.exposure is None else self.exposure[rows],
+            None if self.unmeasured is None else self.unmeasured[:, rows],
+        )
+
+    def heights_of(self, count: int) -> np.ndarray:
+        """Sinograms that form no volume are all at the same height."""
+        return np.zeros(count) if self.heights is None else self.heights
+
+    def gaps_of(self, row: int) -> np.ndarray | None:
+        return None if self.unmeasured is None else self.unmeasured[:, row]
