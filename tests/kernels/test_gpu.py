@@ -79,10 +79,10 @@ import triton
 from triton.backends.compiler import GPUTarget
 from wellposed.kernels.gpu import backproject, project, ridge
 
-sizes = dict(ROWS=512, COLUMNS=512, LONGER=512, VIEWS=200, BINS=400, REACH=1, BLOCK=32, ITEMS=32)
+sizes = dict(REACH=1, BLOCK=32, ITEMS=32)
 sizes |= dict(TRANSPOSE=True, SIZE=5, TAPS=32, COUNT=32, HESSIAN=True, SHADED=True)
 types = dict(verticals="*i8", starts="*i64", steps="*i64", batch="i32", rays="i32")
-types |= dict(rows="i32", columns="i32", sharing="i32")
+types |= dict(rows="i32", columns="i32", sharing="i32", views="i32", bins="i32")
 kernels = project.project, project.smear, backproject.interpolate, ridge.respond, ridge.overlap
 for kernel in kernels:
     types["pixel_map"] = "*fp64" if kernel is backproject.interpolate else "*fp32"

@@ -113,7 +113,8 @@ def _faulty_columns(sinogram: np.ndarray, noise: np.ndarray) -> np.ndarray:
     often, seldom, rarely, once = _swings(excess, [0.75, 0.92, 0.97, 1])
     is_far_off = offsets > 2 * often + RARE * noise  # then less unsteadiness is enough
     passing = _flanks(rarely, np.min).max(0)
-    erratic = (often > 2.5 * noise) & (rarely > np.where(is_far_off, 1.5, 2.5) * passing)
+    usual = np.maximum(noise, 1.4 * ndimage.median_filter(often, 2 * window + 1))
+    erratic = (often > 2.5 * np.where(is_far_off, noise, usual)) & (rarely > np.where(is_far_off, 1.5, 2.5) * passing)
     faulty |= erratic & (_swings(sums, 0.75) > 0.6 * often)
     if len(views) >= 60:  # some go wrong only in the dark
         erratic = seldom > np.maximum(2.5 * _flanks(once, np.min).max(0), 4 * noise)

@@ -2,11 +2,10 @@
 
 import numpy as np
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
-from wellposed.kernels.gpu.layout import batch_last, blocks, locate
+from wellposed.kernels.gpu.layout import any_sizes, batch_last, blocks, locate
 
 
 def backproject(views: np.ndarray, y: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -41,38 +40,38 @@ def spread(views: np.ndarray, x: Tensor, shape: tuple[int, ...]) -> Tensor:
     return y.T.reshape(-1, *shape).contiguous()
 
 
-@triton.jit
+@any_sizes("rows", "columns", "views", "bins")
 def interpolate(
     y,
     x,
     pixel_map,
     batch,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    VIEWS: tl.constexpr,
-    BINS: tl.constexpr,
+    rows,
+    columns,
+    views,
+    bins,
     TRANSPOSE: tl.constexpr,
     BLOCK: tl.constexpr,
     ITEMS: tl.constexpr,
 ):
     pixel = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[:, None]
     item = tl.program_id(1) * ITEMS + tl.arange(0, ITEMS)[None, :]
-    live = (pixel < ROWS * COLUMNS) & (item < batch)
+    live = (pixel < rows * columns) & (item < batch)
     row, column = (
-        tl.minimum(pixel // COLUMNS, ROWS - 1).to(tl.float64),
-        (pixel % COLUMNS).to(tl.float64),
+        tl.minimum(pixel // columns, rows - 1).to(tl.float64),
+        (pixel % columns).to(tl.float64),
     )
     values = tl.zeros((BLOCK, ITEMS), x.dtype.element_ty)
     if TRANSPOSE:
         values = tl.load(x + pixel * batch + item, live, 0)
-    for view in range(VIEWS):
+    for view in range(views):
         position, inverse = locate(pixel_map + 6 * view, row, column)
-        position = tl.minimum(tl.maximum(position, 0.0), BINS - 2.0)
+        position = tl.minimum(tl.maximum(position, 0.0), bins - 2.0)
         cell = position.to(tl.int64)
         far = ((position - cell) * inverse * inverse).to(values.dtype)
         near, at = (
             (inverse * inverse).to(values.dtype) - far,
-            y + (view * BINS + cell) * batch + item,
+            y + (view * bins + cell) * batch + item,
         )
         if TRANSPOSE:
             tl.atomic_add(at, near * values, live, sem="relaxed")

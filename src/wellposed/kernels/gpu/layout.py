@@ -1,10 +1,18 @@
 """What the projectors share: the batch as the last axis, and each pixel's place on the detector."""
 
+from collections.abc import Callable
+from typing import Any
+
 import triton
 import triton.language as tl
 from torch import Tensor
 
 VALUES = 1024  # that one program holds
+
+
+def any_sizes(*names: str) -> Callable[..., Any]:
+    """A kernel that is compiled once for all values of these arguments."""
+    return triton.jit(do_not_specialize=names)
 
 
 def batch_last(x: Tensor) -> Tensor:

@@ -5,11 +5,10 @@ from functools import cache
 
 import numpy as np
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
-from wellposed.kernels.gpu.layout import batch_last, blocks, locate
+from wellposed.kernels.gpu.layout import any_sizes, batch_last, blocks, locate
 from wellposed.kernels.rays import Rays
 
 BITS = tl.constexpr(30)  # of a position's fraction
@@ -35,16 +34,7 @@ class GpuProjector:
     def forward(self, x: Tensor) -> Tensor:
         y = x.new_empty(len(self.tables[0]), len(x))
         grid, sizes = blocks(*y.shape)
-        project[grid](
-            batch_last(x),
-            y,
-            *self.tables,
-            len(x),
-            len(y),
-            *self.image_shape,
-            max(self.image_shape),
-            **sizes,
-        )
+        project[grid](batch_last(x), y, *self.tables, len(x), len(y), *self.image_shape, **sizes)
         return y.T.reshape(-1, *self.data_shape) * self.length(x.dtype)
 
     def adjoint(self, y: Tensor) -> Tensor:
@@ -58,7 +48,7 @@ class GpuProjector:
         return x.T.reshape(-1, *self.image_shape).contiguous()
 
 
-@triton.jit
+@any_sizes("rays", "rows", "columns")
 def project(
     x,
     y,
@@ -67,9 +57,8 @@ def project(
     steps,
     batch,
     rays,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    LONGER: tl.constexpr,
+    rows,
+    columns,
     BLOCK: tl.constexpr,
     ITEMS: tl.constexpr,
 ):
@@ -78,10 +67,10 @@ def project(
     live = (ray < rays) & (item < batch)
     vertical = tl.load(verticals + ray, ray < rays, 0) != 0
     position, step = tl.load(starts + ray, ray < rays, 0), tl.load(steps + ray, ray < rays, 0)
-    lines, width = tl.where(vertical, ROWS, COLUMNS), tl.where(vertical, COLUMNS, ROWS)
-    along, across = tl.where(vertical, COLUMNS, 1), tl.where(vertical, 1, COLUMNS)
+    lines, width = tl.where(vertical, rows, columns), tl.where(vertical, columns, rows)
+    along, across = tl.where(vertical, columns, 1), tl.where(vertical, 1, columns)
     total = tl.zeros((BLOCK, ITEMS), x.dtype.element_ty)
-    for line in range(LONGER):
+    for line in range(tl.maximum(rows, columns)):
         left, fraction = position >> BITS, (position & (ONE - 1)).to(total.dtype) / ONE
         at, inside = (line * along + left * across) * batch + item, live & (line < lines)
         near = tl.load(x + at, inside & (left >= 0) & (left < width), 0)
@@ -91,7 +80,7 @@ def project(
     tl.store(y + ray * batch + item, total, live)
 
 
-@triton.jit
+@any_sizes("rows", "columns", "views", "bins")
 def smear(
     y,
     x,
@@ -100,10 +89,10 @@ def smear(
     steps,
     pixel_map,
     batch,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    VIEWS: tl.constexpr,
-    BINS: tl.constexpr,
+    rows,
+    columns,
+    views,
+    bins,
     REACH: tl.constexpr,
     BLOCK: tl.constexpr,
     ITEMS: tl.constexpr,
@@ -111,13 +100,13 @@ def smear(
     """Each pixel looks at the few rays of each view that can pass within a pixel of it."""
     pixel = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[:, None]
     item = tl.program_id(1) * ITEMS + tl.arange(0, ITEMS)[None, :]
-    row, column = tl.minimum(pixel // COLUMNS, ROWS - 1), pixel % COLUMNS
+    row, column = tl.minimum(pixel // columns, rows - 1), pixel % columns
     total = tl.zeros((BLOCK, ITEMS), y.dtype.element_ty)
-    for view in range(VIEWS):
+    for view in range(views):
         center, _ = locate(pixel_map + 6 * view, row.to(tl.float32), column.to(tl.float32))
         first = tl.floor(center).to(tl.int64) + 1 - REACH
         for k in range(2 * REACH):
-            seen, ray = (first + k >= 0) & (first + k < BINS), view * BINS + first + k
+            seen, ray = (first + k >= 0) & (first + k < bins), view * bins + first + k
             vertical = tl.load(verticals + ray, seen, 0) != 0
             position = tl.load(starts + ray, seen, 0) + tl.load(steps + ray, seen, 0) * tl.where(
                 vertical, row, column
@@ -125,4 +114,4 @@ def smear(
             weight = ONE - tl.abs(position - (tl.where(vertical, column, row) << BITS))
             value = tl.load(y + ray * batch + item, seen & (weight > 0) & (item < batch), 0)
             total += weight.to(total.dtype) / ONE * value
-    tl.store(x + pixel * batch + item, total, (pixel < ROWS * COLUMNS) & (item < batch))
+    tl.store(x + pixel * batch + item, total, (pixel < rows * columns) & (item < batch))
