@@ -109,17 +109,31 @@ def _faulty_columns(sinogram: np.ndarray, noise: np.ndarray) -> np.ndarray:
     sums = ndimage.convolve1d(excess, np.ones(window + 4), mode="constant")
     noise, offsets = np.quantile(_some_views(noise), 0.75, axis=0), np.abs(np.median(excess, 0))
     changes = _swings(views, 0.9)
-    faulty = changes < 0.05 * _flanks(changes, np.max).min(0) - noise / 5  # stuck
     often, seldom, rarely, once = _swings(excess, [0.75, 0.92, 0.97, 1])
+    beside = _flanks(changes, np.max).min(0)
+    faulty = changes < 0.05 * beside - noise / 5  # stuck
+    is_quiet = changes < 0.7 * np.minimum(beside, _swings(views - excess, 0.9)) - noise
+    faulty |= is_quiet & (seldom > 0.2 * beside + noise)  # deaf
     is_far_off = offsets > 2 * often + RARE * noise  # then less unsteadiness is enough
     passing = _flanks(rarely, np.min).max(0)
     usual = np.maximum(noise, 1.4 * ndimage.median_filter(often, 2 * window + 1))
-    erratic = (often > 2.5 * np.where(is_far_off, noise, usual)) & (rarely > np.where(is_far_off, 1.5, 2.5) * passing)
+    erratic = often > 2.5 * np.where(is_far_off, noise, usual)
+    erratic &= rarely > np.where(is_far_off, 1.5, 2.5) * passing
     faulty |= erratic & (_swings(sums, 0.75) > 0.6 * often)
     if len(views) >= 60:  # some go wrong only in the dark
         erratic = seldom > np.maximum(2.5 * _flanks(once, np.min).max(0), 4 * noise)
         faulty |= erratic & (_swings(sums, 0.92) > 0.6 * seldom)
-    return faulty
+    return _not_in_the_sample(views, faulty)
+
+
+def _not_in_the_sample(views: np.ndarray, suspects: np.ndarray) -> np.ndarray:
+    """All views of a sample have about one sum. It gets less steady if a part is bridged over."""
+    labels, count = ndimage.label(suspects)
+    unsteadiness = views.sum(1).std()
+    for run in (labels == k + 1 for k in range(count)):
+        if bridged(views, np.broadcast_to(run, views.shape)).sum(1).std() > 1.2 * unsteadiness:
+            suspects = suspects & ~run
+    return suspects
 
 
 def _flanks(values: np.ndarray, pick: Callable[..., np.ndarray]) -> np.ndarray:
