@@ -69,9 +69,11 @@ def test_saturated_pixels_do_not_ring():
     scene[38:42, 38:42] = 2000
     y = (A(scene) + random(A.data_shape)).clip(0, 255).round().astype("u1")
     around = A.frame(scene) < 255
+    with pytest.warns(wp.FitWarning):
+        careless = wp.deblur(y, PSF, saturation=np.inf)
     found, ignored = (
-        np.std((wp.deblur(y, PSF, saturation=s).image.clip(0, 255) - A.frame(scene))[around])
-        for s in (None, np.inf)
+        np.std((result.image.clip(0, 255) - A.frame(scene))[around])
+        for result in (wp.deblur(y, PSF), careless)
     )
     assert found < 0.7 * ignored
     assert wp.deblur(y, PSF).noise == pytest.approx(1, abs=0.2)

@@ -92,7 +92,8 @@ def test_a_result_says_which_psf_it_used():
     result = wp.deblur(BLURRED, BEAD + 100)
     assert "background" in result.notes[0] and distance(result.psf, PSF) < 0.02
     assert psnr(result.image, photo(64)) > psnr(wp.deblur(BLURRED, PSF).image, photo(64)) - 0.2
-    assert distance(wp.deblur(BLURRED, BEAD + 100, clean_psf=False).psf, BEAD + 100) < 1e-9
+    with pytest.warns(wp.FitWarning, match="PSF"):
+        assert distance(wp.deblur(BLURRED, BEAD + 100, clean_psf=False).psf, BEAD + 100) < 1e-9
 
 
 def test_the_size_of_a_psfs_frame_does_not_matter():
@@ -130,7 +131,8 @@ def write_with_pixels(path, values, size):
 def test_files_state_their_pixel_sizes_but_not_in_dots_to_the_inch(run, kind, is_resampled):
     write_with_pixels(f"y.{kind}", BLURRED, 0.1)
     write_with_pixels(f"psf.{kind}", wp.gaussian_psf(3), 0.05)
-    assert ("resampled" in run(f"deblur y.{kind} --psf psf.{kind} -o x.npy")) == is_resampled
+    printed = run(f"deblur y.{kind} --psf psf.{kind} -o x.npy", status=0 if is_resampled else 1)
+    assert ("resampled" in printed) == is_resampled
     assert (error(np.load("x.npy"), wp.deblur(BLURRED, PSF).image) < 0.01) == is_resampled
 
 
@@ -139,7 +141,7 @@ def test_a_psf_that_is_tagged_as_srgb_is_read_as_light(run):
     PIL.Image.fromarray(coded).convert("RGB").save("psf.png", icc_profile=srgb_profile())
     np.save("y", BLURRED)
     run("deblur y.npy --psf psf.png -o x.npy")
-    run("deblur y.npy --psf psf.png --linear -o coded.npy")
+    run("deblur y.npy --psf psf.png --linear -o coded.npy", status=1)
     expected = wp.deblur(BLURRED, PSF).image
     assert error(np.load("x.npy"), expected) < 0.01 < error(np.load("coded.npy"), expected)
 

@@ -91,6 +91,7 @@ def _residuals(model: Model, y: Tensor, x: Tensor) -> Iterator[tuple[Tensor, Ten
         reach = A.psf_width // 2
         near = max_pool2d(noise.padding[None].to(y.real), 2 * reach + 1, 1, reach)[0]
         counted &= near == 0
+        x = A.frame(x).where(~noise.padding.to(y.device), y / A.norm)  # it may be huge
     if not A.is_local or (y[0, 0].numel() <= WHOLE and x.shape[2:] == A.image_shape):
         yield y - A.forward(x), y, counted
         return

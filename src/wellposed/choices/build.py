@@ -113,7 +113,7 @@ def build_variational(
 
 def _regularizer(A: Operator, priors: str, plan: Plan) -> Regularizer:
     assert plan.conditions is not None
-    prior = prior_of(plan.method, A, priors)
+    prior = prior_of("tv" if plan.is_flat else plan.method, A, priors)
     regularizer, weight, scale = prior.adapted(plan.conditions)
     if not plan.tints:
         return regularizer

@@ -10,6 +10,7 @@ from torch import Tensor
 from wellposed.choices import rules
 from wellposed.choices.build import Maps, build_variational
 from wellposed.choices.conditions import Conditions, measure
+from wellposed.choices.held_out_views import is_unsure, tried_on_views
 from wellposed.choices.methods import fixed_map, prior_of
 from wellposed.choices.plan import Plan
 from wellposed.choices.settings import Settings
@@ -67,15 +68,25 @@ def choose_item(model: "Model", y: Tensor, settings: Settings) -> Plan:
         draft = replace(draft, relief=relief(draft, model.noise))
     plan = complete(model, draft, settings, channels=y.shape[1])
     acts_on_steps = R.scale_follows_noise or isinstance(R, OfDifferences)
-    has_trials = model.noise.guess is not None or model.noise.unfitted is not None
-    if not (has_trials and acts_on_steps) or plan.filter_weight is not None:
+    if not acts_on_steps or plan.filter_weight is not None:
         return plan
-    if settings.weight is not None and not plan.tints:
-        return plan
-    # Given settings take the place of the chosen ones, and change nothing else.
-    by_rule = for_variational(A, model.instrument, draft, Settings(settings.method))
-    tried = plan.strengthened(strengths(by_rule, A, model.instrument.priors, y, model.noise))
+    tried = _after_trials(plan, draft, model, y, is_weight_open=settings.weight is None)
     return tried if settings.weight is None else replace(tried, weight=plan.weight)
+
+
+def _after_trials(plan: Plan, draft: Plan, model: "Model", y: Tensor, is_weight_open: bool) -> Plan:
+    """Given settings take the place of the chosen ones and change nothing else, so the trials
+    start from the rule's."""
+    A, instrument, noise = model.weighted_operator, model.instrument, model.noise
+    on_views = is_unsure(plan, A) and (is_weight_open or plan.method == "convex")
+    has_guide = noise.guess is not None or noise.unfitted is not None
+    if not on_views and not (has_guide and (is_weight_open or plan.tints)):
+        return plan
+    by_rule = for_variational(A, instrument, draft, Settings(plan.method))
+    if not on_views:
+        return plan.strengthened(strengths(by_rule, A, instrument.priors, y, noise))
+    strength, is_flat = tried_on_views(by_rule, A, instrument.priors, y)
+    return replace(plan, is_flat=is_flat).strengthened([strength])
 
 
 def _measured_by_plane(draft: Plan, A: Operator, y: Tensor, noise: Noise) -> Plan:

@@ -24,6 +24,7 @@ class Plan:
     tint_strengths: tuple[float, ...] = ()  # their weights, over what the first's implies
     weight: float | None = None
     scale: float | None = None
+    is_flat: bool = False  # whether total variation takes the place of the learned prior
     relief: float = 0  # the power of the scene's flatness, by which the prior yields along edges
     nonnegative: bool = False
     above_floor: bool = False  # whether the image stays above the sky, where one was found

@@ -4,7 +4,6 @@ Only the weight is kept, so no certificate rests on a trial.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import product
 
@@ -13,21 +12,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d
 
-from wellposed.choices.build import Maps, build_variational
+from wellposed.choices.build import Maps
 from wellposed.choices.conditions import Conditions
 from wellposed.choices.plan import Plan
+from wellposed.choices.search import RESOLUTION, Trial, as_trial
 from wellposed.noise import Noise
-from wellposed.noise.colors import mixed
 from wellposed.noise.robust import significant_share
 from wellposed.operators import Identity, Operator, Weighted
 from wellposed.operators.base import Window
 from wellposed.spaces import cut, spread_spans
-
-TOLERANCE = 1.5e-3  # of the trial solves
-MOST_STEPS = 4
-# In the logarithm of the weight:
-LONGEST_STEP, REACH = 1.0, (-3.5, 1.5)
-RESOLUTION = 0.05  # the rule is at least this sure
 
 EXCERPT, MOST_EXCERPTS = 48, 4  # pixels, and how many along each axis
 WINDOW = 200  # pixels, in which values are held out
@@ -48,7 +41,7 @@ def relief(draft: Plan, noise: Noise) -> float:
 def strengths(plan: Plan, A: Operator, priors: str, y: Tensor, noise: Noise) -> np.ndarray:
     """By what to multiply the plan's weight, for each plane that has a prior of its own."""
     assert plan.conditions is not None
-    trial = replace(plan.start or plan, max_gain=None, tolerance=TOLERANCE)  # a convex one
+    trial = as_trial(plan)
     planes = (plan.conditions, *plan.tints)
     logs, doubts = np.zeros(len(planes)), SHARE * np.array(list(map(_doubt_of_spectrum, planes)))
     if noise.guess is not None and noise.guess.trust:
@@ -117,7 +110,8 @@ def _nearest_to_guess(plan: Plan, priors: str, y: Tensor, noise: Noise) -> np.nd
     data, guess = data - levels, guess - levels
     free = replace(plan, nonnegative=False)
     A = Identity(data.shape[2:])
-    return _search(free, A, priors, maps, data, guess, lambda x: x - guess, first_step=0.25)
+    trial = Trial(A, data, priors, maps, lambda x: x - guess)
+    return trial.search(free, guess, first_step=0.25).logs
 
 
 def _best_on_held_out(plan: Plan, A: Operator, priors: str, y: Tensor, noise: Noise) -> np.ndarray:
@@ -135,49 +129,10 @@ def _best_on_held_out(plan: Plan, A: Operator, priors: str, y: Tensor, noise: No
 
     free = replace(plan, nonnegative=plan.nonnegative and maps.floor is not None)
     holed = Weighted.keeping_norm(B, kept)
-    return _search(free, holed, priors, maps, data * kept, None, misses, first_step=-0.8)
+    return Trial(holed, data * kept, priors, maps, misses).search(free, None, first_step=-0.8).logs
 
 
 def _busiest_window(A: Operator, y: Tensor) -> Window:
     sides = [min(n, max(WINDOW, 4 * A.psf_width)) for n in A.data_shape]
     spans = (spread_spans(n, k, min(4, n // k)) for n, k in zip(A.data_shape, sides, strict=True))
     return max(product(*spans), key=lambda window: float(cut(y, window).diff().abs().median()))
-
-
-def _search(
-    plan: Plan,
-    A: Operator,
-    priors: str,
-    maps: Maps,
-    y: Tensor,
-    start: Tensor | None,
-    errors_of: Callable[[Tensor], Tensor],
-    first_step: float,
-) -> np.ndarray:
-    """The logarithms of the strengths that give the least errors.
-
-    Each step goes to the least error on the line through the errors of the last two images.
-    """
-    colors = torch.tensor(plan.colors) if plan.tints else None
-    unit = float(y.abs().max()) or 1
-
-    def solved(logs: np.ndarray, start: Tensor | None) -> tuple[Tensor, np.ndarray]:
-        method = build_variational(A, priors, plan.strengthened(np.exp(logs)), False, maps)
-        x = method.solve(y, start).x
-        errors = errors_of(x) / unit
-        planes = errors[:, None] if colors is None else mixed(colors, errors)
-        return x, planes.transpose(0, 1).flatten(1).cpu().double().numpy()
-
-    logs = np.zeros(1 + len(plan.tints))
-    x, errors = solved(logs, start)
-    step = np.full_like(logs, first_step)
-    for _ in range(MOST_STEPS):
-        logs = logs + step
-        x, following = solved(logs, x)
-        change, errors = following - errors, following
-        share = -(change * errors).sum(1) / (np.square(change).sum(1) + 1e-300)
-        step = (share * step).clip(-LONGEST_STEP, LONGEST_STEP)
-        step = (logs + step).clip(*REACH) - logs
-        if np.abs(step).max() < 0.6 * abs(first_step):
-            break
-    return logs + step

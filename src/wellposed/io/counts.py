@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from wellposed.instruments.scanner.faults import WIDEST
-from wellposed.instruments.scanner.gaps import bridged
+from wellposed.noise.gaps import WIDEST, bridged
 from wellposed.noise.robust import deviation
 
 MOST_NEGATIVE = -1024  # that a count can be, once a dark level has been taken from it

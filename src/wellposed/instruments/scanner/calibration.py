@@ -8,8 +8,8 @@ from scipy.ndimage import binary_dilation
 
 from wellposed.instruments.scanner.air import find_air
 from wellposed.instruments.scanner.faults import find_faults
-from wellposed.instruments.scanner.gaps import bridged
 from wellposed.instruments.scanner.rings import find_stripes
+from wellposed.noise.gaps import bridged
 from wellposed.noise.robust import deviation
 
 FAULT_NOTES = (

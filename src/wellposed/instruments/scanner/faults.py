@@ -11,11 +11,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-from wellposed.instruments.scanner.gaps import bridged
 from wellposed.instruments.scanner.peaks import narrow_peaks
+from wellposed.noise.gaps import WIDEST, bridged
 from wellposed.noise.robust import deviation
 
-WIDEST = 3  # neighboring bins that may be faulty together
 RARE = 8  # standard deviations from one value to its neighbors, which noise does not reach
 FINEST = 7e-3  # of the range. No sample is smoother than this, so less noise counts as this much.
 MOST_VIEWS = 128  # that statistics are taken from

@@ -14,11 +14,11 @@ from wellposed.instruments.sampling import typical_slice
 from wellposed.instruments.scanner import sinograms
 from wellposed.instruments.scanner.blocked import obstacle
 from wellposed.instruments.scanner.calibration import Corrections, calibration
-from wellposed.instruments.scanner.gaps import Bridging
 from wellposed.instruments.scanner.geometry import Field, Geometry
 from wellposed.instruments.scanner.rows import Rows
 from wellposed.layout import Axes, Layout
 from wellposed.noise import Noise
+from wellposed.noise.gaps import Bridging
 from wellposed.noise.patches import measured_values, patch_noise
 from wellposed.operators import Operator, Projection, Weighted
 

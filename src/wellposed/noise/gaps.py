@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+WIDEST = 3  # neighboring bins that may be faulty together
+
 
 @dataclass(frozen=True)
 class Bridging:

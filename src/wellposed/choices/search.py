@@ -1,0 +1,65 @@
+"""The search for the weight at which trial solves err least."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wellposed.choices.build import Maps, build_variational
+from wellposed.choices.plan import Plan
+from wellposed.noise.colors import mixed
+from wellposed.operators import Operator
+
+TOLERANCE = 1.5e-3  # of the trial solves
+MOST_STEPS = 4
+# In the logarithm of the weight:
+LONGEST_STEP, REACH = 1.0, (-3.5, 1.5)
+RESOLUTION = 0.05  # the rule is at least this sure
+
+
+class Found(NamedTuple):
+    logs: np.ndarray  # of the best strength of each plane that has a prior of its own
+    errors: np.ndarray  # (planes, values): those that are expected at it
+    x: Tensor  # of the last solve
+
+
+def as_trial(plan: Plan) -> Plan:
+    """A plan that is convex, and quick to solve."""
+    return replace(plan.start or plan, max_gain=None, tolerance=TOLERANCE)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A problem, and a way to score its solutions."""
+
+    A: Operator
+    y: Tensor
+    priors: str
+    maps: Maps
+    errors_of: Callable[[Tensor], Tensor]
+
+    def search(self, plan: Plan, start: Tensor | None, first_step: float) -> Found:
+        """Each step goes to the least error on the line through those of the last two images."""
+        logs = np.zeros(1 + len(plan.tints))
+        x, errors = self._solved(plan, start)
+        step = np.full_like(logs, first_step)
+        for _ in range(MOST_STEPS):
+            logs = logs + step
+            x, following = self._solved(plan.strengthened(np.exp(logs)), x)
+            change, errors, taken = following - errors, following, step
+            share = -(change * errors).sum(1) / (np.square(change).sum(1) + 1e-300)
+            step = (share * step).clip(-LONGEST_STEP, LONGEST_STEP)
+            step = (logs + step).clip(*REACH) - logs
+            if np.abs(step).max() < 0.6 * abs(first_step):
+                break
+        share = np.divide(step, taken, out=np.zeros_like(step), where=taken != 0)
+        return Found(logs + step, errors + share.clip(-1, 0)[:, None] * change, x)
+
+    def _solved(self, plan: Plan, start: Tensor | None) -> tuple[Tensor, np.ndarray]:
+        x = build_variational(self.A, self.priors, plan, False, self.maps).solve(self.y, start).x
+        errors = self.errors_of(x) / (float(self.y.abs().max()) or 1)
+        planes = mixed(torch.tensor(plan.colors), errors) if plan.tints else errors[:, None]
+        return x, planes.transpose(0, 1).flatten(1).cpu().double().numpy()
