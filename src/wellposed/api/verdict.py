@@ -59,7 +59,8 @@ def _verdict(model: Model, y: Tensor, x: Tensor, settings: Settings) -> Verdict:
         return Verdict(misfit, False, f"The result does not fit the data: {instrument.doubts[0]}.")
     if structure.excess(pairs, level, noise.spectrum) < structure.TOO_MUCH:
         return Verdict(misfit, True, FITS)
-    if excuse := _excuse(settings):
+    excuse = _excuse(settings)
+    if excuse and not instrument.is_inconsistent(model.operator, y.detach(), noise):
         return Verdict(misfit, True, f"The result fits the data only loosely, {excuse}.")
     return Verdict(misfit, False, f"The result does not fit the data: {instrument.likely_cause}.")
 

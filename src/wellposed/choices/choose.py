@@ -78,7 +78,7 @@ def _after_trials(plan: Plan, draft: Plan, model: "Model", y: Tensor, is_weight_
     """Given settings take the place of the chosen ones and change nothing else, so the trials
     start from the rule's."""
     A, instrument, noise = model.weighted_operator, model.instrument, model.noise
-    on_views = is_unsure(plan, A) and (is_weight_open or plan.method == "convex")
+    on_views = is_unsure(plan, A) and (is_weight_open or plan.scale is not None)
     has_guide = noise.guess is not None or noise.unfitted is not None
     if not on_views and not (has_guide and (is_weight_open or plan.tints)):
         return plan

@@ -111,6 +111,10 @@ class Generic(Instrument):
         """The part of the solved images that the user gets."""
         return x
 
+    def is_inconsistent(self, A: Operator, y: Tensor, noise: Noise) -> bool:
+        """Whether a quick check shows that no image at all explains one item's data."""
+        return False
+
     @property
     def likely_cause(self) -> str:
         """Of a result that does not fit its data, with what to try."""

@@ -71,10 +71,10 @@ def _wrapped(degrees: np.ndarray, period: float) -> np.ndarray:
     return np.round(degrees % period, 3) % period
 
 
-def _arcs(degrees: np.ndarray, period: float) -> np.ndarray:
+def _arcs(degrees: np.ndarray, period: float, fills_wedges: bool = False) -> np.ndarray:
     """Each view's share of the circle: half-way to its neighbors, split among repeats."""
     angles, gaps, missing = _gaps(degrees, period)
-    gaps = np.where(missing, np.median(gaps), gaps)
+    gaps = np.where(missing & (not fills_wedges), np.median(gaps), gaps)
     index = np.searchsorted(angles, _wrapped(degrees, period))
     return ((gaps + np.roll(gaps, 1)) / 2 / np.bincount(index))[index]
 
@@ -84,7 +84,7 @@ def _ray_weights(A: "Projection") -> np.ndarray:
     where the detector reaches further on one side of the axis (Wang 2002)."""
     angles, gaps, missing = _gaps(A.degrees, 360)
     near, far = sorted([A.center, A.bins - 1 - A.center])
-    lopsided = not missing.any() and 0 < near < 0.9 * far
+    lopsided = gaps.max() < 90 and 0 < near < 0.9 * far
     if math.isinf(A.source_to_axis) and not lopsided:
         return _arcs(A.degrees, 180)[:, None]
     gamma = A.fan_angles
@@ -103,4 +103,4 @@ def _ray_weights(A: "Projection") -> np.ndarray:
 
         own = presence(A.degrees[:, None]) + 1e-12
         share = own / (own + presence(A.degrees[:, None] + 180 - 2 * np.rad2deg(gamma)))
-    return _arcs(A.degrees, 360)[:, None] * share * np.cos(gamma)
+    return _arcs(A.degrees, 360, fills_wedges=lopsided)[:, None] * share * np.cos(gamma)

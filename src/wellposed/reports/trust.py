@@ -20,4 +20,5 @@ def write_report(
     if result.psf is not None:
         pictures["psf"] = picture(result.psf[None], "amount")
     facts = {"source": source, "choices": choices, "notes": result.notes}
+    facts |= {"verdict": result.verdict}
     write_page(path, "trust.html", trust=trust, pictures=pictures, **facts)

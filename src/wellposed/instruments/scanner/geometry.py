@@ -28,6 +28,15 @@ class Geometry:
         if self.tilt is not None and not abs(self.tilt) < 90:
             raise InputError(f"the tilt is an angle between −90 and 90 degrees, not {self.tilt}")
 
+    @classmethod
+    def of(cls, beam: Projection) -> "Geometry":
+        """Of its rays, and not of its image."""
+        detector = cls(bin_width=beam.bin_width, center=beam.center)
+        if not isinstance(beam, FanBeam):
+            return detector
+        near, far = beam.source_to_axis, beam.source_to_detector
+        return replace(detector, source_to_axis=near, source_to_detector=far)
+
     def over(self, given: dict[str, Any]) -> "Geometry":
         """With a scan's own values where there is none. Its size goes with its pixels."""
         own = {name: value for name, value in given.items() if getattr(self, name) is None}

@@ -1,14 +1,16 @@
-"""Which of two geometries a scan has: the one that better predicts views that were held out."""
+"""Quick solves of a small version of a scan, which judge its geometry."""
 
 import math
 from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from wellposed.instruments.scanner.geometry import Geometry
 from wellposed.methods.variational import Variational
-from wellposed.operators import Weighted
+from wellposed.noise import structure
+from wellposed.operators import Operator, Projection, Weighted
 from wellposed.regularizers import SquaredDifferences
 
 BINS, MOST_VIEWS = 96, 120  # of the small scan
@@ -17,7 +19,33 @@ CLEAR_WIN = 0.85  # of the other's error
 
 
 def held_out_error(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry) -> float:
-    """Of a small version of the scan, on an image that is wider than the detector."""
+    """How badly the other views predict every fifth one."""
+    A, y = _small(sinogram, degrees, geometry)
+    y = y / (y.abs().max() or 1)
+    kept = torch.ones(A.data_shape)
+    kept[2::5] = 0
+    x = _solved(Weighted.keeping_norm(A, kept), y * kept)
+    return float(((A.forward(x) - y) * (1 - kept)).norm())
+
+
+def has_one_sample(
+    sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry, noise: float
+) -> bool:
+    """Whether some image explains all the views."""
+    A, y = _small(sinogram, degrees, geometry)
+    binned_noise = noise * (A.bins / sinogram.shape[1]) ** 0.5
+    residual = y - A.forward(_solved(A, y))
+    return structure.excess([(residual, y)], binned_noise, None) < structure.TOO_MUCH
+
+
+def _solved(A: Operator, y: Tensor) -> Tensor:
+    return Variational(A, SquaredDifferences(), WEIGHT, iterations=25).solve(y).x
+
+
+def _small(
+    sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry
+) -> tuple[Projection, Tensor]:
+    """Its image is wider than the detector."""
     views = np.argsort(degrees)[:: -(-len(degrees) // MOST_VIEWS)]
     binning = -(-sinogram.shape[1] // BINS)
     bins = sinogram.shape[1] // binning
@@ -32,14 +60,7 @@ def held_out_error(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry
     )
     distances = {name: getattr(geometry, name) for name in ("source_to_axis", "source_to_detector")}
     A = replace(coarse, **distances).beam(degrees[views], bins)
-
-    y = torch.from_numpy(small / (np.abs(small).max() or 1)).float()[None, None]
-    kept = torch.ones(A.data_shape)
-    kept[2::5] = 0
-    method = Variational(
-        Weighted.keeping_norm(A, kept), SquaredDifferences(), WEIGHT, iterations=25
-    )
-    return float(((A.forward(method.solve(y * kept).x) - y) * (1 - kept)).norm())
+    return A, torch.from_numpy(small).float()[None, None]
 
 
 def wins_clearly(error: float, other_error: float) -> bool:

@@ -15,10 +15,11 @@ from wellposed.instruments.scanner import sinograms
 from wellposed.instruments.scanner.blocked import obstacle
 from wellposed.instruments.scanner.calibration import Corrections, calibration
 from wellposed.instruments.scanner.geometry import Field, Geometry
+from wellposed.instruments.scanner.judge import has_one_sample
 from wellposed.instruments.scanner.rows import Rows
 from wellposed.layout import Axes, Layout
 from wellposed.noise import Noise
-from wellposed.noise.gaps import Bridging
+from wellposed.noise.gaps import Bridging, bridged
 from wellposed.noise.patches import measured_values, patch_noise
 from wellposed.operators import Operator, Projection, Weighted
 
@@ -59,6 +60,15 @@ class Scanner(Generic):
             "no one sample gives these views, so check that they are aligned, and check --angles "
             "and --center"
         )
+
+    def is_inconsistent(self, A: Operator, y: Tensor, noise: Noise) -> bool:
+        beam, corrected = cast(Projection, A.unweighted), replace(noise, weights=None)
+        known = noise.measured(A)
+        y = corrected.whiten(beam, y.nan_to_num(0, 0, 0))
+        values, gaps = sinograms.with_gaps(y[0].mean(0), known, None)
+        views, level = ~gaps.all(1), noise.level or 0
+        whole = bridged(values, gaps)[views]
+        return not has_one_sample(whole, beam.degrees[views], Geometry.of(beam), level)
 
     def layout(self, channel_axis: int | None) -> Layout:
         return sinograms.layout(self.axes, channel_axis)
