@@ -27,6 +27,7 @@ nav:
   - Use:
       - usage.md
       - cameras.md
+      - scans.md
       - conventions.md
       - formats.md
       - volumes.md

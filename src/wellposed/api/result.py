@@ -16,6 +16,8 @@ from wellposed.noise import Noise
 from wellposed.operators import Operator
 from wellposed.solvers import Solution
 
+FLAT_NOTE = "Total variation predicted held-out views better than the learned prior, and was used."
+
 
 @dataclass(frozen=True)
 class Result:
@@ -86,7 +88,11 @@ class Result:
                 [_background(*pair) for pair in zip(model.noises, plans, strict=False)]
             ),
             psf=model.instrument.psf,
-            notes=(*model.instrument.notes, *gathered([noise.notes for noise in model.noises])),
+            notes=(
+                *model.instrument.notes,
+                *gathered([noise.notes for noise in model.noises]),
+                *gathered([[FLAT_NOTE] * plan.is_flat for plan in plans]),
+            ),
             **model.instrument.axis,
             repaired=sum(noise.repaired for noise in model.noises),
             operator=model.operator,

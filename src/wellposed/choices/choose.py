@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from wellposed.choices import rules
+from wellposed.choices import held_out_views, rules
 from wellposed.choices.build import Maps, build_variational
 from wellposed.choices.conditions import Conditions, measure
-from wellposed.choices.held_out_views import is_unsure, tried_on_views
 from wellposed.choices.methods import fixed_map, prior_of
 from wellposed.choices.plan import Plan
 from wellposed.choices.settings import Settings
@@ -78,15 +77,20 @@ def _after_trials(plan: Plan, draft: Plan, model: "Model", y: Tensor, is_weight_
     """Given settings take the place of the chosen ones and change nothing else, so the trials
     start from the rule's."""
     A, instrument, noise = model.weighted_operator, model.instrument, model.noise
-    on_views = is_unsure(plan, A) and (is_weight_open or plan.scale is not None)
+    on_views = held_out_views.is_unsure(plan, A) and (is_weight_open or plan.scale is not None)
     has_guide = noise.guess is not None or noise.unfitted is not None
     if not on_views and not (has_guide and (is_weight_open or plan.tints)):
         return plan
     by_rule = for_variational(A, instrument, draft, Settings(plan.method))
     if not on_views:
         return plan.strengthened(strengths(by_rule, A, instrument.priors, y, noise))
-    strength, is_flat = tried_on_views(by_rule, A, instrument.priors, y)
-    return replace(plan, is_flat=is_flat).strengthened([strength])
+
+    def rule(scan: held_out_views.Scan) -> Plan:
+        measured = replace(draft, conditions=measure(*scan))
+        return for_variational(scan.A, instrument, measured, Settings(plan.method))
+
+    whole = held_out_views.Scan(A, y, plan.noise)
+    return held_out_views.tried_on_views(whole, rule, instrument.priors).applied(plan, by_rule)
 
 
 def _measured_by_plane(draft: Plan, A: Operator, y: Tensor, noise: Noise) -> Plan:

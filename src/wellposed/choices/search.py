@@ -43,23 +43,23 @@ class Trial:
 
     def search(self, plan: Plan, start: Tensor | None, first_step: float) -> Found:
         """Each step goes to the least error on the line through those of the last two images."""
-        logs = np.zeros(1 + len(plan.tints))
-        x, errors = self._solved(plan, start)
+        logs, errors, x = self.solved(plan, start)
         step = np.full_like(logs, first_step)
         for _ in range(MOST_STEPS):
-            logs = logs + step
-            x, following = self._solved(plan.strengthened(np.exp(logs)), x)
-            change, errors, taken = following - errors, following, step
+            logs, taken = logs + step, step
+            _, following, x = self.solved(plan.strengthened(np.exp(logs)), x)
+            change, errors = following - errors, following
             share = -(change * errors).sum(1) / (np.square(change).sum(1) + 1e-300)
-            step = (share * step).clip(-LONGEST_STEP, LONGEST_STEP)
+            step = (share * taken).clip(-LONGEST_STEP, LONGEST_STEP)
             step = (logs + step).clip(*REACH) - logs
             if np.abs(step).max() < 0.6 * abs(first_step):
                 break
-        share = np.divide(step, taken, out=np.zeros_like(step), where=taken != 0)
         return Found(logs + step, errors + share.clip(-1, 0)[:, None] * change, x)
 
-    def _solved(self, plan: Plan, start: Tensor | None) -> tuple[Tensor, np.ndarray]:
+    def solved(self, plan: Plan, start: Tensor | None) -> Found:
+        """At the plan's own weight."""
         x = build_variational(self.A, self.priors, plan, False, self.maps).solve(self.y, start).x
         errors = self.errors_of(x) / (float(self.y.abs().max()) or 1)
         planes = mixed(torch.tensor(plan.colors), errors) if plan.tints else errors[:, None]
-        return x, planes.transpose(0, 1).flatten(1).cpu().double().numpy()
+        by_plane = planes.transpose(0, 1).flatten(1).cpu().double().numpy()
+        return Found(np.zeros(len(by_plane)), by_plane, x)

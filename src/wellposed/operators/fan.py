@@ -52,6 +52,10 @@ class FanBeam(Projection):
     def fan_angles(self) -> np.ndarray:
         return np.arctan(self.offsets / self.source_to_detector)
 
+    def _of_this_kind(self, *arguments: Any, **options: Any) -> Projection:
+        distances = (self.source_to_axis, self.source_to_detector)
+        return super()._of_this_kind(*arguments, *distances, **options)
+
     def _lines(self, along: np.ndarray, toward: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         direction = along * self.offsets - toward * self.source_to_detector
         return np.broadcast_to(toward * self.source_to_axis, direction.shape), direction
