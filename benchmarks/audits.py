@@ -54,10 +54,12 @@ def capped_deblurring(data):
         y = noisy(BLUR(images), 0.01)
         for gain in (2, 4, 10, None):
             result = wp.deblur(y, PSF, boundary="periodic", max_gain=gain)
-            ours = np.mean(list(map(psnr, result.image, images)))
+            ours = np.mean(list(map(psnr, result.image, images, strict=True)))
             line = f"{folder}, proved gain {result.certificate.gain:.3g}: {ours:.2f} dB"
             if gain:
-                peer = np.mean(list(map(psnr, wp.Tikhonov(BLUR, 1 / (2 * gain) ** 2)(y), images)))
+                peer = np.mean(
+                    list(map(psnr, wp.Tikhonov(BLUR, 1 / (2 * gain) ** 2)(y), images, strict=True))
+                )
                 line += f", Tikhonov {peer:.2f} dB, {ours - peer:+.2f}"
             yield line
 

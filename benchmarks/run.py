@@ -11,6 +11,7 @@ import networks
 import quality
 import real
 import scale
+import scanners
 import speed
 import wide
 
@@ -40,6 +41,11 @@ SECTIONS = {
         quality.photons,
         quality.camera_shake,
         quality.real_scans,
+        scanners.flaws,
+        scanners.flat_pieces,
+        scanners.centers,
+        scanners.rings,
+        scanners.verdicts,
         speed.paper_network,
         audits.linear_gains,
         audits.capped_deblurring,

@@ -117,13 +117,3 @@ def chords(shape, A):
     )
     a, b, c = (d * d).sum(-1), (p * d).sum(-1), (p * p).sum(-1) - 1
     return 2 * np.sqrt(np.maximum(b * b - a * c, 0)) / a
-
-
-def allow_torchvision():
-    """deepinv imports torchvision, which registers two operators that a CUDA build of it cannot
-    load beside a CPU build of PyTorch. Nothing here calls them, so declaring them is enough."""
-    try:
-        import torchvision  # noqa: F401
-    except RuntimeError:
-        for name in ("nms", "qnms"):
-            torch.library.define(f"torchvision::{name}", "(Tensor a, Tensor b, float c) -> Tensor")

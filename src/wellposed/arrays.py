@@ -3,7 +3,7 @@
 import cmath
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,8 +14,6 @@ from wellposed.errors import InputError
 Array = Any  # a tensor, or anything that NumPy can read
 Map = Callable[[Tensor], Tensor]
 Shape = tuple[int, ...]
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 def as_tensor(array: Array, name: str = "the data", *, finite: bool = True) -> Tensor:
@@ -85,7 +83,7 @@ def in_precision(array: Tensor, precision: torch.dtype) -> Tensor:
     return array.to(precision.to_complex() if array.is_complex() else precision.to_real())
 
 
-def full_precision(function: Callable[P, R]) -> Callable[P, R]:
+def full_precision[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Turn a caller's autocast off within the function. Solvers and proofs need every bit."""
 
     @wraps(function)

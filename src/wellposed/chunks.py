@@ -2,18 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
-
-T = TypeVar("T")
 
 
 @dataclass
 class Chunks:
     size: int  # items at once; it is halved for good whenever they do not fit
 
-    def map(self, function: Callable[[slice], T], count: int) -> Iterator[T]:
+    def map[T](self, function: Callable[[slice], T], count: int) -> Iterator[T]:
         """Call the function on consecutive slices of `count` items."""
         done = 0
         while done < count:

@@ -21,10 +21,10 @@ class Axes:
     channel: int | None = None
 
     @classmethod
-    def last(cls, rank: int) -> "Axes":
+    def last(cls, rank: int) -> Axes:
         return cls(tuple(range(-rank, 0)))
 
-    def with_channels(self, channel: int | None) -> "Axes":
+    def with_channels(self, channel: int | None) -> Axes:
         """For the same array with an axis of channels put in at this place."""
         if channel is None:
             return self
@@ -84,12 +84,12 @@ class Layout:
     channels: int = 1
 
     @classmethod
-    def plain(cls, data_rank: int, image_rank: int, channel_axis: int | None = None) -> "Layout":
+    def plain(cls, data_rank: int, image_rank: int, channel_axis: int | None = None) -> Layout:
         """For items that lie in the last axes, in the operator's order."""
         return cls.of(Axes.last(data_rank), image_rank, channel_axis)
 
     @classmethod
-    def of(cls, axes: Axes, image_rank: int, channel_axis: int | None) -> "Layout":
+    def of(cls, axes: Axes, image_rank: int, channel_axis: int | None) -> Layout:
         """`axes` leaves the channels out, and `channel_axis` counts from the end."""
         data_rank, image_channel = len(axes.item), channel_axis
         if channel_axis is not None and data_rank != image_rank:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_display: ContextVar["Progress | None"] = ContextVar("display", default=None)
+_display: ContextVar[Progress | None] = ContextVar("display", default=None)
 
 
 @contextmanager

@@ -33,7 +33,7 @@ class Space:
     @classmethod
     def checked(
         cls, shape: Sequence[int], spacing: Sequence[float] | None = None, complex: bool = False
-    ) -> "Space":
+    ) -> Space:
         """From a user's arguments."""
         rank = len(shape) if np.ndim(shape) == 1 else 0
         if not 1 <= rank <= HIGHEST_RANK or any(n < 1 or n != int(n) for n in shape):
@@ -80,7 +80,7 @@ class Space:
     def __str__(self) -> str:
         return f"{'complex' if self.complex else 'real'} images of shape {self.shape}"
 
-    def resized(self, shape: Sequence[int]) -> "Space":
+    def resized(self, shape: Sequence[int]) -> Space:
         return replace(self, shape=tuple(shape))
 
     def dtype(self, precision: torch.dtype) -> torch.dtype:

@@ -108,7 +108,9 @@ def test_a_beam_monitor_is_divided_out(tmp_path):
         file["entry/instrument/detector/image_key"] = np.r_[1, np.zeros(len(HALF_TURN), int)]
         file["entry/sample/rotation_angle"] = np.r_[0, HALF_TURN]
         file["entry/control/data"] = 300 * beam
-    assert np.allclose(wp.read_scan(tmp_path / "scan.nxs").projections[:, 0], integrals(), atol=1e-4)
+    assert np.allclose(
+        wp.read_scan(tmp_path / "scan.nxs").projections[:, 0], integrals(), atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("flats", ["air", "8000", "7000"])
@@ -226,7 +228,9 @@ def test_a_sample_of_flat_pieces_is_as_good_as_under_tuned_total_variation(views
     x, A = (truth(size=80) > 0.04) + 1.0 * (truth(size=80) > 0.02), beam(80, views)
     y = A(x) + 0.3 * random(A.data_shape)
     result, rule = wp.reconstruct(y, A), wp.reconstruct(y, A, method="tv").weight
-    tuned = (wp.Variational(A, wp.TotalVariation(), rule * f, nonnegative=True) for f in (0.5, 1, 2))
+    tuned = (
+        wp.Variational(A, wp.TotalVariation(), rule * f, nonnegative=True) for f in (0.5, 1, 2)
+    )
     assert decibels(result.image, x) > max(decibels(method(y), x) for method in tuned) - 1
     assert "Total variation" in result.notes[-1] and result.certificate.gain < np.inf
     again = wp.reconstruct(y, A, weight=result.weight, scale=result.scale)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from skimage import transform
-from support import allow_torchvision, blobs, error, matrix, random
+from support import blobs, error, matrix, random
 
 import wellposed as wp
 
@@ -19,8 +19,6 @@ def test_example(script, capsys):
     peer = script.stem.removeprefix("with_")
     if peer in ("astra", "deepinv") and not find_spec(peer):
         pytest.skip(f"{peer} is not installed")
-    if peer == "deepinv":
-        allow_torchvision()
     runpy.run_path(str(script))
     assert capsys.readouterr().out
 

@@ -31,7 +31,7 @@ def test_every_parameter_of_an_adaptive_prior_that_is_not_convex_is_trained():
         wp.train("ridge", A, IMAGES, noise=0.1, steps=steps, batch=2, sizes=sizes).regularizer
         for steps in (1, 4)
     )
-    assert not any(map(torch.equal, early.parameters(), late.parameters()))
+    assert not any(map(torch.equal, early.parameters(), late.parameters(), strict=True))
 
 
 def test_an_interrupted_run_resumes_to_the_same_model(tmp_path, monkeypatch):

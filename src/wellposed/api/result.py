@@ -16,8 +16,6 @@ from wellposed.noise import Noise
 from wellposed.operators import Operator
 from wellposed.solvers import Solution
 
-FLAT_NOTE = "Total variation predicted held-out views better than the learned prior, and was used."
-
 
 @dataclass(frozen=True)
 class Result:
@@ -62,7 +60,7 @@ class Result:
         method: Frozen,
         solution: Solution,
         verdicts: list[Verdict],
-    ) -> "Result":
+    ) -> Result:
         def collect(values: list[Any]) -> Any:
             if len(values) == 1 or values[0] is None:
                 return values[0]
@@ -91,7 +89,7 @@ class Result:
             notes=(
                 *model.instrument.notes,
                 *gathered([noise.notes for noise in model.noises]),
-                *gathered([[FLAT_NOTE] * plan.is_flat for plan in plans]),
+                *gathered([plan.notes for plan in plans]),
             ),
             **model.instrument.axis,
             repaired=sum(noise.repaired for noise in model.noises),

@@ -41,7 +41,7 @@ class Adaptation:
             raise ValueError("an adaptation's spreads must not be zero")
 
     @classmethod
-    def first(cls, count: int) -> "Adaptation":
+    def first(cls, count: int) -> Adaptation:
         """The defaults, for a new prior with so many features."""
         return cls(cls.centers[:count], cls.spreads[:count], cls.floors[:count])
 

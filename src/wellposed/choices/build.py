@@ -33,21 +33,21 @@ class Maps(NamedTuple):
     floor: Tensor | None
 
     @classmethod
-    def of(cls, noise: Noise, plan: Plan) -> "Maps":
+    def of(cls, noise: Noise, plan: Plan) -> Maps:
         shading = noise.shading
         if plan.relief:
             assert noise.guess is not None and noise.guess.flatness is not None
             shading = noise.guess.flatness**plan.relief * (1 if shading is None else shading)
         return cls(shading, None if noise.sky is None else noise.sky.floor)
 
-    def within(self, window: Window) -> "Maps":
+    def within(self, window: Window) -> Maps:
         return Maps(*(None if each is None else cut(each, window) for each in self))
 
 
 NO_MAPS = Maps(None, None)
 
 
-def build(model: "Model", plans: list[Plan], layout: Layout) -> Frozen:
+def build(model: Model, plans: list[Plan], layout: Layout) -> Frozen:
     """There is a plan for each item, or one for all. Items that are alike share a method."""
     noises = model.noises
     are_alike = len(plans) == 1 and model.shares_operator
@@ -59,7 +59,7 @@ def build(model: "Model", plans: list[Plan], layout: Layout) -> Frozen:
     return Frozen(model.operator, layout, parts, noises, model.instrument.crop)
 
 
-def build_item(model: "Model", plan: Plan) -> Reconstructor:
+def build_item(model: Model, plan: Plan) -> Reconstructor:
     """The method for one item's whitened data."""
     if not adapts(plan.method):
         return fixed_map(plan.method, model, plan.white)

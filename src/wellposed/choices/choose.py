@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from wellposed.instruments import Generic, Model
 
 
-def choose(model: "Model", y: Tensor, settings: Settings) -> list[Plan]:
+def choose(model: Model, y: Tensor, settings: Settings) -> list[Plan]:
     """A plan for each item of a batch, or one for all the slices of a volume."""
     if (k := model.typical) is not None:
         own = replace(settings, deviations=None).of_item(0, 1)
@@ -41,7 +41,7 @@ def choose(model: "Model", y: Tensor, settings: Settings) -> list[Plan]:
 
 
 @torch.no_grad()
-def choose_item(model: "Model", y: Tensor, settings: Settings) -> Plan:
+def choose_item(model: Model, y: Tensor, settings: Settings) -> Plan:
     """For one item of data, (1, channels, *data_shape)."""
     if not settings.adapts:
         return _for_fixed_map(model, settings)
@@ -73,7 +73,7 @@ def choose_item(model: "Model", y: Tensor, settings: Settings) -> Plan:
     return tried if settings.weight is None else replace(tried, weight=plan.weight)
 
 
-def _after_trials(plan: Plan, draft: Plan, model: "Model", y: Tensor, is_weight_open: bool) -> Plan:
+def _after_trials(plan: Plan, draft: Plan, model: Model, y: Tensor, is_weight_open: bool) -> Plan:
     """Given settings take the place of the chosen ones and change nothing else, so the trials
     start from the rule's."""
     A, instrument, noise = model.weighted_operator, model.instrument, model.noise
@@ -108,7 +108,7 @@ def _measured_by_plane(draft: Plan, A: Operator, y: Tensor, noise: Noise) -> Pla
     return replace(draft, tint_strengths=(1.0,) * len(draft.tints))
 
 
-def _for_fixed_map(model: "Model", settings: Settings) -> Plan:
+def _for_fixed_map(model: Model, settings: Settings) -> Plan:
     name = settings.method if settings.method == "fbp" else "a network"
     refusal = InputError(f"{name} takes no weight, scale, maximum gain or constraint")
     if settings.nonnegative or settings.weight is not None or settings.scale is not None:
@@ -131,7 +131,7 @@ def _mean_level(A: Operator, y: Tensor) -> complex:
     return y.sum().item() / (count * y.shape[1] * A.norm)
 
 
-def complete(model: "Model", draft: Plan, settings: Settings, channels: int = 1) -> Plan:
+def complete(model: Model, draft: Plan, settings: Settings, channels: int = 1) -> Plan:
     """The one path from a prior to its plan.
 
     The draft says what the data is like: its conditions, its mean level, and whether it allows a
@@ -150,7 +150,7 @@ def complete(model: "Model", draft: Plan, settings: Settings, channels: int = 1)
 
 
 def _in_one_piece(
-    A: Operator, instrument: "Generic", draft: Plan, settings: Settings, frame: bool
+    A: Operator, instrument: Generic, draft: Plan, settings: Settings, frame: bool
 ) -> Plan:
     """Under a tight cap on a blur, a clipped filter and then a denoiser give the better image."""
     plan = for_variational(A, instrument, draft, settings)
@@ -169,7 +169,7 @@ def _in_one_piece(
     return replace(denoising, filter_weight=filter_weight)
 
 
-def for_variational(A: Operator, instrument: "Generic", draft: Plan, settings: Settings) -> Plan:
+def for_variational(A: Operator, instrument: Generic, draft: Plan, settings: Settings) -> Plan:
     """The plan of one variational solve on all of A."""
     c, gain = draft.conditions, settings.max_gain
     assert c is not None
@@ -204,7 +204,7 @@ def for_variational(A: Operator, instrument: "Generic", draft: Plan, settings: S
     )
 
 
-def _with_bregman(model: "Model", draft: Plan, settings: Settings, y: Tensor) -> Plan:
+def _with_bregman(model: Model, draft: Plan, settings: Settings, y: Tensor) -> Plan:
     """Start too smooth, and count the steps until the residual is as small as the noise."""
     A, instrument, gain = model.weighted_operator, model.instrument, settings.max_gain
     if needs_tiles(A, y.shape[1]):

@@ -60,7 +60,7 @@ class Conditions:
         return self.spectrum**self.response
 
     @classmethod
-    def of(cls, A: Operator, noise: float, contrast: float) -> "Conditions":
+    def of(cls, A: Operator, noise: float, contrast: float) -> Conditions:
         sampling = min(1.0, A.measurement_count / A.image_space.unknowns)
         noise = max(
             noise / A.norm, (CLEANEST + CLEANEST_IF_UNDERSAMPLED * (1 - sampling)) * contrast

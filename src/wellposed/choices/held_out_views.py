@@ -63,13 +63,13 @@ def tried_on_views(whole: Scan, rule: Callable[[Scan], Plan], priors: str) -> Ou
     small = _reduced(whole, factor, MOST_VIEWS)
     plan, trial = rule(small), _trial(small, priors)
     own = trial.search(replace(plan.start or plan, tolerance=None), None, FIRST_STEP)
-    usual = Outcome(_strength(own.logs[0], small), False)
+    usual = Outcome(_strength(own.logs[0], small, factor), False)
     if plan.method != "convex":
         return usual
 
     first = own.logs[0] / 2 + 0.4
     other = trial.search(Outcome(math.exp(first), True).applied(plan, plan), own.x, FIRST_STEP)
-    flat, lead = Outcome(_strength(first + other.logs[0], small), True), _lead(other, own)
+    flat, lead = Outcome(_strength(first + other.logs[0], small, factor), True), _lead(other, own)
     if factor > 1 and lead > -HOPELESS:
         sharp = _reduced(whole, 1, MOST_VIEWS // 2)
         plan, trial = rule(sharp), _trial(sharp, priors)
@@ -107,10 +107,10 @@ def _lead(one: Found, other: Found) -> float:
     return float(gains.mean() * gains.size**0.5 / (gains.std() or 1))
 
 
-def _strength(log: float, scan: Scan) -> float:
+def _strength(log: float, scan: Scan, binning: int) -> float:
     """Views that were held out miss the noise that an image takes from the others, so they ask for
-    too low a weight, and more so if they are far from those."""
-    share = np.interp(scan.A.data_shape[0], [20, 100], [0.6, 0.8])
+    too low a weight, and more so if they are far from those. So does binning, which sharpens."""
+    share = np.interp(scan.A.data_shape[0], [20, 100], [0.6, 0.8]) / binning**0.5
     return math.exp(max(log, share * log))
 
 

@@ -61,7 +61,7 @@ def _tikhonov(A: Operator, priors: str) -> Penalty:
     return Penalty(SquaredNorm(), rules.IDENTITY_WEIGHT)
 
 
-def _fbp(model: "Model") -> Reconstructor:
+def _fbp(model: Model) -> Reconstructor:
     return FBP(model.weighted_operator, model.instrument.overhang)
 
 
@@ -73,7 +73,7 @@ REGULARIZED: dict[str, Callable[[Operator, str], Penalty | Prior]] = {
     "tikhonov": _tikhonov,
     "tikhonov-differences": _tikhonov_differences,
 }
-FIXED: dict[str, Callable[["Model"], Reconstructor]] = {"fbp": _fbp}  # these have no settings
+FIXED: dict[str, Callable[[Model], Reconstructor]] = {"fbp": _fbp}  # these have no settings
 METHODS = [*REGULARIZED, *FIXED]
 
 
@@ -91,7 +91,7 @@ def prior_of(method: Method, A: Operator, priors: str) -> Penalty | Prior:
     return found
 
 
-def fixed_map(method: Method, model: "Model", white: float) -> Reconstructor:
+def fixed_map(method: Method, model: Model, white: float) -> Reconstructor:
     """Of a method that does not adapt, for one item."""
     if method in METHODS:
         return FIXED[str(method)](model)

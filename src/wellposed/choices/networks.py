@@ -25,7 +25,7 @@ class Trained:
     front: Front
 
     @classmethod
-    def of(cls, method: Network) -> "Trained":
+    def of(cls, method: Network) -> Trained:
         training = method.training
         if "operator" not in training:
             training = training | {"operator": method.operator.describe()}

@@ -7,6 +7,8 @@ import numpy as np
 from wellposed.choices.conditions import Conditions
 from wellposed.choices.methods import Method, method_name
 
+FLAT_NOTE = "Total variation predicted held-out views better than the learned prior, and was used."
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -35,10 +37,14 @@ class Plan:
     bregman_steps: int = 0
     tiled: bool = False
     filter_weight: float | None = None  # of a Wiener filter, after which the prior only denoises
-    start: "Plan | None" = None  # of the convex solve that a prior which is not convex starts from
+    start: Plan | None = None  # of the convex solve that a prior which is not convex starts from
     white: float = 1  # the value of white in the data, for a network
 
-    def strengthened(self, factors: Sequence[float] | np.ndarray) -> "Plan":
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return (FLAT_NOTE,) * self.is_flat
+
+    def strengthened(self, factors: Sequence[float] | np.ndarray) -> Plan:
         """With the weight of each plane times its factor. The start of a descent follows."""
         assert self.weight is not None
         first, *others = map(float, factors)
@@ -59,7 +65,7 @@ class Plan:
         }
 
     @classmethod
-    def from_json(cls, values: dict[str, Any]) -> "Plan":
+    def from_json(cls, values: dict[str, Any]) -> Plan:
         conditions = values["conditions"] and Conditions(**values["conditions"])
         start = values["start"] and cls.from_json(values["start"])
         real, imaginary = values["anchor"]

@@ -43,7 +43,7 @@ class Settings:
             positive(self.max_gain, "the maximum gain")
 
     @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> "Settings":
+    def among(cls, arguments: Mapping[str, Any]) -> Settings:
         """From the arguments of a function or a command, of which those that are None are open."""
         given = {
             f.name: arguments[f.name] for f in fields(cls) if arguments.get(f.name) is not None
@@ -74,7 +74,7 @@ class Settings:
         """Whether some values may be unmeasured, and so need not be finite."""
         return self.skips_nan or self.mask is not None
 
-    def arranged(self, data: Array, layout: Layout, item_shape: Shape) -> "Settings":
+    def arranged(self, data: Array, layout: Layout, item_shape: Shape) -> Settings:
         """For the data as a batch. The mask is then of one item, and the deviations a batch."""
         mask, noise, deviations = self.mask, self.noise, None
         if mask is not None:
@@ -102,7 +102,7 @@ class Settings:
             white=self.white or white_level(data),
         )
 
-    def of_item(self, index: int, count: int) -> "Settings":
+    def of_item(self, index: int, count: int) -> Settings:
         """Of arranged settings, which may hold a value for each item, as a result does."""
         own = {
             name: _number(getattr(self, name), name, index, count)

@@ -145,7 +145,8 @@ class Job:
                 len(records) > 1
             )
             choices = summary.choices(records, self.options.method)
-            write_report(self.options.report, name, choices, maps, item.result)
+            verdict = summary.verdict_of(records).sentence
+            write_report(self.options.report, name, verdict, choices, maps, item.result)
 
 
 def _names_input(value: Any) -> bool:

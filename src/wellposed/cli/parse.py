@@ -49,7 +49,7 @@ def angles(text: str, views: int | None) -> np.ndarray:
     try:
         start, stop, *step = numbers = [float(part) for part in text.replace(",", ".").split(":")]
         count = math.ceil((stop - start) / step[0] - 1e-6) if step else views
-    except (ArithmeticError, ValueError):
+    except ArithmeticError, ValueError:
         numbers, count = [], 0
     if count is None:
         raise InputError(f"--angles {text} needs a step here, as in 0:180:1")
@@ -112,7 +112,7 @@ def _stored_psf(text: str, linear_light: bool) -> tuple[np.ndarray, Image | None
             return make(*(float(number.replace(",", ".")) for number in numbers)), None
         except InputError:
             raise
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(
                 "--psf takes gaussian:SIGMA[:SIZE], disk:RADIUS, motion:LENGTH[:DEGREES] or "
                 f"airy:RADIUS[:SIZE], not {text!r}"
@@ -138,7 +138,7 @@ def region(text: str) -> tuple[slice, slice] | None:
 def json_object(text: str | None, option: str) -> dict[str, Any]:
     try:
         return dict(json.loads(text or "{}"))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{option} takes a JSON object, not {text!r}") from None
 
 

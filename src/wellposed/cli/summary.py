@@ -71,6 +71,10 @@ def _score(item: Solved, truth: Image, count: int) -> dict[str, float]:
     return quality(values / white, reference / truth.full_scale, 1, color)
 
 
+def verdict_of(records: list[dict[str, Any]]) -> Verdict:
+    return overall([Verdict(*entry["verdict"]) for entry in records])
+
+
 def choices(records: list[dict[str, Any]], method: str) -> dict[str, str]:
     lines = {"method": method}
     for name in (*CHOSEN, "pixel_size", "iterations"):
@@ -113,7 +117,7 @@ def tell(
     def column(name: str) -> list[Any]:
         return [entry[name] for entry in records]
 
-    verdict = overall([Verdict(*each) for each in column("verdict")])
+    verdict = verdict_of(records)
     log.info("%s", verdict.sentence, extra={"leads": True})
     for name, value in choices(records, method).items():
         log.info("%-12s %s", name, value)

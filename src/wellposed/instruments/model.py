@@ -13,13 +13,13 @@ if TYPE_CHECKING:
 class Model:
     """What was measured: for each item of a batch, y = operator(x) + its noise."""
 
-    instrument: "Generic"
+    instrument: Generic
     operator: Operator  # the instrument's, under any mask that all items share
     noises: tuple[Noise, ...]
     typical: int | None = None  # of a volume's slices, the one whose settings they all get
     operators: tuple[Operator, ...] = ()  # of each item, as they may differ a little from that one
 
-    def item(self, index: int) -> "Model":
+    def item(self, index: int) -> Model:
         A = self.operators[index] if self.operators else self.operator
         return Model(self.instrument, A, (self.noises[index],))
 

@@ -66,7 +66,7 @@ class Lazy:
             return self.read(index if isinstance(index, tuple) else (index,))
 
     @classmethod
-    def raw(cls, path: Path, mapped: np.memmap) -> "Lazy":
+    def raw(cls, path: Path, mapped: np.memmap) -> Lazy:
         """Map the file anew for each read, so that its pages do not pile up in memory."""
         layout: Any = (mapped.dtype, "r", mapped.offset, mapped.shape, "CF"[np.isfortran(mapped)])
         return cls(

@@ -54,7 +54,7 @@ class Image:
     pattern: str | None = None  # of a mosaic, if it is known: the first 2×2 colors, as in "RGGB"
 
     @classmethod
-    def with_samples(cls, samples: np.ndarray) -> "Image":
+    def with_samples(cls, samples: np.ndarray) -> Image:
         """From a last axis of gray, gray and alpha, RGB or RGBA."""
         count = samples.shape[-1]
         if count > 4:
@@ -95,7 +95,7 @@ class Image:
     def place(self, number: int) -> tuple[int, ...]:
         return tuple(map(int, np.unravel_index(number, self.lead)))
 
-    def plane(self, index: tuple[int, ...]) -> "Image":
+    def plane(self, index: tuple[int, ...]) -> Image:
         alpha = None if self.alpha is None else self.alpha[index]
         return replace(self, values=self.values[index], alpha=alpha)
 
@@ -108,7 +108,7 @@ class Image:
         values = self.values if self.color else self.values[..., None]
         return np.concatenate([values, self.alpha[..., None].astype(values.dtype)], -1)
 
-    def upright(self, orientation: int) -> "Image":
+    def upright(self, orientation: int) -> Image:
         """Undo an EXIF or TIFF orientation."""
         if orientation not in range(2, 9):
             return self

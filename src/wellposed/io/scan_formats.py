@@ -33,7 +33,7 @@ class Frames:
     unit: str | None = None  # of its lengths
     monitor: np.ndarray | None = None  # the beam during each view, over that during the flats
 
-    def turned(self) -> "Frames":
+    def turned(self) -> Frames:
         """With rows for columns."""
         stacks = ("data", "flats", "darks")
         return replace(self, **{name: _turned(getattr(self, name)) for name in stacks})

@@ -99,7 +99,7 @@ class ScanFile:
             exposure=beam[part] / brightest,
         )
 
-    def spooled(self, rows: range, folder: Path) -> "ScanFile":
+    def spooled(self, rows: range, folder: Path) -> ScanFile:
         """The same, with these rows unpacked once into `folder`, if each read would unpack all."""
         data = self.frames.data
         if not isinstance(data, Lazy) or data.seekable:

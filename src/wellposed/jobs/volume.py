@@ -45,7 +45,7 @@ class Window:
     binning: int
 
     @classmethod
-    def of(cls, shape: tuple[int, int], views: slice, bins: slice, binning: int) -> "Window":
+    def of(cls, shape: tuple[int, int], views: slice, bins: slice, binning: int) -> Window:
         chosen = range(shape[1])[bins]
         chosen = chosen[: len(chosen) // binning * binning]
         if not chosen or not range(shape[0])[views]:
@@ -184,7 +184,7 @@ class Volume:
         images = result.image.cpu().numpy()
         for k, (index, noise) in enumerate(zip(indices, result.model.noises, strict=True)):
             own: dict[str, Any] = {
-                "notes": [*scanner.notes, *noise.notes],
+                "notes": [*scanner.notes, *noise.notes, *plan.notes],
                 "repaired": noise.repaired,
             }
             own["verdict"] = result.verdicts[k]

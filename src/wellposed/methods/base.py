@@ -50,7 +50,7 @@ class Reconstructor(Immutable, ABC):
     def certificate(self) -> Certificate | None:
         return None
 
-    def as_variational(self) -> "Variational | None":
+    def as_variational(self) -> Variational | None:
         """This method as the minimizer of one objective, if it is that."""
         return None
 

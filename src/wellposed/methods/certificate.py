@@ -29,7 +29,7 @@ class Certificate:
     norm: str = "plain"
 
     @staticmethod
-    def weakest(certificates: Sequence["Certificate | None"]) -> "Certificate | None":
+    def weakest(certificates: Sequence[Certificate | None]) -> Certificate | None:
         proved = [c for c in certificates if c]
         if len(proved) < len(certificates):
             return None

@@ -94,7 +94,7 @@ class Frozen(Reconstructor):
                 solution = part.solve(data, guess, watch, with_slack=with_slack)
             x = _raised(part.view(solution.x), noises)
             if any(noise.padding is not None for noise in noises):
-                x = torch.stack(list(map(_with_padding, noises, x, y[chunk])))
+                x = torch.stack(list(map(_with_padding, noises, x, y[chunk], strict=True)))
             return replace(solution, x=x, dual=None)
 
         return Solution.joined(list(Chunks(self._chunk_size(y)).map(solve_chunk, len(y))))

@@ -42,7 +42,7 @@ class Objective:
         scale: float,
         y: Tensor,
         lower: Tensor | None = None,
-    ) -> "Objective":
+    ) -> Objective:
         A = cap.A
         size = per_item(magnitude(y), y)
         backprojection = A.adjoint(y.detach() / size) / A.norm

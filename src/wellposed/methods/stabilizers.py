@@ -133,7 +133,7 @@ def stabilizer(name: str, A: Operator) -> Reconstructor:
         return STABILIZERS[kind](A, *map(float, numbers))
     except InputError:
         raise
-    except (AttributeError, KeyError, TypeError, ValueError):
+    except AttributeError, KeyError, TypeError, ValueError:
         raise InputError(
             "a stabilizer is cgls:STEPS[:WEIGHT], landweber:STEPS, chebyshev:STEPS or "
             f"capped:GAIN, not {name!r}"

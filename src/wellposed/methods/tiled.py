@@ -58,7 +58,7 @@ class Tiling:
 
     def share(self, window: Window) -> Tensor:
         """How much each pixel of a tile counts in the blend."""
-        return outer(list(map(self._ramp, window, self.A.data_shape)))
+        return outer(list(map(self._ramp, window, self.A.data_shape, strict=True)))
 
     def _ramp(self, span: slice, length: int) -> Tensor:
         """Zero over the outer quarter of an overlap, where the tile's own edge is felt."""

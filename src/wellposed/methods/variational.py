@@ -76,7 +76,7 @@ class Variational(Reconstructor):
         periodic = A.circulant and self.cap.circulant and regularizer.circulant
         self.is_convolution = periodic and not nonnegative and not self._learning()
 
-    def as_variational(self) -> "Variational":
+    def as_variational(self) -> Variational:
         return self
 
     def _precision(self, y: Tensor) -> torch.dtype:

@@ -21,7 +21,7 @@ class Bridging:
     shares: Tensor  # of those
 
     @classmethod
-    def of(cls, gaps: np.ndarray) -> "Bridging":
+    def of(cls, gaps: np.ndarray) -> Bridging:
         bins = gaps.shape[1]
         view, place = gaps.nonzero()
         holes, known = view * bins + place, np.flatnonzero(~gaps)

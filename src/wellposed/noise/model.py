@@ -52,7 +52,7 @@ class Noise:
     plane_levels: tuple[float, ...] = ()  # the standard deviation in each of the model's planes
     shading: Tensor | None = None  # (1, planes or 1, ...): each value's, as a multiple of that
     padding: Tensor | None = None  # where the result keeps the data's values
-    unfitted: "Noise | None" = None  # if it was refitted under a PSF: what it was before that
+    unfitted: Noise | None = None  # if it was refitted under a PSF: what it was before that
     guess: Guess | None = None
     sky: Sky | None = None
 
@@ -78,15 +78,15 @@ class Noise:
         """The part of the image that its method does not solve for."""
         return self.background + (0 if self.obstacle is None else self.obstacle.to(like))
 
-    def noting(self, sentence: str) -> "Noise":
+    def noting(self, sentence: str) -> Noise:
         return replace(self, notes=(*self.notes, sentence))
 
-    def with_model(self, model: NoiseModel) -> "Noise":
+    def with_model(self, model: NoiseModel) -> Noise:
         """With the model's colors and spectra, and its level at a middling brightness."""
         levels = model.variances.median(1).values.sqrt()
         return replace(self, level=model.level, model=model, plane_levels=tuple(levels.tolist()))
 
-    def following(self, model: NoiseModel, clean: Tensor) -> "Noise":
+    def following(self, model: NoiseModel, clean: Tensor) -> Noise:
         """With the model's noise on a picture that is near `clean`, (1, channels, ...)."""
         if model.is_even:
             return self.with_model(model)
@@ -101,7 +101,7 @@ class Noise:
             shading=_shading(local),
         )
 
-    def with_powers(self, powers: Tensor) -> "Noise":
+    def with_powers(self, powers: Tensor) -> Noise:
         """With these bands of mean power in the model's planes, (planes, knots, knots)."""
         assert self.model is not None
         is_white = (powers == powers[:, :1, :1]).all(2).all(1)
@@ -116,18 +116,18 @@ class Noise:
             plane_levels=tuple(variances.sqrt().tolist()),
         )
 
-    def shaded(self) -> "Noise":
+    def shaded(self) -> Noise:
         """With a prior that follows `spread`."""
         assert self.spread is not None
         return replace(self, shading=_shading(self.spread[None, None].double().square()))
 
-    def times(self, weights: Tensor) -> "Noise":
+    def times(self, weights: Tensor) -> Noise:
         """With further weights."""
         if self.weights is not None:
             weights = self.weights * weights.to(self.weights.device)
         return replace(self, weights=weights)
 
-    def with_deviations(self, deviations: Tensor, power: float) -> "Noise":
+    def with_deviations(self, deviations: Tensor, power: float) -> Noise:
         """With these standard deviations, and weights that fall as that power of them."""
         weights = (deviations.min() / deviations) ** power
         whitened = (weights * deviations)[(weights > 0) & deviations.isfinite()]
@@ -137,7 +137,7 @@ class Noise:
             noise = self.times(deviations.isfinite().float())
         return replace(noise, level=level, spread=(deviations / level).float())
 
-    def above(self, background: float, transmission: float = 1) -> "Noise":
+    def above(self, background: float, transmission: float = 1) -> Noise:
         """On a constant image, of which the operator passes the share `transmission`."""
         return replace(self, background=background, offsets=background * transmission or None)
 

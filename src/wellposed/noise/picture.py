@@ -82,7 +82,7 @@ class NoiseModel:
             planes.append(np.interp(signal[:, k], x, v) + slope * (signal[:, k] - x[-1]).clip(0))
         return torch.from_numpy(np.stack(planes, 1)).to(clean.device)
 
-    def for_channels(self, count: int) -> "NoiseModel":
+    def for_channels(self, count: int) -> NoiseModel:
         """A gray model serves each channel alike, and a color model gray by its brightness."""
         own = len(self.colors)
         if count == own:
@@ -93,11 +93,11 @@ class NoiseModel:
         parts = (each.repeat_interleave(count, 0) for each in (signals, variances, bands))
         return NoiseModel(torch.eye(count, dtype=torch.float64), *parts)
 
-    def as_even(self, variances: Tensor) -> "NoiseModel":
+    def as_even(self, variances: Tensor) -> NoiseModel:
         """With one variance for each plane, at every brightness."""
         return replace(self, variances=variances[:, None].expand_as(self.signals))
 
-    def rescaled(self, factor: float, offset: float = 0) -> "NoiseModel":
+    def rescaled(self, factor: float, offset: float = 0) -> NoiseModel:
         """For the same pictures times `factor`, plus `offset`."""
         signals = self.signals * factor + offset
         return replace(self, signals=signals, variances=self.variances * factor**2)

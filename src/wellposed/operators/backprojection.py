@@ -23,7 +23,7 @@ class FilteredBackprojection:
     For a sample that is wider than the detector, each view fades out over `overhang` more bins.
     """
 
-    def __init__(self, A: "Projection", overhang: int) -> None:
+    def __init__(self, A: Projection, overhang: int) -> None:
         self.interpolation = PixelDriven(A, overhang)
         self.fade = (torch.arange(1, overhang + 1).double() * torch.pi / 2 / (overhang + 1)).cos()
         self.weights = torch.from_numpy(np.deg2rad(_ray_weights(A)))
@@ -79,7 +79,7 @@ def _arcs(degrees: np.ndarray, period: float, fills_wedges: bool = False) -> np.
     return ((gaps + np.roll(gaps, 1)) / 2 / np.bincount(index))[index]
 
 
-def _ray_weights(A: "Projection") -> np.ndarray:
+def _ray_weights(A: Projection) -> np.ndarray:
     """A ray and its opposite share a weight of 1: smoothly in a short scan (Noo et al. 2002), and
     where the detector reaches further on one side of the axis (Wang 2002)."""
     angles, gaps, missing = _gaps(A.degrees, 360)

@@ -129,7 +129,7 @@ class Operator(ABC):
     # Weights. Only `Weighted` has any.
 
     @property
-    def unweighted(self) -> "Operator":
+    def unweighted(self) -> Operator:
         return self
 
     def weigh(self, y: Tensor) -> Tensor:
@@ -170,11 +170,11 @@ class Operator(ABC):
         """An image with this frame, mirrored into the margins. A whole image is left as it is."""
         return x
 
-    def windows(self, windows: Sequence[Window]) -> list["Operator"]:
+    def windows(self, windows: Sequence[Window]) -> list[Operator]:
         """The operators that give these parts of the data, which all have one shape."""
         return [self._window(tuple(span.stop - span.start for span in windows[0]))] * len(windows)
 
-    def _window(self, shape: Shape) -> "Operator":
+    def _window(self, shape: Shape) -> Operator:
         raise NotImplementedError
 
     # Norms and inverses.

@@ -70,7 +70,7 @@ class Blur(Operator, Immutable):
     def _is_frame(self, x: Tensor) -> bool:
         return tuple(x.shape[-self.psf.ndim :]) == self.data_shape
 
-    def _window(self, shape: Shape) -> "Blur":
+    def _window(self, shape: Shape) -> Blur:
         scene = scene_shape(shape, self.psf.shape)
         return Blur(self.psf, scene, "open", spacing=self.image_space.spacing)
 

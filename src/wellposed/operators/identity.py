@@ -36,7 +36,7 @@ class Identity(Operator, Immutable):
     def _parameters(self) -> dict[str, Any]:
         return {}
 
-    def _window(self, shape: Shape) -> "Identity":
+    def _window(self, shape: Shape) -> Identity:
         return Identity(shape, spacing=self.image_space.spacing, complex=self.complex_data)
 
     @property

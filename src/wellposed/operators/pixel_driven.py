@@ -18,7 +18,7 @@ class PixelDriven(Operator):
 
     keeps_sign = True
 
-    def __init__(self, A: "Projection", least_margin: int = 0) -> None:
+    def __init__(self, A: Projection, least_margin: int = 0) -> None:
         super().__init__(A.image_shape)
         reach = A.radius / (1 - A.radius / A.source_to_axis) / A.spacing
         reach += max(-A.center, A.center - A.bins)

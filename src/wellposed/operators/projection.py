@@ -90,7 +90,7 @@ class Projection(Operator, Immutable):
         reach = np.maximum(self.axis + 0.5, np.subtract(self.image_shape, 0.5) - self.axis)
         return float(np.hypot(*reach)) * self.pixel_size
 
-    def binned(self, factor: int, views: np.ndarray) -> "Projection":
+    def binned(self, factor: int, views: np.ndarray) -> Projection:
         """These views, with bins and pixels that are so many times as wide."""
         shape, middle = [max(1, n // factor) for n in self.image_shape], (factor - 1) / 2
         dropped = np.remainder(self.image_shape, factor) / 2  # on each side
@@ -104,7 +104,7 @@ class Projection(Operator, Immutable):
             axis=(self.axis - dropped - middle) / factor,
         )
 
-    def _of_this_kind(self, *arguments: Any, **options: Any) -> "Projection":
+    def _of_this_kind(self, *arguments: Any, **options: Any) -> Projection:
         return type(self)(*arguments, **options)
 
     def rays(self) -> Rays:

@@ -35,7 +35,7 @@ class Weighted(Operator, Immutable):
         self._copies: dict[Any, Tensor] = {}
 
     @classmethod
-    def keeping_norm(cls, A: Operator, weights: Tensor, norm: float | None = None) -> "Weighted":
+    def keeping_norm(cls, A: Operator, weights: Tensor, norm: float | None = None) -> Weighted:
         """A with weights up to 1, which goes on being measured by A's norm, an upper bound.
 
         So a regularization weight and a gain mean the same in every slice and every tile.

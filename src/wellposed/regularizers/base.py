@@ -48,7 +48,7 @@ class Regularizer(torch.nn.Module):
     descent: tuple[float, int] | None = None  # a step and a count, if it must not be minimized
     colors: Tensor | None = None  # if `spectrum` has one for each plane: from channels to planes
 
-    def on(self, space: Space) -> "Regularizer":
+    def on(self, space: Space) -> Regularizer:
         """This penalty for the images of a space. It shares the parameters."""
         from wellposed.regularizers.over_planes import OverPlanes
 
@@ -58,7 +58,7 @@ class Regularizer(torch.nn.Module):
             check_phase(self, probe_shape if self.rank else space.shape)
         return OverPlanes(self, space) if self.rank == 2 and space.rank != 2 else self
 
-    def shaded(self, shading: Tensor) -> "Regularizer":
+    def shaded(self, shading: Tensor) -> Regularizer:
         """This penalty for noise that is so many times its usual size at each place.
 
         `shading` is (1, planes, rows, columns), where one plane may stand for all. A penalty that
@@ -75,7 +75,7 @@ class Regularizer(torch.nn.Module):
         """A proved ρ for which R(x) + ½ρ‖x‖² is convex on images of this shape."""
         return 0 if self.convex else math.inf
 
-    def prepared(self, like: Tensor) -> "Regularizer":
+    def prepared(self, like: Tensor) -> Regularizer:
         """The same penalty, made ready for many calls on such images with fixed parameters."""
         return self
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from wellposed.regularizers.base import Regularizer
 
 
-def check_shortcuts(R: "Regularizer", base: type["Regularizer"], shape: Shape) -> None:
+def check_shortcuts(R: Regularizer, base: type[Regularizer], shape: Shape) -> None:
     """A subclass that changes `forward` must not inherit a gradient or a split for the old one."""
     ancestors = type(R).__mro__
 
@@ -40,7 +40,7 @@ def check_shortcuts(R: "Regularizer", base: type["Regularizer"], shape: Shape) -
 
 
 @torch.no_grad()
-def check_phase(R: "Regularizer", shape: Shape) -> None:
+def check_phase(R: Regularizer, shape: Shape) -> None:
     """The global phase of a complex image is arbitrary, so a prior must not depend on it."""
     x = _probe(R, Space(shape, complex=True))
     try:
@@ -57,7 +57,7 @@ def check_phase(R: "Regularizer", shape: Shape) -> None:
         )
 
 
-def _probe(R: "Regularizer", space: Space) -> Tensor:
+def _probe(R: Regularizer, space: Space) -> Tensor:
     like = next(R.parameters(), torch.zeros(1))
     return space.random(1, seeded(0), like.dtype)[:, None].to(like.device)
 

@@ -34,14 +34,14 @@ class InPlanes(Regularizer):
     def on(self, space: Space) -> Regularizer:
         return self
 
-    def shaded(self, shading: Tensor) -> "InPlanes":
+    def shaded(self, shading: Tensor) -> InPlanes:
         own = shading.expand(-1, len(self.terms), -1, -1)
         return self._changed(lambda k, R: R.shaded(own[:, k : k + 1]))
 
-    def prepared(self, like: Tensor) -> "InPlanes":
+    def prepared(self, like: Tensor) -> InPlanes:
         return self._changed(lambda _, R: R.prepared(like[:, :1]))
 
-    def _changed(self, change: Callable[[int, Regularizer], Regularizer]) -> "InPlanes":
+    def _changed(self, change: Callable[[int, Regularizer], Regularizer]) -> InPlanes:
         terms = [Term(change(k, R), *rest) for k, (R, *rest) in enumerate(self.terms)]
         return InPlanes(self.colors, terms)
 

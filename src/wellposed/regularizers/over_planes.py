@@ -46,7 +46,7 @@ class OverPlanes(Regularizer):
     def on(self, space: Space) -> Regularizer:
         return self.inner.on(space)
 
-    def prepared(self, like: Tensor) -> "OverPlanes":
+    def prepared(self, like: Tensor) -> OverPlanes:
         return OverPlanes(self.inner.prepared(_planes(like, 0)), self.space)
 
     def forward(self, x: Tensor) -> Tensor:

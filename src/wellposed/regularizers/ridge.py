@@ -87,19 +87,19 @@ class Ridge(Regularizer):
         self.shading: Tensor | None = None
         self._fused: Derivative | None = None
 
-    def at(self, features: Sequence[float]) -> "Ridge":
+    def at(self, features: Sequence[float]) -> Ridge:
         """This prior for one kind of problem. It shares the parameters."""
         adapted = copy.copy(self)
         adapted.features = list(features)
         return adapted
 
-    def for_spectrum(self, bands: Tensor) -> "Ridge":
+    def for_spectrum(self, bands: Tensor) -> Ridge:
         """This prior for noise whose power is `bands` times the usual (see `noise.spectrum`)."""
         adapted = copy.copy(self)
         adapted.bands = bands
         return adapted
 
-    def shaded(self, shading: Tensor) -> "Ridge":
+    def shaded(self, shading: Tensor) -> Ridge:
         adapted = copy.copy(self)
         adapted.shading = shading
         return adapted
@@ -153,7 +153,7 @@ class Ridge(Regularizer):
     def constrain(self) -> None:
         self.log_heights.clamp_(min=math.log(LOWEST_HEIGHT))
 
-    def prepared(self, like: Tensor) -> "Ridge":
+    def prepared(self, like: Tensor) -> Ridge:
         ready = copy.copy(self)
         ready._fused = self._derivative(like, fused=True)
         return ready

@@ -8,7 +8,7 @@ from wellposed.reports.page import picture, write_page
 
 
 def write_report(
-    path: Path, source: str, choices: dict[str, str], trust: Trust, result: Result
+    path: Path, source: str, verdict: str, choices: dict[str, str], trust: Trust, result: Result
 ) -> None:
     pictures = {
         "data": picture(trust.data),
@@ -19,6 +19,5 @@ def write_report(
     }
     if result.psf is not None:
         pictures["psf"] = picture(result.psf[None], "amount")
-    facts = {"source": source, "choices": choices, "notes": result.notes}
-    facts |= {"verdict": result.verdict}
+    facts = {"source": source, "choices": choices, "notes": result.notes, "verdict": verdict}
     write_page(path, "trust.html", trust=trust, pictures=pictures, **facts)

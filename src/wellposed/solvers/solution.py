@@ -34,14 +34,14 @@ class Solution:
     slack: Tensor | None = None
 
     @classmethod
-    def exact(cls, x: Tensor) -> "Solution":
+    def exact(cls, x: Tensor) -> Solution:
         """The result of a formula."""
         zero = x.new_zeros(len(x), dtype=x.dtype.to_real())
         slack = torch.zeros(len(x), dtype=torch.float64, device="cpu")
         return cls(x, zero.long(), zero, zero == 0, slack=slack)
 
     @classmethod
-    def joined(cls, parts: Sequence["Solution"]) -> "Solution":
+    def joined(cls, parts: Sequence[Solution]) -> Solution:
         """One batch from several, without their dual variables."""
         if len(parts) == 1:
             return replace(parts[0], dual=None)

@@ -34,7 +34,7 @@ class Evidence:
         images: Array | None,
         data: Array | None,
         channel_axis: int | None,
-    ) -> "Evidence":
+    ) -> Evidence:
         A = None if A is None else checked_operator(A)
         if data is None and (A is None or images is None):
             raise InputError("an audit needs an operator and images, or measured data=")

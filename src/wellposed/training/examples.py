@@ -70,7 +70,7 @@ class Examples:
             self.pools = [self._cut(self.targets, self.inputs)]
 
     def _cut(self, *layers: Tensor) -> Patches:
-        shape = tuple(map(min, self.patch, layers[0].shape[-2:]))
+        shape = tuple(map(min, self.patch, layers[0].shape[-2:], strict=True))
         return Patches(list(torch.cat(layers, 1)), shape, hold_out=False, upright=True)
 
     @cached_property

@@ -184,7 +184,7 @@ class GuideTraining:
         denoising = self.losses(Example(*(part.to(self.device) for part in self.validation)))[0]
         return scores.psnr(float(denoising.mean().exp()))
 
-    def finish(self, record: dict[str, float]) -> "TrainedGuide":
+    def finish(self, record: dict[str, float]) -> TrainedGuide:
         return TrainedGuide(self.model.requires_grad_(False), self.settings | record)
 
 

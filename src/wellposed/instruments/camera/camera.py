@@ -47,7 +47,7 @@ class Camera(Generic):
         spacing: Sequence[float] | None = None,
         complex: bool = False,
         repairs: bool = True,
-    ) -> "Camera":
+    ) -> Camera:
         A = Identity(shape, spacing=spacing, complex=complex)
         return cls(A, corrects=A.image_space.is_real_plane, repairs=repairs, background=0)
 
@@ -60,7 +60,7 @@ class Camera(Generic):
         background: float | None,
         saturation: float | None,
         repairs: bool = True,
-    ) -> "Camera":
+    ) -> Camera:
         psf, notes = prepared
         if background is not None and not math.isfinite(background):
             raise InputError(f"the background must be a number, not {background}")

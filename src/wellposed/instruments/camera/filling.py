@@ -58,7 +58,7 @@ class Filling:
     mirrors: Tensor
 
     @classmethod
-    def of(cls, holes: np.ndarray, scene: np.ndarray | None = None) -> "Filling":
+    def of(cls, holes: np.ndarray, scene: np.ndarray | None = None) -> Filling:
         """A guess at the `scene`, in units of the noise, keeps each mean on one side of an edge."""
         is_deep = ndimage.binary_erosion(holes, np.ones((3, 3)), border_value=1)
         rim, deep = (holes & ~is_deep).nonzero(), np.array(is_deep.nonzero())

@@ -42,11 +42,11 @@ def calibration(
     degrees: np.ndarray,
     center: float | None,
     corrections: Corrections,
-    is_counted: bool,
+    no_counts: np.ndarray | None,
 ) -> Calibration:
     """Stripes are told from the sample by way of the `center`, and without one they stay.
 
-    `is_counted` says that the values came from raw counts.
+    If the values came from raw counts, `no_counts` says which of the gaps had none.
     """
     whole = bridged(sinogram, gaps)
     faulty, starved = np.zeros((2, *gaps.shape), bool)
@@ -56,7 +56,8 @@ def calibration(
     notes, span = [], slice(bins[0], bins[-1] + 1)  # what lies outside was never measured
     if corrections.repair:
         order = views[np.argsort(degrees[views], kind="stable")]
-        faults = find_faults(whole[order, span], degrees[order], is_counted)
+        empty = None if no_counts is None else no_counts[order, span]
+        faults = find_faults(whole[order, span], degrees[order], empty)
         faulty[order, span] = faults.spikes | faults.columns | faults.starved
         starved[order, span] = faults.starved
         faulty |= binary_dilation(starved, np.ones((1, 3))) if starved.any() else False  # grazing

@@ -21,7 +21,7 @@ class Estimate(NamedTuple):
     value: float
     error: float  # standard
 
-    def agrees_with(self, other: "Estimate") -> bool:
+    def agrees_with(self, other: Estimate) -> bool:
         return abs(self.value - other.value) < 3 * math.hypot(self.error, other.error)
 
 

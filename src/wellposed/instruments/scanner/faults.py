@@ -28,8 +28,8 @@ class Faults(NamedTuple):
     starved: np.ndarray  # (views, bins)
 
 
-def find_faults(sinogram: np.ndarray, degrees: np.ndarray, is_counted: bool) -> Faults:
-    """`is_counted` says that the values came from raw counts."""
+def find_faults(sinogram: np.ndarray, degrees: np.ndarray, no_counts: np.ndarray | None) -> Faults:
+    """If the values came from raw counts, `no_counts` says which had none, and were bridged."""
     if min(sinogram.shape) < 4 * WIDEST:
         none = np.zeros(sinogram.shape, bool)
         return Faults(none, none[0], none)
@@ -38,7 +38,17 @@ def find_faults(sinogram: np.ndarray, degrees: np.ndarray, is_counted: bool) -> 
     sinogram = bridged(sinogram, np.broadcast_to(columns, sinogram.shape))
     spikes = _spikes(sinogram, degrees, noise) & ~columns
     sound = bridged(sinogram, spikes)
-    return Faults(spikes, columns, _starved(sound, is_counted))
+    starved = _starved(sound, is_counted=no_counts is not None)
+    if no_counts is not None:
+        starved |= _shadows(no_counts)
+    return Faults(spikes & ~ndimage.binary_dilation(starved), columns, starved)
+
+
+def _shadows(no_counts: np.ndarray) -> np.ndarray:
+    """A shadow goes on from view to view, unlike a lost value, and moves, unlike a dead column."""
+    labels, _ = ndimage.label(no_counts & (no_counts.mean(0) < 0.9), np.ones((3, 3)))
+    views = [0] + [rows.stop - rows.start for rows, _ in ndimage.find_objects(labels)]
+    return np.array(views)[labels] > 3
 
 
 def _some_views(values: np.ndarray) -> np.ndarray:

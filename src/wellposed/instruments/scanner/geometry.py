@@ -29,7 +29,7 @@ class Geometry:
             raise InputError(f"the tilt is an angle between −90 and 90 degrees, not {self.tilt}")
 
     @classmethod
-    def of(cls, beam: Projection) -> "Geometry":
+    def of(cls, beam: Projection) -> Geometry:
         """Of its rays, and not of its image."""
         detector = cls(bin_width=beam.bin_width, center=beam.center)
         if not isinstance(beam, FanBeam):
@@ -37,7 +37,7 @@ class Geometry:
         near, far = beam.source_to_axis, beam.source_to_detector
         return replace(detector, source_to_axis=near, source_to_detector=far)
 
-    def over(self, given: dict[str, Any]) -> "Geometry":
+    def over(self, given: dict[str, Any]) -> Geometry:
         """With a scan's own values where there is none. Its size goes with its pixels."""
         own = {name: value for name, value in given.items() if getattr(self, name) is None}
         if self.pixel_size is not None or self.bin_width is not None:
@@ -73,7 +73,7 @@ class Geometry:
             )
         return width
 
-    def spanning(self, bins: float) -> "Geometry":
+    def spanning(self, bins: float) -> Geometry:
         """With a size and a pixel size: by default, those that span so many bins."""
         pixel_size, spacing = self.pixel_size, self.spacing
         pixel_size = spacing if pixel_size is None else pixel_size
@@ -110,5 +110,5 @@ class Field:
         return asdict(self)
 
     @classmethod
-    def from_json(cls, values: dict[str, Any]) -> "Field":
+    def from_json(cls, values: dict[str, Any]) -> Field:
         return replace(cls(**values), geometry=Geometry(**values["geometry"]))

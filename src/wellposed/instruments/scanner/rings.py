@@ -63,7 +63,7 @@ def _stands_out(quarters: np.ndarray, rival: np.ndarray, window: int, least: flo
     mean = quarters.mean(0)
     steady = (quarters * np.sign(mean)).min(0) > 0.4 * np.abs(mean)
     clutter = uniform_filter1d(quarters.std(0), window)  # what the sample leaves in the estimate
-    return steady & (np.abs(mean) > 3 * np.maximum(rival, clutter) + least)
+    return steady & (np.abs(mean) > np.hypot(3 * np.maximum(rival, clutter), least))
 
 
 def _error(quarters: np.ndarray) -> float:

@@ -11,7 +11,7 @@ class Rows:
     exposure: np.ndarray | None = None  # of raw counts: the open beam (rows, bins), up to 1
     unmeasured: np.ndarray | None = None  # (views, rows, bins)
 
-    def __getitem__(self, rows: slice) -> "Rows":
+    def __getitem__(self, rows: slice) -> Rows:
         return Rows(
             None if self.heights is None else self.heights[rows],
             None if self.exposure is None else self.exposure[rows],
@@ -21,6 +21,13 @@ class Rows:
     def heights_of(self, count: int) -> np.ndarray:
         """Sinograms that form no volume are all at the same height."""
         return np.zeros(count) if self.heights is None else self.heights
+
+    def no_counts_of(self, row: int, views: int) -> np.ndarray | None:
+        """None if the values did not come from raw counts."""
+        if self.exposure is None:
+            return None
+        gaps = self.gaps_of(row)
+        return np.zeros((views, self.exposure.shape[1]), bool) if gaps is None else gaps
 
     def gaps_of(self, row: int) -> np.ndarray | None:
         return None if self.unmeasured is None else self.unmeasured[:, row]

@@ -94,14 +94,15 @@ class Scanner(Generic):
         beam, exposure = cast(Projection, A.unweighted), self.rows.exposure
         marked = self.rows.gaps_of(index)
         values, gaps = sinograms.with_gaps(y[0].mean(0), given.measured(A), marked)
-        is_counted = exposure is not None
-        found = calibration(values, gaps, beam.degrees, beam.center, self.corrections, is_counted)
+        no_counts = self.rows.no_counts_of(index, len(values))
+        found = calibration(values, gaps, beam.degrees, beam.center, self.corrections, no_counts)
         noise = replace(given, notes=found.notes)
         if found.offsets is not None:
             noise = replace(noise, offsets=torch.from_numpy(found.offsets))
         raw = found.corrected + (0 if found.offsets is None else found.offsets)
         if found.starved.any():
-            noise = replace(noise, obstacle=obstacle(beam, found.starved, values - raw))
+            excess = np.where(gaps, values.max(), values) - raw
+            noise = replace(noise, obstacle=obstacle(beam, found.starved, excess))
 
         left_out = found.faulty if marked is None else found.faulty | marked
         noise = replace(noise, repaired=int(left_out.sum()))

@@ -103,11 +103,11 @@ class Survey(Instrument):
         if settings.skips_nan:
             known = sinogram.isfinite() & (True if known is None else known.to(sinogram.device))
         values, gaps = sinograms.with_gaps(sinogram, known, self.rows.gaps_of(index))
-        is_counted = self.rows.exposure is not None
-        found = calibration(values, gaps, self.degrees, center, self.corrections, is_counted)
+        no_counts = self.rows.no_counts_of(index, len(values))
+        found = calibration(values, gaps, self.degrees, center, self.corrections, no_counts)
         if checks:
             given = found.corrected + (0 if found.offsets is None else found.offsets)
             sinograms.check_orientation(found.corrected)
-            if self.corrections.air and not is_counted:
+            if self.corrections.air and no_counts is None:
                 check_logarithm(given[~gaps.all(1)])
         return found.corrected
