@@ -115,7 +115,7 @@ def real_sinograms(data):
 
 
 def ring_strength(image):
-    """The root mean square of what is narrow along the radius, and lasts for an eighth of a turn."""
+    """The root mean square of what is narrow along the radius, and lasts an eighth of a turn."""
     polar = transform.warp_polar(image, radius=0.45 * len(image))
     narrow = polar - ndimage.median_filter(polar, (1, 11))
     return np.sqrt(np.mean(np.median(narrow.reshape(8, 45, -1), 1)[:, 8:] ** 2))

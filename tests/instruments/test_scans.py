@@ -126,7 +126,7 @@ def test_metal_spares_the_rest_and_shows_as_the_densest_part(tmp_path):
     image = wp.ct(wp.read_scan(saved(tmp_path / "a.h5", counted(integrals(discs=(*SAMPLE, pin))))))
     inside = truth([pin]) > 2.9
     away = ~ndimage.binary_dilation(inside, iterations=5)
-    assert decibels(image.image, truth(), away) > 25
+    assert decibels(image.image, truth(), away) > 33
     assert np.median(image.image[0][inside]) > 10 * truth().max()
 
 
@@ -168,6 +168,12 @@ def test_each_slice_of_a_tilted_axis_has_its_own_center():
     upright = decibels(wp.ct(rows[:, 3], HALF_TURN, method="fbp").image, truth())
     assert min(decibels(image, truth()) for image in result.image) > upright - 1
     assert wp.ct(rows[:, [3, 3, 3]], HALF_TURN, method="fbp").tilt == 0
+
+
+def test_a_single_row_at_any_height_has_no_tilt():
+    for height in np.arange(-40, -30):
+        scan = wp.Scan(noisy(integrals())[:, None], HALF_TURN, heights=np.array([height + 0.1]))
+        assert wp.ct(scan, method="fbp", **NOTHING).tilt == 0
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -247,9 +253,7 @@ def beam(size, views):
 
 
 @pytest.mark.parametrize("fan", [(), (150, 260)], ids=["parallel", "fan"])
-def test_a_binned_beam_sees_the_same_sample(fan):
-    kind, views = wp.FanBeam if fan else wp.ParallelBeam, np.arange(0, 120, 7)
-    A = kind((99, 99), HALF_TURN, 140, *fan, center=66.2, axis=(47, 51))
-    x = ndimage.gaussian_filter(truth(size=99), 3)
-    expected = A(x)[views, :138].reshape(-1, 46, 3).mean(2)
-    assert decibels(A.binned(3, views)(x.reshape(33, 3, 33, 3).mean((1, 3))), expected) > 45
+def test_a_beam_gives_some_of_its_views(fan):
+    kind, views = wp.FanBeam if fan else wp.ParallelBeam, np.array([90, 3, 41])
+    A = kind((96, 96), HALF_TURN, 140, *fan, center=66.2, axis=(47, 51), bin_width=1.3)
+    assert np.allclose(A.of_views(views)(truth()), A(truth())[views], atol=1e-5)

@@ -87,7 +87,12 @@ def _in_one_piece(A: Operator, priors: str, plan: Plan, frame: bool, maps: Maps)
 
 
 def build_variational(
-    A: Operator, priors: str, plan: Plan, frame: bool, maps: Maps = NO_MAPS
+    A: Operator,
+    priors: str,
+    plan: Plan,
+    frame: bool,
+    maps: Maps = NO_MAPS,
+    iterations: int | None = None,
 ) -> Variational:
     assert plan.weight is not None
     regularizer, above = _regularizer(A, priors, plan), None
@@ -107,6 +112,7 @@ def build_variational(
         anchor=plan.anchor,
         frame=frame,
         tolerance=plan.tolerance,
+        iterations=iterations,
         start_from=start,
     )
 

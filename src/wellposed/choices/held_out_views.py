@@ -12,18 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wellposed.arrays import seeded, white_noise
 from wellposed.choices import rules
 from wellposed.choices.build import NO_MAPS
 from wellposed.choices.plan import Plan
-from wellposed.choices.search import Found, Trial
+from wellposed.choices.search import TOLERANCE, Found, Trial
 from wellposed.operators import Operator, Projection, Weighted
 
 EVERY = 8  # one in so many views is held out
-FEWEST_VIEWS = 16
-WIDEST = 160  # pixels, of a small scan
-ENOUGH_VIEWS, MOST_VIEWS = 48, 240  # of a small scan
-HOPELESS = 3  # standard errors, by which total variation loses on the small scan
+FEWEST_VIEWS, MOST_VIEWS = 16, 120
+PATIENCE = 1000  # iterations. Total variation crawls where much is unmeasured, and is then unfit.
 FIRST_STEP = -0.7  # in the logarithm of the weight
 
 
@@ -50,55 +47,45 @@ def is_unsure(plan: Plan, A: Operator) -> bool:
     """The rule suits samples with texture, and noise that hides their edges. It misses sharp
     edges that are few, which it also takes for noise."""
     beam, c = A.unweighted, plan.conditions
-    if not isinstance(beam, Projection) or len(beam.degrees) < FEWEST_VIEWS or c is None:
+    if not isinstance(beam, Projection) or c is None or len(_measured_views(A)) < FEWEST_VIEWS:
         return False
     return c.density < 0.88 - 0.06 * c.noisiness
 
 
 def tried_on_views(whole: Scan, rule: Callable[[Scan], Plan], priors: str) -> Outcome:
-    """Weights are searched on a small scan. Binning changes edges and textures, so the priors are
-    compared at full size."""
-    beam = cast(Projection, whole.A.unweighted)
-    factor = min(math.ceil(max(beam.image_shape) / WIDEST), math.ceil(beam.bins / 32))
-    small = _reduced(whole, factor, MOST_VIEWS)
-    plan, trial = rule(small), _trial(small, priors)
-    own = trial.search(replace(plan.start or plan, tolerance=None), None, FIRST_STEP)
-    usual = Outcome(_strength(own.logs[0], small, factor), False)
+    """`rule` gives the plan for a part of the scan."""
+    scan = _with_few_views(whole)
+    plan, trial = rule(scan), _trial(scan, priors)
+    own = trial.search(replace(plan.start or plan, tolerance=TOLERANCE), None, FIRST_STEP)
+    usual = Outcome(_strength(own.logs[0], scan), False)
     if plan.method != "convex":
         return usual
 
     first = own.logs[0] / 2 + 0.4
-    other = trial.search(Outcome(math.exp(first), True).applied(plan, plan), own.x, FIRST_STEP)
-    flat, lead = Outcome(_strength(first + other.logs[0], small, factor), True), _lead(other, own)
-    if factor > 1 and lead > -HOPELESS:
-        sharp = _reduced(whole, 1, MOST_VIEWS // 2)
-        plan, trial = rule(sharp), _trial(sharp, priors)
-        own = trial.solved(usual.applied(plan, plan), None)
-        lead = _lead(trial.solved(flat.applied(plan, plan), own.x), own)
-    return flat if lead > 1 else usual
+    flat = Outcome(math.exp(first), True).applied(plan, plan)
+    other = trial.solved(flat, own.solution.x, PATIENCE)
+    if _lead(other, own) < 0 or not other.solution.converged.all():
+        return usual
+    other = trial.search_from(flat, other, -FIRST_STEP)
+    return Outcome(_strength(first + other.logs[0], scan), True) if _lead(other, own) > 1 else usual
 
 
-def _reduced(whole: Scan, factor: int, most_views: int) -> Scan:
-    """Binned, with its views in order. Noise is added, to keep it as hard for each pixel."""
+def _with_few_views(whole: Scan) -> Scan:
+    """They are in order. The pixels stay, as binning would change edges and textures."""
     A, y, noise = whole
-    beam = cast(Projection, A.unweighted)
-    count = len(beam.degrees)
-    step = max(min(factor, count // ENOUGH_VIEWS), math.ceil(count / most_views))
-    views = np.argsort(beam.degrees, kind="stable")[::step]
-    B = beam.binned(factor, views)
+    beam, views = cast(Projection, A.unweighted), _measured_views(A)
+    views = views[np.argsort(beam.degrees[views], kind="stable")]
+    views = views[:: math.ceil(len(views) / MOST_VIEWS)]
+    B: Operator = beam.of_views(views)
+    if A is not beam:
+        weights = A.weigh(y.real.new_ones(A.data_shape))[views]
+        B = Weighted.keeping_norm(B, weights, B.norm * A.norm / beam.norm)
+    return Scan(B, y[..., views, :], noise)
 
-    def binned(values: Tensor) -> Tensor:
-        return values[..., views, : B.bins * factor].unflatten(-1, (-1, factor)).mean(-1)
 
-    weights = A.weigh(y.real.new_ones(A.data_shape))
-    small_weights = binned(weights.square()).sqrt()
-    small = (binned(weights * y) / small_weights).nan_to_num(0)
-    added = noise * math.sqrt(max(factor**2 / step - 1 / factor, 0))
-    small = small + added * white_noise(small, seeded(0)) * (small_weights > 0) * _kept(B, y)
-    level = math.hypot(noise / factor**0.5, added)
-    if A is beam or not small_weights.any():
-        return Scan(B, small, level)
-    return Scan(Weighted.keeping_norm(B, small_weights, B.norm * A.norm / beam.norm), small, level)
+def _measured_views(A: Operator) -> np.ndarray:
+    mask = A.measured_mask
+    return np.arange(A.data_shape[0]) if mask is None else np.flatnonzero(mask.any(1).cpu())
 
 
 def _lead(one: Found, other: Found) -> float:
@@ -107,23 +94,18 @@ def _lead(one: Found, other: Found) -> float:
     return float(gains.mean() * gains.size**0.5 / (gains.std() or 1))
 
 
-def _strength(log: float, scan: Scan, binning: int) -> float:
+def _strength(log: float, scan: Scan) -> float:
     """Views that were held out miss the noise that an image takes from the others, so they ask for
-    too low a weight, and more so if they are far from those. So does binning, which sharpens."""
-    share = np.interp(scan.A.data_shape[0], [20, 100], [0.6, 0.8]) / binning**0.5
+    too low a weight, and more so if they are far from those."""
+    share = np.interp(scan.A.data_shape[0], [20, 100], [0.6, 0.8])
     return math.exp(max(log, share * log))
-
-
-def _kept(A: Operator, like: Tensor) -> Tensor:
-    kept = torch.ones(A.data_shape, device=like.device)
-    kept[EVERY // 2 :: EVERY] = 0
-    return kept
 
 
 def _trial(scan: Scan, priors: str) -> Trial:
     """Under the square root of FBP's ramp, the errors of views add up to the image's error."""
     A, y, _ = scan
-    kept, bins = _kept(A, y), A.data_shape[1]
+    kept, bins = torch.ones(A.data_shape, device=y.device), A.data_shape[1]
+    kept[EVERY // 2 :: EVERY] = 0
     root_of_ramp = torch.fft.rfftfreq(2 * bins, device=y.device).sqrt()
 
     def errors_of(x: Tensor) -> Tensor:

@@ -12,6 +12,8 @@ from wellposed.operators.projection import Projection
 class FanBeam(Projection):
     """ASTRA's `fanflat`: a point source and a flat detector. All lengths share one unit."""
 
+    distances = ("source_to_axis", "source_to_detector")
+
     def __init__(
         self,
         image_shape: Sequence[int],
@@ -51,10 +53,6 @@ class FanBeam(Projection):
     @property
     def fan_angles(self) -> np.ndarray:
         return np.arctan(self.offsets / self.source_to_detector)
-
-    def _of_this_kind(self, *arguments: Any, **options: Any) -> Projection:
-        distances = (self.source_to_axis, self.source_to_detector)
-        return super()._of_this_kind(*arguments, *distances, **options)
 
     def _lines(self, along: np.ndarray, toward: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         direction = along * self.offsets - toward * self.source_to_detector

@@ -30,6 +30,7 @@ class Projection(Operator, Immutable):
 
     keeps_sign = True
     source_to_axis = math.inf
+    distances: tuple[str, ...] = ()  # the names of the further arguments that a kind of beam takes
 
     def __init__(
         self,
@@ -90,22 +91,11 @@ class Projection(Operator, Immutable):
         reach = np.maximum(self.axis + 0.5, np.subtract(self.image_shape, 0.5) - self.axis)
         return float(np.hypot(*reach)) * self.pixel_size
 
-    def binned(self, factor: int, views: np.ndarray) -> Projection:
-        """These views, with bins and pixels that are so many times as wide."""
-        shape, middle = [max(1, n // factor) for n in self.image_shape], (factor - 1) / 2
-        dropped = np.remainder(self.image_shape, factor) / 2  # on each side
-        return self._of_this_kind(
-            shape,
-            self.degrees[views],
-            self.bins // factor,
-            bin_width=self.bin_width * factor,
-            pixel_size=self.pixel_size * factor,
-            center=(self.center - middle) / factor,
-            axis=(self.axis - dropped - middle) / factor,
-        )
-
-    def _of_this_kind(self, *arguments: Any, **options: Any) -> Projection:
-        return type(self)(*arguments, **options)
+    def of_views(self, views: np.ndarray) -> Projection:
+        """The same beam, at these of its angles."""
+        names = ("bin_width", "pixel_size", "center", "axis")
+        options = {name: getattr(self, name) for name in names + self.distances}
+        return type(self)(self.image_shape, self.degrees[views], self.bins, **options)
 
     def rays(self) -> Rays:
         angle = np.deg2rad(self.degrees)[:, None]

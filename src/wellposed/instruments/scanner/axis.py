@@ -75,9 +75,11 @@ def fit_axis(
     if len(rows) > 2:  # a row that is off the others' line counts as unsure
         line = siegelslopes(values, heights)
         errors = np.maximum(errors, np.abs(values - line.intercept - line.slope * heights) / 2)
-    if slope is None:
+    if slope is None and not np.ptp(heights):
+        slope = 0.0
+    elif slope is None:
         arms = heights - np.average(heights, weights=errors**-2)
-        leverage = np.sum((arms / errors) ** 2) + 1e-30
+        leverage = np.sum((arms / errors) ** 2)
         slope = float(np.sum(arms * values / errors**2) / leverage)
         slope *= float(significant_share(slope, 3 * leverage**-0.5))
     center = combined(

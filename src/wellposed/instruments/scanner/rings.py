@@ -103,8 +103,7 @@ def _with_sharp_edges(steps: np.ndarray, center: float, faintest: float) -> np.n
     )
     while pairs := [(a, b) for a, b in pairwise(edges) if 0.6 < -jumps[a] / jumps[b] < 1 / 0.6]:
         left, right = min(pairs, key=lambda pair: pair[1] - pair[0])
-        if right - left > WINDOW // 2:
-            offsets[left + 1 : right + 1] += (jumps[left] - jumps[right]) / 2
+        offsets[left + 1 : right + 1] += (jumps[left] - jumps[right]) / 2
         edges = [edge for edge in edges if edge not in (left, right)]
     return offsets
 
