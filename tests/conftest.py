@@ -1,10 +1,13 @@
 import json
 import os
+import warnings
 
 import pytest
 import torch
 from hypothesis import settings
 from support import OPERATORS
+
+import wellposed as wp
 
 if not torch.cuda.is_available():  # the GPU kernels then run in Triton's interpreter
     os.environ["TRITON_INTERPRET"] = "1"
@@ -19,6 +22,13 @@ torch.manual_seed(0)  # for the models that tests make as they are imported
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def no_false_alarms():
+    """A test that expects a result not to fit says so."""
+    with warnings.catch_warnings(action="error", category=wp.FitWarning):
+        yield
 
 
 @pytest.fixture(params=OPERATORS)

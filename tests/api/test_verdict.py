@@ -65,6 +65,11 @@ def test_a_command_writes_everything_before_it_fails(run):
     assert "does not fit the data" in Path("r.html").read_text("utf-8")
 
 
+def test_a_full_turn_that_is_given_as_half_a_turn_is_flagged(run):
+    line = f"ct {real_file('scans/neutron.tif')} -o x.npy --flats air --binning 4 --method fbp"
+    assert "span 360°" in run(line + " --angles 0:180", status=1)
+
+
 @pytest.mark.parametrize("name", ["tooth.h5", "htc2022/htc2022_tb_full.mat"])
 def test_real_scans_pass(run, name):
     line = f"ct {real_file('scans') / name} -o x.npy --binning 4 --views ::3 --json"

@@ -48,7 +48,7 @@ FLAWS = {
 
 def from_counts(counts, flats=8000, **options):
     scan = wp.Scan(-np.log(counts.clip(1) / flats)[:, None], HALF_TURN)
-    return wp.ct(scan, **options)
+    return wp.ct(scan, method="ridge-ct", **options)
 
 
 @cache
@@ -69,8 +69,15 @@ def test_a_flaw_costs_little(names):
 
 @pytest.mark.parametrize(
     "discs",
-    [SAMPLE, (*SAMPLE, (0, 0, 1.2, 0.3)), ((0, 0, 40, 0.1), (0, 0, 37, -0.1)), ((4, 3, 66, 0.01),)],
-    ids=["plain", "wire on the axis", "tube", "wider than the detector"],
+    [
+        SAMPLE,
+        (*SAMPLE, (0, 0, 1.2, 0.3)),
+        ((0, 0, 40, 0.1), (0, 0, 37, -0.1)),
+        ((4, 3, 66, 0.01),),
+        ((0, 0, 47, 0.1), (0, 0, 44, -0.1)),
+        ((0, 0, 100, 0.01), *SAMPLE[1:]),
+    ],
+    ids=["plain", "wire on the axis", "tube", "wide", "tight tube", "far wider"],
 )
 def test_a_sound_scan_is_left_alone(discs):
     y, options = noisy(integrals(discs=discs)), {"method": "fbp", "center": 47.5}
@@ -78,11 +85,55 @@ def test_a_sound_scan_is_left_alone(discs):
     assert decibels(corrected, truth(discs)) > decibels(raw, truth(discs)) - 0.1
 
 
+@pytest.mark.parametrize("columns", [[0], [1], [95], [30, 31], [47, 48]])
+def test_a_stuck_column_is_found_anywhere(columns):
+    y = noisy(integrals())
+    expected = decibels(wp.ct(y, HALF_TURN, method="fbp").image, truth())
+    y[:, columns] = 5
+    assert decibels(wp.ct(y, HALF_TURN, method="fbp").image, truth()) > expected - 0.5
+
+
+def test_few_photons_in_a_thick_sample_and_clipped_values_are_no_metal(tmp_path):
+    dim = wp.read_scan(saved(tmp_path / "a.h5", counted(2 * integrals(), 200), 200))
+    clipped = (115 * noisy(integrals())).clip(None, 255).round()
+    for result in (wp.ct(dim, method="fbp"), wp.ct(clipped, HALF_TURN, method="fbp")):
+        assert not any("blocked" in note for note in result.notes)
+
+
+def test_views_that_are_masked_do_not_mislead_the_center():
+    y = noisy(integrals(center=44.3))
+    y[:3] = np.nan
+    assert wp.ct(y, HALF_TURN, mask="nan", method="fbp").center == approx(44.3, abs=0.15)
+    with pytest.raises(wp.InputError, match="mask"):
+        wp.ct(np.nan * y, HALF_TURN, mask="nan")
+
+
+def test_a_slice_with_no_measured_value_is_blank():
+    rows = np.stack([noisy(integrals()), np.nan * integrals()], 1)
+    result = wp.ct(rows, HALF_TURN, mask="nan", method="tikhonov")
+    assert result.image[0].any() and not result.image[1].any() and "blank" in result.notes[-1]
+
+
+def test_the_sinograms_of_a_batch_may_have_centers_of_their_own():
+    centers = [47.5, 43, 52]
+    result = wp.ct(np.stack([noisy(integrals(center=c)) for c in centers]), HALF_TURN, method="fbp")
+    assert result.center == approx(centers, abs=0.25)
+    assert min(decibels(image, truth()) for image in result.image) > 30
+
+
+def test_flats_from_air_need_air(refused):
+    np.save("wide.npy", counted(integrals(discs=((0, 0, 56, 0.02),))))
+    refused("ct wide.npy -o x.npy --angles 0:180 --flats air", "air")
+
+
 def test_python_and_the_command_line_calibrate_alike(run):
-    path = saved("scan.h5", zingers(faulty_columns(0.9 * counted(integrals()))))
+    counts = zingers(faulty_columns(0.9 * counted(integrals())))
+    path = saved("scan.h5", counts[::3], degrees=HALF_TURN[::3])
     printed, result = run("ct scan.h5 -o x.npy --json"), wp.ct(wp.read_scan(path))
     assert np.allclose(np.load("x.npy"), result.image[0], atol=1e-5)
-    assert printed["notes"] == list(result.notes) and printed["repaired"] == result.repaired > 400
+    assert (
+        printed["notes"] == list(result.notes) and printed["repaired"] == result.repaired >= 4 * 40
+    )
 
 
 def test_a_zinger_in_the_flats_makes_no_ring(tmp_path):
@@ -121,9 +172,10 @@ def test_counts_without_flats_get_their_level(run, flats):
     assert decibels(np.load("x.npy"), truth()) > decibels(expected, truth()) - 0.2
 
 
-def test_metal_spares_the_rest_and_shows_as_the_densest_part(tmp_path):
-    pin = (20, -6, 4, 3)
-    image = wp.ct(wp.read_scan(saved(tmp_path / "a.h5", counted(integrals(discs=(*SAMPLE, pin))))))
+@pytest.mark.parametrize("pin", [(20, -6, 4, 3), (0, 0, 4, 3)], ids=["off the axis", "on it"])
+def test_metal_spares_the_rest_and_shows_as_the_densest_part(tmp_path, pin):
+    path = saved(tmp_path / "a.h5", counted(integrals(discs=(*SAMPLE, pin))))
+    image = wp.ct(wp.read_scan(path), method="ridge-ct")
     inside = truth([pin]) > 2.9
     away = ~ndimage.binary_dilation(inside, iterations=5)
     assert decibels(image.image, truth(), away) > 33
@@ -167,6 +219,9 @@ def test_each_slice_of_a_tilted_axis_has_its_own_center():
     assert result.center == approx(48, abs=0.1) and result.tilt == approx(26.6, abs=1.5)
     upright = decibels(wp.ct(rows[:, 3], HALF_TURN, method="fbp").image, truth())
     assert min(decibels(image, truth()) for image in result.image) > upright - 1
+    assert wp.ct(rows, HALF_TURN, method="fbp", center=48).tilt == approx(result.tilt, abs=0.5)
+    with pytest.warns(wp.FitWarning, match="--tilt"):
+        wp.ct(rows, HALF_TURN, method="fbp", tilt=-50)
     assert wp.ct(rows[:, [3, 3, 3]], HALF_TURN, method="fbp").tilt == 0
 
 

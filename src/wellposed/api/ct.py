@@ -78,6 +78,6 @@ def ct(
     rows = Rows()
     if axes == sinograms.VOLUME:
         heights = np.arange(shape[1]) - (shape[1] - 1) / 2 if scan.heights is None else scan.heights
-        rows = Rows(heights, scan.exposure, scan.unmeasured)
+        rows = Rows(heights, scan.exposure, scan.unmeasured, scan.needs_air)
     survey = Survey(degrees, bins, geometry, axes, Corrections(repair, air, rings), rows)
     return run(scan.projections, survey, settings)

@@ -37,7 +37,7 @@ class Result:
     scale: float | np.ndarray | None
     nonnegative: bool | np.ndarray
     background: float | np.ndarray
-    center: float | None  # in the detector's middle row
+    center: float | np.ndarray | None  # in the detector's middle row
     center_error: float | None  # the standard error of a center that was found
     tilt: float | None
     repaired: int  # values that were left out as faulty
@@ -91,7 +91,9 @@ class Result:
                 *gathered([noise.notes for noise in model.noises]),
                 *gathered([plan.notes for plan in plans]),
             ),
-            **model.instrument.axis,
+            center=collect(model.instrument.axis.centers),
+            center_error=model.instrument.axis.error,
+            tilt=model.instrument.axis.tilt,
             repaired=sum(noise.repaired for noise in model.noises),
             operator=model.operator,
             method=method,

@@ -1,6 +1,6 @@
 import math
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
@@ -15,6 +15,14 @@ from wellposed.layout import Layout
 from wellposed.noise import Noise, NoiseModel
 from wellposed.noise.patches import patch_noise
 from wellposed.operators import Operator, Weighted
+
+
+class Axis(NamedTuple):
+    """Where a scanner's rotation axis projects to, as a result holds it."""
+
+    centers: list[float | None]  # one for all items, or one for each
+    error: float | None
+    tilt: float | None
 
 
 @dataclass(frozen=True)
@@ -126,9 +134,8 @@ class Generic(Instrument):
         return None
 
     @property
-    def axis(self) -> dict[str, float | None]:
-        """Where a scanner's rotation axis projects to, as a result holds it."""
-        return {"center": None, "center_error": None, "tilt": None}
+    def axis(self) -> Axis:
+        return Axis([None], None, None)
 
 
 def _backprojected_noise(A: Operator, y: Tensor) -> float:

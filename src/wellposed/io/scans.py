@@ -34,6 +34,7 @@ class Scan:
     unit: str | None = None  # of its lengths
     unmeasured: np.ndarray | None = None  # where the interpolated values are
     heights: np.ndarray | None = None  # of its rows, from the middle row of the whole detector
+    needs_air: bool = False  # whether the open beam is still to be read beside the sample
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class ScanFile:
 
     path: Path
     frames: Frames
+    needs_air: bool = False
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -81,6 +83,7 @@ class ScanFile:
             geometry=frames.geometry,
             unit=frames.unit,
             heights=np.array(rows) - (self.shape[1] - 1) / 2,
+            needs_air=self.needs_air,
         )
         if frames.flats is None:
             return replace(scan, projections=scan.projections.astype(np.float32))
@@ -150,13 +153,13 @@ def open_scan(
         frames = Frames(stack if open_image(path).lead else stack[0][:, None])
     frames = replace(frames, **{name: stack_of(image_paths(file)) for name, file in files.items()})
     if level:
-        level = _air_level(frames.data) if level == AIR else level
-        frames = replace(frames, flats=np.full(frames.data.shape[1:], level, np.float32)[None])
+        beam = _air_level(frames.data) if level == AIR else level
+        frames = replace(frames, flats=np.full(frames.data.shape[1:], beam, np.float32)[None])
     if frames.darks is not None and frames.flats is None:
         raise InputError("dark fields need flat fields: give --flats")
     if axis == "horizontal" and frames.data.shape[1] == 1:
         raise InputError(f"{path} is one sinogram, whose axis has no direction: leave out --axis")
-    return ScanFile(path, frames.turned() if axis == "horizontal" else frames)
+    return ScanFile(path, frames.turned() if axis == "horizontal" else frames, level == AIR)
 
 
 def _as_level(flats: str | Path | float | None) -> str | float | None:

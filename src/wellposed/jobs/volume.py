@@ -120,6 +120,7 @@ class Volume:
             scan.heights / window.pitch,
             None if exposure is None else window.binned(exposure),
             None if gaps is None else window.binned(gaps[window.views]) > 0.5,
+            scan.needs_air,
         )
 
     def _part(self, field: Field, rows: Rows) -> Scanner:

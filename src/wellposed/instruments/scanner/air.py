@@ -23,6 +23,10 @@ class Air(NamedTuple):
     slope: np.ndarray
     bow: float = 0  # never negative, as a dome could be the sample
 
+    @property
+    def is_zero(self) -> bool:
+        return not (self.level.any() or self.slope.any() or self.bow)
+
     def across(self, bins: int) -> np.ndarray:
         t = np.linspace(-1, 1, bins)
         return self.level[:, None] + self.slope[:, None] * t + self.bow * (t**2 - 1)
@@ -42,7 +46,7 @@ def check_logarithm(sinogram: np.ndarray) -> None:
 
 
 def find_air(sinogram: np.ndarray, degrees: np.ndarray, stripes: float = 0) -> Air | None:
-    """From the views in which an end of the detector sees air. None if none does, or it reads 0.
+    """From the views in which an end of the detector sees air. None if none does.
 
     The views are in the order in which they were taken. If `stripes` of some size were removed
     from them, the smooth part of those is still there.
@@ -65,10 +69,7 @@ def find_air(sinogram: np.ndarray, degrees: np.ndarray, stripes: float = 0) -> A
         for width, is_air in zip(widths, seen, strict=True)
         if is_air.mean() > enough
     ]
-    if not fits:
-        return None
-    air = min(fits, key=lambda fit: fit[1])[0]
-    return air if air.level.any() or air.slope.any() or air.bow else None
+    return min(fits, key=lambda fit: fit[1])[0] if fits else None
 
 
 def _strips(sinogram: np.ndarray, width: int) -> np.ndarray:
@@ -115,10 +116,18 @@ def _sees_air(
     # The top of a sample is flat too. Air lies no higher than a slope at both ends explains.
     slope = np.abs(np.median(rises, 1)).min() + 3 * error * (span / len(order)) ** 0.5
     is_steep |= (strips.mean(2) - lowest)[:, order] > 0.1 * height + slope * bins + 4 * noise
+    # So is a wall, on average, if the strip holds both of its sides.
+    inward = np.arange(strips.shape[2]) - (strips.shape[2] - 1) / 2
+    bumps = strips[:, order] - rises[..., None] * inward
+    is_steep |= uniform_filter1d(bumps, span, axis=1).std(2) > 0.06 * height + 2 * noise
     is_flat = ~maximum_filter1d(is_steep, 2 * span + 1, axis=1)
     counts = is_flat.sum(1).clip(1)
     overall = (rises * is_flat).sum(1) / counts
     doubt = 2 * error * (span / counts) ** 0.5 * (1 if must_be_sure else -1.5)
+    # Inside a wide sample, both ends read high and rise inward, as those of no bow of air do.
+    level, dome = np.median(strips), overall.min() - 3 * error * (span / counts.min()) ** 0.5
+    if level > 0.3 * height and dome * bins / 2 > 0.1 * level:
+        return np.zeros_like(is_flat)
     is_flat &= ((overall + doubt < most) & (is_flat.mean(1) > 0.1))[:, None]
     return is_flat[:, np.argsort(order)]
 

@@ -1,6 +1,5 @@
 """Where the rotation axis lies on the detector, and which way the sample turns."""
 
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,9 +11,8 @@ from scipy.stats import siegelslopes
 from wellposed.instruments.scanner.center import Estimate, center_estimates, combined
 from wellposed.instruments.scanner.geometry import Geometry
 from wellposed.instruments.scanner.judge import held_out_error, wins_clearly
+from wellposed.instruments.scanner.overhang import is_full_turn
 from wellposed.noise.robust import significant_share
-
-log = logging.getLogger(__name__)
 
 
 class Axis(NamedTuple):
@@ -24,6 +22,8 @@ class Axis(NamedTuple):
 
 def find_center(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry) -> Estimate | None:
     """If two estimates disagree, the one that fits better stands, with an error that spans both."""
+    if not len(degrees):
+        return None
     estimates = center_estimates(sinogram, degrees, geometry.fan_degrees(sinogram.shape[1]))
     if len(estimates) < 2 or estimates[0].agrees_with(estimates[1]):
         return combined(estimates) if estimates else None
@@ -37,10 +37,36 @@ def error_at(center: float, sinogram: np.ndarray, degrees: np.ndarray, geometry:
 
 def turns_the_other_way(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry) -> bool:
     """Only a fan shows this. With parallel rays, the other way is the mirror image."""
-    if geometry.source_to_axis is None or min(sinogram.shape) < 16:
+    return geometry.source_to_axis is not None and _suits_better(
+        -degrees, degrees, sinogram, geometry
+    )
+
+
+def other_span(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry) -> int | None:
+    """180 or 360, if the views span that many degrees and the angles say otherwise.
+
+    The sign is that the last view does not lead back to the first as the angles have it.
+    """
+    order = np.argsort(degrees)
+    if len(order) < 16 or not 150 < np.ptp(degrees) < 362:
+        return None
+    steps = np.linalg.norm(sinogram[order] - sinogram[np.roll(order, 1)], axis=1)
+    closes = bool(steps[0] < 1.5 * np.quantile(steps, 0.9))
+    if closes == is_full_turn(degrees):
+        return None
+    span = 360 if closes else 180
+    stretched = degrees * span / (np.ptp(degrees) * (1 + 1 / (len(order) - 1)))
+    return span if _suits_better(stretched, degrees, sinogram, geometry) else None
+
+
+def _suits_better(
+    other: np.ndarray, degrees: np.ndarray, sinogram: np.ndarray, geometry: Geometry
+) -> bool:
+    """Whether other angles clearly do, each with the center that it implies."""
+    if min(sinogram.shape) < 16:
         return False
     errors = []
-    for angles in (-degrees, degrees):
+    for angles in (other, degrees):
         center = geometry.center
         if center is None:
             found = find_center(sinogram, angles, geometry)
@@ -59,6 +85,14 @@ def contradicts(
     return not wins_clearly(given, better)
 
 
+def shifts(centers: Sequence[Estimate | None], common: float) -> list[float]:
+    """The sinograms of a batch share a center, but for those that clearly have their own."""
+    is_own = [each and abs(each.value - common) > 3 * each.error for each in centers]
+    pairs = zip(centers, is_own, strict=True)
+    found = [round(each.value - common, 2) if each and own else 0.0 for each, own in pairs]
+    return found if any(found) else []
+
+
 def fit_axis(
     centers: Sequence[Estimate | None], heights: np.ndarray, bins: int, slope: float | None
 ) -> Axis:
@@ -67,12 +101,9 @@ def fit_axis(
     middle = (bins - 1) / 2
     rows = [(*each, height) for each, height in zip(centers, heights, strict=True) if each]
     if not rows:
-        log.warning(
-            "these views cannot locate the rotation center: give it if it is not the middle"
-        )
         return Axis(Estimate(middle, math.nan), slope or 0)
     values, errors, heights = np.transpose(rows)
-    if len(rows) > 2:  # a row that is off the others' line counts as unsure
+    if len(rows) > 2 and np.ptp(heights):  # a row that is off the others' line counts as unsure
         line = siegelslopes(values, heights)
         errors = np.maximum(errors, np.abs(values - line.intercept - line.slope * heights) / 2)
     if slope is None and not np.ptp(heights):

@@ -66,12 +66,14 @@ def calibration(
 
     seen, offsets = whole[views, span], np.zeros_like(whole)
     if corrections.rings and center is not None:
-        stripes = find_stripes(seen, degrees[views], center - span.start)
+        missing = (gaps | faulty)[views, span].all(0)
+        stripes = find_stripes(seen, degrees[views], center - span.start, missing)
         if stripes is not None:
             seen, offsets[views, span] = seen - stripes, stripes
             notes.append("Stripes, which would become rings, were removed.")
     usual_stripe = deviation(offsets[views[0], span])
-    if corrections.air and (air := find_air(seen, degrees[views], usual_stripe)) is not None:
+    air = find_air(seen, degrees[views], usual_stripe) if corrections.air else None
+    if air is not None and not air.is_zero:
         offsets[views, span] += air.across(seen.shape[1])
         notes.append("Air did not read zero, so its level was taken from each view.")
     if not offsets.any():

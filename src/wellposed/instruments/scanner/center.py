@@ -32,13 +32,21 @@ def center_estimates(
 
     `fan_degrees` holds the angle of each bin's ray, from that of any one bin.
     """
-    if sinogram.shape[1] < 8 or not np.ptp(sinogram):
+    if sinogram.shape[1] < 8 or not _shows_something(sinogram):
         return []
     order, is_fan = np.argsort(degrees), bool(fan_degrees.any())
     sinogram, degrees = sinogram[order] / np.abs(sinogram).max(), degrees[order]
     parallel = _as_parallel(sinogram, degrees, fan_degrees) if is_fan else (sinogram, degrees)
     found = _from_centroids(sinogram, degrees, is_fan), _from_opposites(*parallel)
     return [each for each in found if each and each.error < 1 + sinogram.shape[1] / 500]
+
+
+def _shows_something(sinogram: np.ndarray) -> bool:
+    """Whether it varies along the detector by more than its noise does."""
+    views = sinogram[:: -(-len(sinogram) // MOST_PAIRS)].astype(float)
+    smooth = gaussian_filter1d(views, SMOOTHING)
+    from_noise = deviation_along_rows(views) / (2 * math.sqrt(math.pi) * SMOOTHING) ** 0.5
+    return bool(smooth.std(1).mean() > 1.25 * from_noise)
 
 
 def combined(estimates: list[Estimate]) -> Estimate:

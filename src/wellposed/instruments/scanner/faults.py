@@ -20,6 +20,8 @@ FINEST = 7e-3  # of the range. No sample is smoother than this, so less noise co
 MOST_VIEWS = 128  # that statistics are taken from
 FEWEST_PHOTONS = 8  # below which the logarithm of a count is biased, and its noise is not normal
 THINNEST_BLOCK = 3  # a line integral. Thinner rays are never starved, whatever the noise.
+THICKEST = 20  # no detector counts so many photons that a logarithm could pass this
+SUDDEN = 1  # by which a line integral rises within three bins, at the edge of a shadow
 
 
 class Faults(NamedTuple):
@@ -38,17 +40,33 @@ def find_faults(sinogram: np.ndarray, degrees: np.ndarray, no_counts: np.ndarray
     sinogram = bridged(sinogram, np.broadcast_to(columns, sinogram.shape))
     spikes = _spikes(sinogram, degrees, noise) & ~columns
     sound = bridged(sinogram, spikes)
-    starved = _starved(sound, is_counted=no_counts is not None)
-    if no_counts is not None:
-        starved |= _shadows(no_counts)
+    starved = np.zeros_like(spikes)
+    if no_counts is not None or _ran_out(sound):
+        starved = _shadows(sound, starved if no_counts is None else no_counts)
     return Faults(spikes & ~ndimage.binary_dilation(starved), columns, starved)
 
 
-def _shadows(no_counts: np.ndarray) -> np.ndarray:
-    """A shadow goes on from view to view, unlike a lost value, and moves, unlike a dead column."""
-    labels, _ = ndimage.label(no_counts & (no_counts.mean(0) < 0.9), np.ones((3, 3)))
-    views = [0] + [rows.stop - rows.start for rows, _ in ndimage.find_objects(labels)]
-    return np.array(views)[labels] > 3
+def _shadows(sinogram: np.ndarray, no_counts: np.ndarray) -> np.ndarray:
+    """The dark patches that metal casts.
+
+    They go on from view to view, unlike a lost value, and are wide or move, unlike a dead column.
+    They set in suddenly, unlike the middle of a thick sample, whose few photons still count.
+    """
+    limit = _darkest_sound(sinogram)
+    dark = no_counts | (sinogram > limit)
+    if not dark.any():
+        return dark
+    labels, count = ndimage.label(dark, np.ones((3, 3)))
+    is_shadow = np.zeros(count + 1, bool)
+    near = ndimage.binary_dilation(dark, np.ones((1, 3)))
+    for label, (views, bins) in enumerate(ndimage.find_objects(labels), 1):
+        if min(views.stop - views.start, bins.stop - bins.start) > WIDEST:
+            window = views, slice(max(0, bins.start - 3), bins.stop + 3)
+            own = labels[window] == label
+            beside = ndimage.binary_dilation(own, np.ones((1, 7))) & ~near[window]
+            level = np.median(sinogram[window][beside]) if beside.any() else math.inf
+            is_shadow[label] = level < limit - SUDDEN
+    return is_shadow[labels]
 
 
 def _some_views(values: np.ndarray) -> np.ndarray:
@@ -64,7 +82,7 @@ def _deviations(sinogram: np.ndarray) -> np.ndarray:
     knots = np.linspace(low, high, 12)
     nearest = np.searchsorted((knots[1:] + knots[:-1]) / 2, levels)
     counts = np.bincount(nearest, minlength=len(knots))
-    used = np.flatnonzero(counts >= min(30, counts.max()))
+    used = np.flatnonzero(counts >= min(30, int(counts.max())))
     sizes = np.array([deviation(bends[nearest == k]) for k in used])
     steps = np.abs(np.diff(views))
     rounding = steps[steps > 0].min() if steps.any() else 1
@@ -114,16 +132,20 @@ def _faulty_columns(sinogram: np.ndarray, noise: np.ndarray) -> np.ndarray:
     by a steady amount is a stripe, and is corrected as one.
     """
     views, window = _some_views(sinogram), 2 * WIDEST + 1
-    excess = narrow_peaks(np.diff(views), window)
+    padded = np.pad(views, ((0, 0), (window, window)), "median", stat_length=window)
+    excess = narrow_peaks(np.diff(padded), window)[:, window:-window]
     sums = ndimage.convolve1d(excess, np.ones(window + 4), mode="constant")
-    noise, offsets = np.quantile(_some_views(noise), 0.75, axis=0), np.abs(np.median(excess, 0))
+    noise = ndimage.median_filter(
+        np.quantile(_some_views(noise), 0.75, axis=0), window, mode="mirror"
+    )
+    offsets = np.abs(np.median(excess, 0))
     changes = _swings(views, 0.9)
     often, seldom, rarely, once = _swings(excess, [0.75, 0.92, 0.97, 1])
     beside = _flanks(changes, np.max).min(0)
-    faulty = changes < 0.05 * beside - noise / 5  # stuck
+    is_far_off = offsets > 2 * often + RARE * noise  # then less evidence is enough
+    faulty = changes < 0.05 * beside - np.where(is_far_off, 0, noise / 5)  # stuck
     is_quiet = changes < 0.7 * np.minimum(beside, _swings(views - excess, 0.9)) - noise
     faulty |= is_quiet & (seldom > 0.2 * beside + noise)  # deaf
-    is_far_off = offsets > 2 * often + RARE * noise  # then less unsteadiness is enough
     passing = _flanks(rarely, np.min).max(0)
     usual = np.maximum(noise, 1.4 * ndimage.median_filter(often, 2 * window + 1))
     erratic = often > 2.5 * np.where(is_far_off, noise, usual)
@@ -147,7 +169,9 @@ def _not_in_the_sample(views: np.ndarray, suspects: np.ndarray) -> np.ndarray:
 
 def _flanks(values: np.ndarray, pick: Callable[..., np.ndarray]) -> np.ndarray:
     """(2, bins): a pick among the few values before each bin, and among those after it."""
-    picks = pick(sliding_window_view(np.pad(values, WIDEST), WIDEST), 1)
+    picks = pick(
+        sliding_window_view(np.pad(values, WIDEST, "maximum", stat_length=2 * WIDEST), WIDEST), 1
+    )
     return np.stack([picks[: -WIDEST - 1], picks[WIDEST + 1 :]])
 
 
@@ -156,19 +180,18 @@ def _swings(views: np.ndarray, shares: float | list[float]) -> np.ndarray:
     return np.quantile(np.abs(views - np.median(views, 0)), shares, axis=0)
 
 
-def _starved(sinogram: np.ndarray, is_counted: bool) -> np.ndarray:
-    """The rays of which only a few photons came through.
-
-    The noise says how many photons the beam has. Only counts that ran out show that the values
-    are logarithms: they leave a plateau, with a gap below it from one photon to two.
-    """
+def _ran_out(sinogram: np.ndarray) -> bool:
+    """Whether line integrals show that they came from counts, of which some ran out. Those leave a
+    plateau, with a gap below it from one photon to two."""
     top = float(sinogram.max())
     plateau = np.count_nonzero(sinogram > top - 0.1)
-    ran_out = plateau > 10 + 10 * (np.count_nonzero(sinogram > top - 0.6) - plateau)
-    if top < THINNEST_BLOCK or not (is_counted or ran_out):
-        return np.zeros(sinogram.shape, bool)
-    views = _some_views(sinogram).clip(-20, 20)
+    below = np.count_nonzero(sinogram > top - 0.6) - plateau
+    return bool(THINNEST_BLOCK < top < THICKEST and plateau > 10 + 10 * below)
+
+
+def _darkest_sound(sinogram: np.ndarray) -> float:
+    """The line integral beyond which only a few photons come through, to judge by the noise."""
+    views = _some_views(sinogram).clip(-THICKEST, THICKEST)
     whitened = np.diff(views, 2) * np.exp(-views[:, 1:-1] / 2) / math.sqrt(6)
     variance = max(deviation(whitened) ** 2, 1e-30)  # of the open beam: one over its photons
-    limit = max(-math.log(FEWEST_PHOTONS * variance), THINNEST_BLOCK)
-    return sinogram > limit
+    return max(-math.log(FEWEST_PHOTONS * variance), THINNEST_BLOCK)

@@ -104,7 +104,14 @@ class Field:
     overhang: int = 0  # bins
     is_reversed: bool = False  # whether the angles are to be negated
     center_error: float | None = None  # the standard error of a center that was found
+    shifts: list[float] = field(default_factory=list)  # of each center in a batch, if they differ
+    notes: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)  # what the data says against this geometry
+
+    def center_at(self, height: float, item: int = 0) -> float:
+        center = self.geometry.center_at(height)
+        assert center is not None
+        return center + (self.shifts[item] if self.shifts else 0)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -10,12 +10,14 @@ class Rows:
     heights: np.ndarray | None = None  # from the detector's middle row, in bins
     exposure: np.ndarray | None = None  # of raw counts: the open beam (rows, bins), up to 1
     unmeasured: np.ndarray | None = None  # (views, rows, bins)
+    needs_air: bool = False  # whether the open beam is to be read beside the sample
 
     def __getitem__(self, rows: slice) -> Rows:
         return Rows(
             None if self.heights is None else self.heights[rows],
             None if self.exposure is None else self.exposure[rows],
             None if self.unmeasured is None else self.unmeasured[:, rows],
+            self.needs_air,
         )
 
     def heights_of(self, count: int) -> np.ndarray:
@@ -27,7 +29,8 @@ class Rows:
         if self.exposure is None:
             return None
         gaps = self.gaps_of(row)
-        return np.zeros((views, self.exposure.shape[1]), bool) if gaps is None else gaps
+        is_lit = self.exposure[row] > 0.2 * np.nanmedian(self.exposure[row])
+        return np.zeros((views, len(is_lit)), bool) if gaps is None else gaps & is_lit
 
     def gaps_of(self, row: int) -> np.ndarray | None:
         return None if self.unmeasured is None else self.unmeasured[:, row]

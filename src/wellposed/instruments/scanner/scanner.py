@@ -8,7 +8,7 @@ from scipy.ndimage import uniform_filter
 from torch import Tensor
 
 from wellposed.choices.settings import Settings
-from wellposed.instruments.generic import Generic
+from wellposed.instruments.generic import Axis, Generic
 from wellposed.instruments.model import Model
 from wellposed.instruments.sampling import typical_slice
 from wellposed.instruments.scanner import sinograms
@@ -24,6 +24,7 @@ from wellposed.noise.patches import measured_values, patch_noise
 from wellposed.operators import Operator, Projection, Weighted
 
 DARKEST = 0.02  # the share of the open beam down to which rays are weighted by their counts
+BLANK = "No value was measured, so the image is blank."
 PLAIN_FIELD, NO_CORRECTIONS, NO_ROWS = Field(Geometry()), Corrections(), Rows()
 
 
@@ -47,12 +48,12 @@ class Scanner(Generic):
         return cast(Projection, self.operator.unweighted)
 
     @property
-    def axis(self) -> dict[str, float | None]:
-        return {
-            "center": self.beam.center,
-            "center_error": self.field.center_error,
-            "tilt": self.field.geometry.tilt or 0.0,
-        }
+    def axis(self) -> Axis:
+        return Axis(
+            [self.beam.center + shift for shift in self.field.shifts or [0]],
+            self.field.center_error,
+            self.field.geometry.tilt or 0.0,
+        )
 
     @property
     def likely_cause(self) -> str:
@@ -66,7 +67,7 @@ class Scanner(Generic):
         known = noise.measured(A)
         y = corrected.whiten(beam, y.nan_to_num(0, 0, 0))
         values, gaps = sinograms.with_gaps(y[0].mean(0), known, None)
-        views, level = ~gaps.all(1), noise.level or 0
+        views, level = ~gaps.all(1) & values.any(1), noise.level or 0
         whole = bridged(values, gaps)[views]
         return not has_one_sample(whole, beam.degrees[views], Geometry.of(beam), level)
 
@@ -74,10 +75,11 @@ class Scanner(Generic):
         return sinograms.layout(self.axes, channel_axis)
 
     def operator_of(self, A: Operator, index: int) -> Operator:
-        """Under a tilted axis, each slice has its own center."""
-        if not self.field.geometry.tilt or self.rows.heights is None:
+        """Under a tilted axis, each slice has its own center. So may the items of a batch."""
+        heights = self.rows.heights
+        if not self.field.shifts and not (self.field.geometry.tilt and heights is not None):
             return A
-        center = self.field.geometry.center_at(self.rows.heights[index])
+        center = self.field.center_at(0 if heights is None else heights[index], index)
         if center not in self._latest:
             geometry = replace(self.field.geometry, center=center)
             beam = geometry.beam(self.beam.degrees, self.beam.bins, self.field.border)
@@ -106,10 +108,12 @@ class Scanner(Generic):
 
         left_out = found.faulty if marked is None else found.faulty | marked
         noise = replace(noise, repaired=int(left_out.sum()))
+        if gaps.all():
+            return replace(noise, weights=None, fill=Bridging.of(gaps)).noting(BLANK)
         if noise.repaired and settings.adapts:
             noise = noise.times(torch.from_numpy(~left_out).float().to(y.device))
-        elif noise.repaired:
-            noise = replace(noise, fill=Bridging.of(left_out))
+        elif not settings.adapts and (noise.repaired or noise.weights is not None):
+            noise = replace(noise, weights=None, fill=Bridging.of(left_out | gaps))
         if exposure is None or not settings.adapts or noise.level is not None:
             return noise
         # A line integral's variance is 1/counts. Its own noise would bias a ray's weight.
