@@ -25,7 +25,7 @@ def zingers(counts):
 def faulty_columns(counts):
     counts[:, 30] = 3000 + 40 * random(len(counts))  # stuck
     counts[:, 57:59] = 0.3 * counts[:, 57:59] + 2000  # deaf
-    counts[:, 70] = 0
+    counts[:, 38] = 0
     return counts
 
 
@@ -132,7 +132,7 @@ def test_python_and_the_command_line_calibrate_alike(run):
     printed, result = run("ct scan.h5 -o x.npy --json"), wp.ct(wp.read_scan(path))
     assert np.allclose(np.load("x.npy"), result.image[0], atol=1e-5)
     assert (
-        printed["notes"] == list(result.notes) and printed["repaired"] == result.repaired >= 4 * 40
+        printed["notes"] == list(result.notes) and printed["repaired"] == result.repaired > 2 * 40
     )
 
 

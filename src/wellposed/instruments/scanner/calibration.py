@@ -66,8 +66,7 @@ def calibration(
 
     seen, offsets = whole[views, span], np.zeros_like(whole)
     if corrections.rings and center is not None:
-        missing = (gaps | faulty)[views, span].all(0)
-        stripes = find_stripes(seen, degrees[views], center - span.start, missing)
+        stripes = find_stripes(seen, degrees[views], center - span.start)
         if stripes is not None:
             seen, offsets[views, span] = seen - stripes, stripes
             notes.append("Stripes, which would become rings, were removed.")

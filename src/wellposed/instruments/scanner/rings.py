@@ -13,23 +13,20 @@ WINDOW = 9  # bins; a narrow stripe is under half as wide
 FAINTEST = 5e-4  # of the sinogram's range
 
 
-def find_stripes(
-    sinogram: np.ndarray, degrees: np.ndarray, center: float, bridged: np.ndarray
-) -> np.ndarray | None:
+def find_stripes(sinogram: np.ndarray, degrees: np.ndarray, center: float) -> np.ndarray | None:
     """Offsets for each bin, or for each view and bin. None if no stripe stands out of the noise.
 
     A strong stripe must show in each quarter of the scan, as no small feature off the axis does.
     A round feature on the axis does, but mirrored about the center, so what is mirrored stays, and
     so do the ripples that it leaves in the estimate. A drifting beam puts a faint stripe in every
-    bin: those are removed together, with a strength that follows the scan. `bridged` marks the bins
-    that were interpolated in every view.
+    bin: those are removed together, with a strength that follows the scan.
     """
     if len(degrees) < 16 or np.ptp(degrees) < 120 or sinogram.shape[1] < 3 * WINDOW:
         return None
     order = np.argsort(degrees)[:: -(-len(degrees) // MOST_VIEWS)]
     views = sinogram[order]
     faintest, steps = FAINTEST * np.ptp(views), _usual_steps(views, 4)
-    wide = _with_sharp_edges(steps, center, faintest, bridged)
+    wide = _with_sharp_edges(steps, center, faintest)
     steps -= np.diff(wide)
     strong, faint = _narrow(steps, center, faintest)
     wide += _with_soft_edges(steps - np.diff(strong + faint), center, faintest)
@@ -94,14 +91,9 @@ def _beside_the_sample(views: np.ndarray, typical: float) -> np.ndarray:
     return offsets * minimum_filter1d(is_still & (np.abs(offsets) < 5 * typical), WINDOW)
 
 
-def _with_sharp_edges(
-    steps: np.ndarray, center: float, faintest: float, bridged: np.ndarray
-) -> np.ndarray:
+def _with_sharp_edges(steps: np.ndarray, center: float, faintest: float) -> np.ndarray:
     """Stripes of any width between two sudden steps. A step that has no partner is left alone."""
     quarters = rough(steps, WINDOW)
-    for place in np.flatnonzero(bridged[1:-1]):  # interpolation has split the step across it
-        quarters[:, place + 1] += quarters[:, place]
-        quarters[:, place] = 0
     jumps = quarters.mean(0)
     least = 2 * faintest + 5 * max(deviation(jumps), _error(quarters))
     real = _in_sample(np.abs(jumps), center - 0.5, 0, 3)
