@@ -61,14 +61,22 @@ def _for_denoising(
     noisiness = [c.noisiness for c in planes]
     faintness = np.interp(noisiness, [0.25, 0.4], [1, 0])
     unevenness = np.array([_unevenness(c) for c in planes])
-    removed = (excerpts(y) - noise.guess.excerpts.to(y)).square().nanmean().sqrt()
-    smoothness = np.interp(float(removed) / (noise.level or 1), [0.93, 0.96], [0, 1])
+    removed = ((excerpts(y) - noise.guess.excerpts.to(y)) / (noise.level or 1)).square()
+    smoothness = np.interp(float(removed.nanmean().sqrt()), [0.93, 0.96], [0, 1])
     doubts = np.max([doubts, faintness, unevenness], 0).clip(smoothness)
     if not doubts.any():
         return doubts
     logs = doubts * _nearest_to_guess(plan, priors, y, noise)
     # Faint noise is hard to tell from texture, and there is little to win. So err on the low side.
-    return logs - faintness * logs.clip(0) - np.interp(noisiness, [0.12, 0.25], [0.6, 0])
+    caution = np.interp(noisiness, [0.12, 0.25], [0.6, 0]) + faintness * _lack_of_flats(removed)
+    return logs - faintness * logs.clip(0) - caution
+
+
+def _lack_of_flats(removed: Tensor) -> float:
+    """A flat place shows the noise, and there the guide removes all of it. If there is none, the
+    noise may be a fraction of what was read. This is the logarithm of a safe factor."""
+    of_patches = avg_pool2d(removed.nan_to_num(1).mean(1, keepdim=True), 12, 6)
+    return float(np.interp(float(of_patches.quantile(0.95)), [0.6, 0.8], [1.1, 0]))
 
 
 def _doubt_of_spectrum(c: Conditions) -> float:

@@ -47,7 +47,11 @@ def _level(rng: Random, x: np.ndarray) -> float:
 
 
 def _white(rng: Random, x: np.ndarray) -> Shot:
-    return Shot(x, x + _level(rng, x) * rng.standard_normal(x.shape, "f4"))
+    noise = rng.standard_normal(x.shape, "f4")
+    if len(x) == 3 and rng.random() < 0.25:  # the channels may share most of it
+        turn = rng.uniform(0.5, 1.5)
+        noise = np.cos(turn) * noise + np.sin(turn) * rng.standard_normal(x.shape[1:], "f4")
+    return Shot(x, x + _level(rng, x) * noise)
 
 
 def _photons(rng: Random, x: np.ndarray) -> Shot:

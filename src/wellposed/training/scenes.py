@@ -15,7 +15,11 @@ from wellposed.training.synthetic import Random, between, part, smooth_field
 
 def scene(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
     """(1 or 3 channels, size, size), from about 0 to 1. A few are three unrelated stains."""
-    if rng.random() > 0.05:
+    if (kind := rng.random()) > 0.95:  # enlarged by repeating pixels, as a coarse pattern is
+        factor = int(rng.integers(2, 7))
+        x = _one_scene(rng, photos, size)[:, : -(-size // factor), : -(-size // factor)]
+        return x.repeat(factor, 1).repeat(factor, 2)[:, :size, :size]
+    if kind > 0.05:
         return _one_scene(rng, photos, size)
     stains = [_one_scene(rng, photos, size).mean(0) * between(rng, 0.15, 1) for _ in range(3)]
     return np.stack(stains)

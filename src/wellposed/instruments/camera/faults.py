@@ -90,6 +90,9 @@ def unexplained(
     # On a steep slope, the guess itself is less sure.
     allowance = limit * deviation + 0.3 * np.ptp(around(clean, places, NEIGHBORS), axis=2)
     is_far = np.minimum(np.abs(given - expected), _peak_along_edge(values, places)) > allowance
+    # A value that a sound neighbor shares is the scene's.
+    gaps = np.abs(around(values, places, NEIGHBORS) - given[..., None])
+    is_far &= np.where(around(suspects, places, NEIGHBORS), np.inf, gaps).min(2) > 2 * deviation
 
     # A point of light spills onto its neighbors in every direction, and a fault does not.
     sign = np.sign(given - expected)[..., None]

@@ -48,5 +48,5 @@ def trimmed(model: NoiseModel, picture: np.ndarray) -> NoiseModel:
         unevenness = float((variances[k].max() / variances[k].min()).log().nan_to_num(1, 1))
         plainness = 1 - 2 * (unevenness + float((model.bands[k] - 1).abs().max()))
         if plainness > 0 and (level := patch_noise(np.tensordot(weights, picture, 1)[None], 2)):
-            variances[k] *= np.clip(level**2 / float(variances[k].mean()), 0.6, 1) ** plainness
+            variances[k] *= np.clip(level**2 / float(variances[k].mean()), 0.6, 1.6) ** plainness
     return replace(model, variances=variances)
