@@ -1,6 +1,5 @@
 """Photos of many sizes and the smaller functions, each beside the fastest peer that runs here."""
 
-import sys
 import time
 from pathlib import Path
 
@@ -13,9 +12,6 @@ from scipy import signal
 from skimage import restoration
 
 import wellposed as wp
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support import allow_torchvision
 
 
 def scene(data, shape):
@@ -97,7 +93,6 @@ def deepinv_tv(y, physics, weight):
 
 def against_time(data, picture=Path("quality-time.png")):
     """At 512². deepinv's TV is tuned on the truth. Writes a plot to the current folder."""
-    allow_torchvision()
     import deepinv
 
     x = scene(data, (512, 512))
