@@ -105,7 +105,9 @@ def unexplained(
     # Beside light that is about as bright or brighter, a suspect may be a part of it.
     excess, light = np.abs(given - expected), np.zeros(values.shape, np.float32)
     light[:, rows, columns] = excess * could_be_light
-    is_wing = around(light, places, NEIGHBORS).max(2) > 0.7 * excess
+    labels = ndimage.label(suspects, np.ones((3, 3)))[0][places]
+    of_cluster = np.stack([ndimage.mean(each[places], labels, labels) for each in light])
+    is_wing = np.maximum(around(light, places, NEIGHBORS).max(2), of_cluster) > 0.7 * excess
     found[:, rows, columns] = is_far & ~could_be_light & ~is_wing
     return found
 

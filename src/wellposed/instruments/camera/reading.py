@@ -41,6 +41,7 @@ class Reading(NamedTuple):
     clean: np.ndarray  # (channels, rows, columns): the guide's guess at the scene
     suspects: np.ndarray  # the pixels that seem to hold something else
     model: NoiseModel | None  # None if no block of the picture counts
+    seen: float  # the share of that noise which the guide saw
 
 
 class _Tile(NamedTuple):
@@ -87,15 +88,18 @@ def read(values: np.ndarray, holes: np.ndarray, clipped: np.ndarray, bar: float)
     signal, variance, precision, counts, middle, high = (
         torch.cat(p, 1) for p in zip(*parts, strict=True)
     )
-    model = None
+    model, seen = None, 1.0
     if total.all():
         bands = ((band_sums / total[:, None, None]).exp() - guide.FAINTEST_BAND).clamp_min(0.01)
         checked = white.checked(Blocks(signal, variance, precision), bands, counts, middle, high)
-        model = fitted(colors, checked, bands, EXCESS)
+        black = signal_of_planes(colors, torch.full((1, len(picture), 1, 1), -center / unit))
+        raised = white.with_photons(checked, high, black.flatten())
+        seen = float(checked.variance.sum() / raised.variance.sum().clamp_min(1e-30)) ** 0.5
+        model = fitted(colors, raised, bands, EXCESS)
         model = white.trimmed(model, np.where(holes | suspects, np.nan, picture)).rescaled(
             unit, center
         )
-    return Reading(clean.astype(values.dtype) * unit + center, suspects, model)
+    return Reading(clean.astype(values.dtype) * unit + center, suspects, model, seen)
 
 
 def _spans(length: int) -> list[tuple[slice, slice]]:

@@ -60,7 +60,7 @@ def survey(
         padding &= ~lines.any(0)
     holes = missing | padding | lines.any(0)
     bar = faults.suspicion(optics) if repairs else math.inf
-    clean, suspects, found = read(values, holes, saturated, bar)
+    clean, suspects, found, seen = read(values, holes, saturated, bar)
 
     noise, scene, trust = given, torch.from_numpy(clean)[None], 0.0
     if given.model is not None:
@@ -68,7 +68,7 @@ def survey(
     if found is not None and found.level:
         blind = given.following(found, scene)
         noise = blind if noise.level is None else noise
-        trust = _agreement(noise.level or 0, blind.level or 0)
+        trust = _agreement(noise.level or 0, blind.level or 0) * _agreement(seen, 1)
         if trust and noise.model is None and psf is None:
             noise = _with_grain_of(noise, blind, trust)
     sound = np.where(holes, clean, values) if suspects.any() else values

@@ -41,6 +41,25 @@ def checked(read: Blocks, bands: Tensor, counts: Tensor, middle: Tensor, high: T
     return Blocks(read.signal, variance / precision.clamp_min(1e-30), precision)
 
 
+def with_photons(blocks: Blocks, high: Tensor, black: Tensor) -> Blocks:
+    """The guide can take the photon noise of bright structures for their texture.
+
+    The surest blocks give the variance for each unit of light. If that foretells the finest detail
+    of far brighter ones, that detail is noise. `black` is each plane's signal without light.
+    """
+    variance, precision = blocks.variance.clone(), blocks.precision.clone()
+    for k, light in enumerate((blocks.signal - black[:, None]).clamp_min(1e-9)):
+        usual = (precision[k] * light).sum() / precision[k].sum()
+        foretold = light / usual * (precision[k] * variance[k]).sum() / precision[k].sum()
+        bright = (light > 4 * usual) & (precision[k] > 0)
+        if bright.sum() >= 10:
+            miss = float((high[k] / foretold)[bright].log().abs().median())
+            trust = float(np.interp(miss, [0.35, 0.6], [1, 0])) * bright
+            variance[k] = variance[k].lerp(torch.maximum(variance[k], foretold), trust)
+            precision[k] += trust * FLAT_PRECISION / 5
+    return Blocks(blocks.signal, variance, precision)
+
+
 def trimmed(model: NoiseModel, picture: np.ndarray) -> NoiseModel:
     """The level of even, white noise shows best in the very quietest patches."""
     variances = model.variances.clone()
