@@ -26,16 +26,19 @@ EXCERPT, MOST_EXCERPTS = 48, 4  # pixels, and how many along each axis
 WINDOW = 200  # pixels, in which values are held out
 HOLE_SPACING = 6  # pixels
 SHARE = 0.5  # of the way from the rule to a trial, under shared noise: the two err about equally
+LEFT_IN_GUESS = 0.1  # of uneven noise: the logarithm by which the guess asks for too low a weight
 RELIEF = 0.6  # the most: see `Plan.relief`
 
 
 def relief(draft: Plan, noise: Noise) -> float:
-    """Noise that is shared or uneven needs a strong prior, which would wear down the edges."""
+    """Shared noise needs a strong prior, which would wear down the edges. Where the noise is also
+    coarse, as a color camera's is, the guess's edges are partly its own."""
     if noise.guess is None or noise.guess.flatness is None:
         return 0
     assert draft.conditions is not None
-    irregularity = max(_doubt_of_spectrum(draft.conditions), _unevenness(draft.conditions))
-    return RELIEF * noise.guess.trust * irregularity
+    bands = draft.conditions.spectrum
+    fineness = np.interp(float(bands[:2, :2].mean() / bands[2:4, 2:4].mean()), [2, 4], [1, 0])
+    return RELIEF * noise.guess.trust * _doubt_of_spectrum(draft.conditions) * float(fineness)
 
 
 def strengths(plan: Plan, A: Operator, priors: str, y: Tensor, noise: Noise) -> np.ndarray:
@@ -66,9 +69,12 @@ def _for_denoising(
     doubts = np.max([doubts, faintness, unevenness], 0).clip(smoothness)
     if not doubts.any():
         return doubts
-    logs = doubts * _nearest_to_guess(plan, priors, y, noise)
+    logs = doubts * (_nearest_to_guess(plan, priors, y, noise) + LEFT_IN_GUESS * unevenness)
     # Faint noise is hard to tell from texture, and there is little to win. So err on the low side.
-    caution = np.interp(noisiness, [0.12, 0.25], [0.6, 0]) + faintness * _lack_of_flats(removed)
+    like_texture = _lack_of_flats(removed)
+    if not plan.tints:  # a color camera's faint noise is often shared, but little other is
+        like_texture += 0.8 * _doubt_of_spectrum(plan.conditions)
+    caution = np.interp(noisiness, [0.12, 0.25], [0.6, 0]) + faintness * like_texture
     return logs - faintness * logs.clip(0) - caution
 
 

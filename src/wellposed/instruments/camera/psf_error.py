@@ -5,7 +5,8 @@ the image through there. Demosaicing and compression smooth the noise, which hid
 finest detail. So we fit the data's power spectrum with (|H|² + ε²)·S + σ² + C, by Whittle's
 likelihood, where S is a smooth model of the image's spectrum and C is the smoothed noise.
 The guide proposes C's shape. It can take blurred texture for noise, so the fit has the last word.
-Saturated and hot pixels would pass for a huge ε, so their surroundings are faded out first.
+Saturated and hot pixels would pass for a huge ε, and a few bright stars would drown the rest, so
+their surroundings are faded out first.
 """
 
 from functools import cache
@@ -20,11 +21,10 @@ from scipy.optimize import minimize
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from wellposed.instruments.camera.faults import saturated, spikes
+from wellposed.instruments.camera.faults import saturated
 from wellposed.instruments.camera.filling import filled
 from wellposed.noise import Noise
 from wellposed.noise.patches import brightness, patch_noise
-from wellposed.noise.robust import usual_step
 from wellposed.noise.spectrum import KNOTS, hats, power_at, total_power
 from wellposed.spaces import spread_spans
 
@@ -72,7 +72,7 @@ def noise_power(
         return plain
     spans = (spread_spans(n, t, min(MOST_TILES, n // t)) for n, t in zip(sizes, shape, strict=True))
     tiles = (values[:, *window] for window in product(*spans))
-    usable = [x / unit for tile in tiles if (x := _without_faults(tile)) is not None]
+    usable = [x / unit for tile in tiles if (x := _without_faults(tile, white)) is not None]
     if not usable:
         return plain
     proposed = None if proposed is None else proposed / unit**2
@@ -81,14 +81,15 @@ def noise_power(
     return plain if excess is None else plain + excess * unit**2
 
 
-def _without_faults(tile: np.ndarray) -> np.ndarray | None:
+def _without_faults(tile: np.ndarray, white: float) -> np.ndarray | None:
     """A tile's brightness, with no detail near a faulty pixel. None if they are everywhere."""
     data = brightness(tile.astype(np.float64))
     faulty = ~np.isfinite(data)
     if faulty.mean() > 0.5:
         return None
     data = filled(data[None], faulty)[0]
-    faulty |= spikes(data[None] / (usual_step(data) or 1))
+    detail = np.abs(data - ndimage.median_filter(data, 3))
+    faulty |= detail > max(10 * white, 6 * np.quantile(detail, 0.99))
     for channel in tile:
         faulty |= saturated(channel[None], None)
     if not faulty.any():
