@@ -21,6 +21,7 @@ from wellposed.operators import Operator, Projection, Weighted
 EVERY = 8  # one in so many views is held out
 FEWEST_VIEWS, MOST_VIEWS = 16, 120
 PATIENCE = 1000  # iterations. Total variation crawls where much is unmeasured, and is then unfit.
+MORE_VIEWS = 0.25  # the power of the views by which flat pieces need more than the rule gives
 FIRST_STEP = -0.7  # in the logarithm of the weight
 
 
@@ -67,7 +68,10 @@ def tried_on_views(whole: Scan, rule: Callable[[Scan], Plan], priors: str) -> Ou
     if _lead(other, own) < 0 or not other.solution.converged.all():
         return usual
     other = trial.search_from(flat, other, -FIRST_STEP)
-    return Outcome(_strength(first + other.logs[0], scan), True) if _lead(other, own) > 1 else usual
+    if _lead(other, own) < 1:
+        return usual
+    thinning = len(_measured_views(whole.A)) / scan.A.data_shape[0]
+    return Outcome(_strength(first + other.logs[0], scan) * thinning**MORE_VIEWS, True)
 
 
 def _with_few_views(whole: Scan) -> Scan:
