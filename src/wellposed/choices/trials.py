@@ -71,10 +71,9 @@ def _for_denoising(
         return doubts
     logs = doubts * (_nearest_to_guess(plan, priors, y, noise) + LEFT_IN_GUESS * unevenness)
     # Faint noise is hard to tell from texture, and there is little to win. So err on the low side.
-    like_texture = _lack_of_flats(removed)
+    caution = np.interp(noisiness, [0.12, 0.25], [0.6, 0]) + faintness * _lack_of_flats(removed)
     if not plan.tints:  # a color camera's faint noise is often shared, but little other is
-        like_texture += 0.8 * _doubt_of_spectrum(plan.conditions)
-    caution = np.interp(noisiness, [0.12, 0.25], [0.6, 0]) + faintness * like_texture
+        caution += _doubt_of_spectrum(plan.conditions) * np.interp(noisiness, [0.17, 0.3], [1.2, 0])
     return logs - faintness * logs.clip(0) - caution
 
 

@@ -160,9 +160,12 @@ def _faulty_columns(sinogram: np.ndarray, noise: np.ndarray) -> np.ndarray:
 def _not_in_the_sample(views: np.ndarray, suspects: np.ndarray) -> np.ndarray:
     """All views of a sample have about one sum. It gets less steady if a part is bridged over."""
     labels, count = ndimage.label(suspects)
-    unsteadiness = views.sum(1).std()
+    unsteadiness = views.sum(1, float).std()
     for run in (labels == k + 1 for k in range(count)):
-        if bridged(views, np.broadcast_to(run, views.shape)).sum(1).std() > 1.2 * unsteadiness:
+        if (
+            bridged(views, np.broadcast_to(run, views.shape)).sum(1, float).std()
+            > 1.2 * unsteadiness
+        ):
             suspects = suspects & ~run
     return suspects
 
