@@ -73,9 +73,8 @@ def _for_denoising(
     # Faint noise is hard to tell from texture, and there is little to win. So err on the low side.
     caution = np.interp(noisiness, [0.12, 0.25], [0.6, 0]) + faintness * _lack_of_flats(removed)
     if not plan.tints:  # a color camera's faint noise is often shared, but little other is
-        caution += _doubt_of_spectrum(plan.conditions) * np.interp(
-            noisiness, [0.17, 0.33], [1.1, 0]
-        )
+        if_shared = np.interp(noisiness, [0.17, 0.24, 0.343], [1.1, 0.6, 0])
+        caution += _doubt_of_spectrum(plan.conditions) * if_shared
     return logs - faintness * logs.clip(0) - caution
 
 
