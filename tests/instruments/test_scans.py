@@ -128,12 +128,10 @@ def test_flats_from_air_need_air(refused):
 
 def test_python_and_the_command_line_calibrate_alike(run):
     counts = zingers(faulty_columns(0.9 * counted(integrals())))
-    path = saved("scan.h5", counts[::3], degrees=HALF_TURN[::3])
+    path = saved("scan.h5", counts)
     printed, result = run("ct scan.h5 -o x.npy --json"), wp.ct(wp.read_scan(path))
     assert np.allclose(np.load("x.npy"), result.image[0], atol=1e-5)
-    assert (
-        printed["notes"] == list(result.notes) and printed["repaired"] == result.repaired > 2 * 40
-    )
+    assert printed["notes"] == list(result.notes) and printed["repaired"] == result.repaired > 400
 
 
 def test_a_zinger_in_the_flats_makes_no_ring(tmp_path):
