@@ -71,6 +71,21 @@ def moffat(width, power, size):
     return (1 + 4 * (2 ** (1 / power) - 1) * (radius / width) ** 2) ** -power
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_faint_star_keeps_the_wings_that_its_noise_hides(seed):
+    star = moffat(3, 2.5, 25)
+    found = prepared_psf(600 * star + 100 + 3 * random(star.shape, seed)).psf
+    radius = np.hypot(*(np.indices(found.shape) - np.reshape(found.shape, (2, 1, 1)) // 2))
+    wings = star[np.hypot(*(np.indices(star.shape) - 12)) > 6].sum() / star.sum()
+    assert found[radius > 6].sum() == pytest.approx(wings, rel=0.5)
+
+
+def test_a_bright_star_on_a_galaxy_keeps_no_square_of_its_light():
+    star = fits.getdata(real_file("sky/M51.fits"))[178:199, 337:358].astype("f4")
+    psf = prepared_psf(star).psf
+    assert np.median([psf[0], psf[-1], psf[:, 0], psf[:, -1]]) < 5e-4 * psf.max()
+
+
 def defocused(phase, size):
     pupil = np.hypot(*np.meshgrid(*[np.fft.fftfreq(128)] * 2)) / 0.2
     light = np.abs(np.fft.ifft2((pupil < 1) * np.exp(1j * phase * pupil**2))) ** 2

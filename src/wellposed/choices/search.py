@@ -53,7 +53,9 @@ class Trial:
             logs, taken = logs + step, step
             _, following, solution = self.solved(plan.strengthened(np.exp(logs)), solution.x)
             change, errors = following - errors, following
-            share = -(change * errors).sum(1) / (np.square(change).sum(1) + 1e-300)
+            # A step that changes nothing is taken back.
+            least = 1e-10 * np.square(errors).sum(1) + 1e-300
+            share = -((change * errors).sum(1) + least) / (np.square(change).sum(1) + least)
             step = (share * taken).clip(-LONGEST_STEP, LONGEST_STEP)
             step = (logs + step).clip(*REACH) - logs
             if np.abs(step).max() < 0.6 * abs(first_step):

@@ -61,8 +61,7 @@ def _for_denoising(
     """The rule is also unsure of faint noise, of uneven noise and of very smooth scenes."""
     assert plan.conditions is not None and noise.guess is not None
     planes = (plan.conditions, *plan.tints)
-    noisiness = [c.noisiness for c in planes]
-    faintness = np.interp(noisiness, [0.25, 0.4], [1, 0])
+    faintness = np.interp([c.noisiness for c in planes], [0.25, 0.4], [1, 0])
     unevenness = np.array([_unevenness(c) for c in planes])
     removed = ((excerpts(y) - noise.guess.excerpts.to(y)) / (noise.level or 1)).square()
     smoothness = np.interp(float(removed.nanmean().sqrt()), [0.93, 0.96], [0, 1])
@@ -70,19 +69,22 @@ def _for_denoising(
     if not doubts.any():
         return doubts
     logs = doubts * (_nearest_to_guess(plan, priors, y, noise) + LEFT_IN_GUESS * unevenness)
-    # Faint noise is hard to tell from texture, and there is little to win. So err on the low side.
-    caution = np.interp(noisiness, [0.12, 0.25], [0.6, 0]) + faintness * _lack_of_flats(removed)
-    if not plan.tints:  # a color camera's faint noise is often shared, but little other is
-        if_shared = np.interp(noisiness, [0.17, 0.24, 0.343], [1.1, 0.6, 0])
-        caution += _doubt_of_spectrum(plan.conditions) * if_shared
-    return logs - faintness * logs.clip(0) - caution
+    return logs - faintness * logs.clip(0) - _caution(plan, removed, faintness)
 
 
-def _lack_of_flats(removed: Tensor) -> float:
-    """A flat place shows the noise, and there the guide removes all of it. If there is none, the
-    noise may be a fraction of what was read. This is the logarithm of a safe factor."""
+def _caution(plan: Plan, removed: Tensor, faintness: np.ndarray) -> np.ndarray:
+    """The logarithm by which faint noise may have been read too high, as it is hard to tell from
+    texture. There is little to win from it, so the weight errs on the low side."""
+    assert plan.conditions is not None
+    noisiness = [c.noisiness for c in (plan.conditions, *plan.tints)]
+    always = np.interp(noisiness, [0.12, 0.25], [0.6, 0])
+    # A flat place shows the noise, and there the guide removes all of it.
     of_patches = avg_pool2d(removed.nan_to_num(1).mean(1, keepdim=True), 12, 6)
-    return float(np.interp(float(of_patches.quantile(0.95)), [0.6, 0.8], [1.1, 0]))
+    without_flats = np.interp(float(of_patches.quantile(0.95)), [0.6, 0.8], [1.1, 0])
+    # A color camera's faint noise is often shared, but little other is.
+    sharing = 0 if plan.tints else _doubt_of_spectrum(plan.conditions)
+    if_shared = np.interp(noisiness, [0.17, 0.24, 0.343], [1.1, 0.6, 0])
+    return always + faintness * without_flats + sharing * if_shared
 
 
 def _doubt_of_spectrum(c: Conditions) -> float:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from wellposed.instruments.camera.moffat import level_under_star
+from wellposed.instruments.camera.moffat import fitted_star, level_under_star
 from wellposed.instruments.camera.surfaces import monomials
 from wellposed.noise.robust import deviation, significant_share
 
@@ -54,9 +54,11 @@ def without_background(psf: np.ndarray) -> tuple[np.ndarray, float] | None:
         close = psf[tuple(slice(max(0, k - reach), k + reach + 1) for k in peak)]
         if (found := without_background(close)) is not None:
             return found
-    star = _isolated(rest, noise, pattern, peak)
+    profile, left = _profile_and_level(rest, counts, noise, pattern, peak)
+    star = _isolated(rest - left * counts, profile, noise, pattern, peak)
     shift = np.rint(ndimage.center_of_mass(star)).astype(int) - np.array(star.shape) // 2
-    return np.roll(np.pad(star, np.abs(shift)[:, None]), -shift, (0, 1)), float(surface[peak])
+    centered = np.roll(np.pad(star, np.abs(shift)[:, None]), -shift, (0, 1))
+    return centered, float(surface[peak] + left)
 
 
 def _padding(psf: np.ndarray) -> np.ndarray:
@@ -135,18 +137,42 @@ def _fit(
     return deviation(z - both @ shape) + rounding, shape[:6]
 
 
-def _isolated(psf: np.ndarray, noise: float, pattern: float, peak: tuple) -> np.ndarray:
-    """What stands out around the peak. Its faint wings are smoothed."""
+def _profile_and_level(
+    psf: np.ndarray, counts: np.ndarray, noise: float, pattern: float, peak: tuple
+) -> tuple[np.ndarray, float]:
+    """A fitted star with the rings that stand out of it, and the level that is still under them."""
+    star, center = fitted_star(psf, peak, np.hypot(noise, pattern))
+    distance = np.hypot(*(np.indices(psf.shape) - np.reshape(center, (2, 1, 1))))
+    departure = (psf - star)[counts]
+    rings = np.rint(distance[counts]).astype(int)
+    rim = np.quantile(rings, 0.7)
+    level = float(np.median(departure[rings >= rim]))
+    radii, sizes = np.unique(rings, return_counts=True)
+    heights = np.array(ndimage.median(departure, rings, radii)) - level
+    heights *= significant_share(heights, 3.5 * noise / np.sqrt(sizes) + pattern / 2)
+    return star + np.interp(distance, radii, heights * (radii < rim)), level
+
+
+def _isolated(
+    psf: np.ndarray, profile: np.ndarray, noise: float, pattern: float, peak: tuple
+) -> np.ndarray:
+    """The fitted profile, and what clearly departs from it around the peak.
+
+    Without its faint wings, a PSF would leave a ring around each star that is brighter than itself.
+    """
     smooth = ndimage.gaussian_filter(psf, 1, mode="constant")
     regions = ndimage.label(smooth > min(0.6 * noise + 2 * pattern, smooth[peak] / 2))[0]
     own = ndimage.binary_dilation(regions == regions[peak])
-    trust = significant_share(smooth, 2 * noise)
-    wings = ndimage.gaussian_filter(psf * (1 - trust), 1)
-    wings /= ndimage.gaussian_filter(1 - trust, 1) + 1e-9
-    star = (trust * psf + (1 - trust) * wings).clip(0) * own
+    trust = significant_share(smooth, 2 * noise + 2 * pattern)
+    departure = psf - profile
+    faint = ndimage.gaussian_filter(departure * (1 - trust), 1)
+    faint /= ndimage.gaussian_filter(1 - trust, 1) + 1e-9
+    faint *= significant_share(faint, 0.6 * noise + 2 * pattern)
+    star = (profile + own * (trust * departure + (1 - trust) * faint)).clip(0)
 
-    # A faint clump beside the star has no partner on the other side.
+    # A clump beside the star has no partner on the other side.
     opposite = ndimage.affine_transform(star, [-1, -1], 2 * np.array(peak), order=0)
-    limit = ndimage.maximum_filter(opposite, 2) + noise
-    is_core = ndimage.binary_dilation(star > 0.05 * star[peak])
+    limit = np.maximum(ndimage.maximum_filter(opposite, 2), profile)
+    cores = ndimage.label(star > 0.05 * star[peak])[0]
+    is_core = ndimage.binary_dilation(cores == cores[peak])
     return np.where(is_core, star, np.minimum(star, limit)) if pattern else star
