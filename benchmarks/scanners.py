@@ -34,6 +34,10 @@ def stripes(counts, rng):
         counts[:, place : place + width] *= 1 + rng.choice([-0.08, 0.08])
 
 
+def dust(counts, rng):
+    counts *= 1 - 0.08 * np.exp(-(((np.arange(BINS) - rng.integers(80, 290)) / 4) ** 2) / 2)
+
+
 def other_exposure(counts, rng):
     counts *= 0.8
 
@@ -46,30 +50,61 @@ def sloping_air(counts, rng):
     counts *= np.linspace(0.95, 1.05, BINS)
 
 
-FLAWS = stripes, other_exposure, fading_beam, sloping_air, faulty_columns, zingers
+FLAWS = stripes, dust, other_exposure, fading_beam, sloping_air, faulty_columns, zingers
 
 
-def from_counts(counts, **options):
+def from_counts(counts, degrees=DEGREES, **options):
+    """The first slice, of counts that are (views, bins) or (views, rows, bins)."""
+    counts = counts.reshape(len(counts), -1, BINS)
     with tempfile.TemporaryDirectory() as folder:
         with h5py.File(path := Path(folder, "scan.h5"), "w") as file:
-            file["exchange/data"], file["exchange/theta"] = counts[:, None], DEGREES
-            file["exchange/data_white"] = np.full((1, 1, BINS), BEAM)
+            file["exchange/data"], file["exchange/theta"] = counts, degrees
+            file["exchange/data_white"] = np.full((1, *counts.shape[1:]), BEAM)
         return wp.ct(wp.read_scan(path), size=256, **options).image[0]
 
 
+def losses_of_slice(x, rng):
+    """Each flaw's name, and its cost against a sound scan whose center is given."""
+    A = wp.ParallelBeam(x.shape, DEGREES, BINS, center=184.3)
+    thickness = A(x).max() / 3
+
+    def counted(B, image=x):
+        return rng.poisson(BEAM * np.exp(-B(image) / thickness)).astype("f4")
+
+    def score(counts, *degrees, **options):
+        return psnr(thickness * from_counts(counts, *degrees, **options), x)
+
+    sound = counted(A)
+    plain = thickness * from_counts(sound, center=A.center, **NOTHING)
+    reference = psnr(plain, x)
+    yield "none, center given", reference - score(sound, center=A.center)
+    for name, own in {"none": (), **{f.__name__: [f] for f in FLAWS}, "all": FLAWS}.items():
+        counts = sound.copy()
+        for flaw in own:
+            flaw(counts, rng)
+        yield name, reference - score(counts)
+
+    others = [wp.ParallelBeam(x.shape, DEGREES, BINS, center=A.center + k) for k in (1, 2)]
+    yield "tilt", reference - score(np.stack([sound, *map(counted, others)], 1))
+
+    distances = {"source_to_axis": 600, "source_to_detector": 600}
+    fan = counted(wp.FanBeam(x.shape, 2 * DEGREES, BINS, center=A.center, **distances))
+    right = score(fan, 2 * DEGREES, center=A.center, **distances, **NOTHING)
+    yield "reversed fan", right - score(fan, -2 * DEGREES, **distances)
+
+    from_pin = np.hypot(*(np.indices(x.shape) - rng.integers(90, 166, (2, 1, 1))))
+    with_pin = thickness * from_counts(counted(A, x + np.float32(3 * thickness) * (from_pin < 4)))
+    away = from_pin > 9
+    yield "metal, 5 pixels away", psnr(plain[away], x[away]) - psnr(with_pin[away], x[away])
+
+
 def flaws(data, folder="ct/test", every=3):
-    """Of slices of 256², from raw counts. The center is off the middle, and is not given."""
-    A, losses = wp.ParallelBeam((256, 256), DEGREES, BINS, center=184.3), {}
+    """Of slices of 256², from raw counts. The center is off the middle."""
+    losses = {}
     for seed, x in enumerate(read_clean_images(data / folder)[::every]):
-        x, rng = transform.downscale_local_mean(x, 2), np.random.default_rng(seed)
-        thickness = A(x).max() / 3
-        sound = rng.poisson(BEAM * np.exp(-A(x) / thickness)).astype("f4")
-        reference = psnr(thickness * from_counts(sound, center=A.center, **NOTHING), x)
-        for name, own in {"none": (), **{f.__name__: [f] for f in FLAWS}, "all": FLAWS}.items():
-            counts = sound.copy()
-            for flaw in own:
-                flaw(counts, rng)
-            losses.setdefault(name, []).append(reference - psnr(thickness * from_counts(counts), x))
+        x = transform.downscale_local_mean(x, 2)
+        for name, lost in losses_of_slice(x, np.random.default_rng(seed)):
+            losses.setdefault(name, []).append(lost)
     for name, lost in losses.items():
         yield f"{name}: {np.mean(lost):.2f} dB below the sound scan, and {max(lost):.2f} at worst"
 

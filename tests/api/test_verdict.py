@@ -14,6 +14,8 @@ PSF = wp.gaussian_psf(1.5)
 BLURRED = ndimage.convolve(photo(128), PSF) + 0.01 * random((128, 128))
 SINOGRAM, SHUFFLED = noisy(integrals()), np.random.default_rng(0).permutation(HALF_TURN)
 UNALIGNED = noisy(integrals(center=47.5 + 4 * random((len(HALF_TURN), 1))))
+JUMPING = noisy(integrals(center=45 + 5 * (HALF_TURN[:, None] > 90)))
+FULL_TURN = noisy(integrals(2 * HALF_TURN))
 
 SOUND = {
     "denoising": lambda: wp.denoise(photo() + 0.05 * random((96, 96))),
@@ -26,6 +28,8 @@ WRONG = {
     "center of fbp": (lambda: wp.ct(SINOGRAM, HALF_TURN, center=42.5, method="fbp"), "--center"),
     "shuffled": (lambda: wp.ct(SINOGRAM, SHUFFLED, method="ridge-ct"), "--angles"),
     "shuffled for fbp": (lambda: wp.ct(SINOGRAM, SHUFFLED, method="fbp"), "--angles"),
+    "jump": (lambda: wp.ct(JUMPING, HALF_TURN, method="ridge-ct"), "jumps by 5 bins after 90°"),
+    "full turn": (lambda: wp.ct(FULL_TURN, HALF_TURN, method="ridge-ct"), "span 360°"),
     "unaligned": (lambda: wp.ct(UNALIGNED, HALF_TURN, method="ridge-ct"), "aligned"),
 }
 
@@ -48,6 +52,12 @@ def test_a_wrong_model_is_flagged_with_its_cause(solve, cause):
 def test_beam_hardening_is_no_cause_for_alarm():
     hardened = integrals() - 0.1 * integrals() ** 2
     assert wp.ct(noisy(hardened, 1e6), HALF_TURN, method="ridge-ct").fits
+
+
+@pytest.mark.parametrize("center", [47.5, 44.2])
+def test_half_a_turn_of_a_symmetric_sample_is_no_full_turn(center):
+    rods = [(x, y, 6, 0.05) for x in (-15, 15) for y in (-15, 15)]
+    assert wp.ct(noisy(integrals(center=center, discs=rods)), HALF_TURN, method="fbp").fits
 
 
 def test_a_given_weight_excuses_a_loose_fit():

@@ -25,7 +25,7 @@ def zingers(counts):
 def faulty_columns(counts):
     counts[:, 30] = 3000 + 40 * random(len(counts))  # stuck
     counts[:, 57:59] = 0.3 * counts[:, 57:59] + 2000  # deaf
-    counts[:, 38] = 0
+    counts[:, 38] = counts[:, 70] = 0  # the second on the edge of a stripe
     return counts
 
 
@@ -85,12 +85,54 @@ def test_a_sound_scan_is_left_alone(discs):
     assert decibels(corrected, truth(discs)) > decibels(raw, truth(discs)) - 0.1
 
 
-@pytest.mark.parametrize("columns", [[0], [1], [95], [30, 31], [47, 48]])
+@pytest.mark.parametrize("columns", [[0], [1], [0, 1, 2], [95], [30, 31], [47, 48]])
 def test_a_stuck_column_is_found_anywhere(columns):
     y = noisy(integrals())
     expected = decibels(wp.ct(y, HALF_TURN, method="fbp").image, truth())
     y[:, columns] = 5
     assert decibels(wp.ct(y, HALF_TURN, method="fbp").image, truth()) > expected - 0.5
+
+
+@pytest.mark.parametrize(
+    "offsets",
+    [
+        0.1 * np.exp(-(((np.arange(BINS) - 27) / 2.5) ** 2) / 2),
+        -0.15 * np.exp(-(((np.arange(BINS) - 70) / 4) ** 2) / 2),
+        0.1 * (np.abs(np.arange(BINS) - 72) < 5),
+        0.3 * (np.arange(BINS) < 6),
+    ],
+    ids=["dust", "wide dust", "an edge on the sample's", "at the end"],
+)
+@pytest.mark.parametrize("degrees", [HALF_TURN, FULL_TURN], ids=["half", "full"])
+def test_a_stripe_may_have_any_shape(offsets, degrees):
+    y = noisy(integrals(degrees))
+    sound, found = (wp.ct(each, degrees, method="fbp").image for each in (y, y + offsets))
+    left = wp.ct(y + offsets, degrees, method="fbp", **NOTHING).image
+    assert np.std(found - sound) < 0.45 * np.std(left - sound)
+
+
+@pytest.mark.parametrize("drift", [0.5, 1.5])
+def test_a_sample_that_drifts_has_no_stripes(drift):
+    centers = 47.5 + np.linspace(-drift, drift, len(HALF_TURN))[:, None] / 2
+    y = noisy(np.concatenate([integrals(HALF_TURN[[k]], c) for k, c in enumerate(centers)]))
+    assert not any("Stripes" in note for note in wp.ct(y, HALF_TURN, method="fbp").notes)
+
+
+@pytest.mark.parametrize("rows", [[6], [18, 19, 20]])
+def test_a_sample_may_lie_in_a_few_rows(run, rows):
+    y = noisy(np.stack([integrals(center=44.3) * (row in rows) for row in range(40)], 1))
+    np.save("rows.npy", y)
+    assert run("ct rows.npy -o x.npy --angles 0:180 --method fbp --json")["center"] == approx(
+        44.3, abs=0.15
+    )
+    assert wp.ct(y, HALF_TURN, method="fbp").center == approx(44.3, abs=0.15)
+
+
+def test_one_row_may_be_wider_than_the_detector():
+    wide = ((0, 0, 56, 0.008), *SAMPLE[1:])
+    y = noisy(np.stack([integrals(discs=wide if row == 7 else SAMPLE) for row in range(20)], 1))
+    among, alone = (wp.ct(each, HALF_TURN, method="fbp").image for each in (y, y[:, 7]))
+    assert decibels(among[7], truth(wide)) > decibels(alone, truth(wide)) - 0.3
 
 
 def test_few_photons_in_a_thick_sample_and_clipped_values_are_no_metal(tmp_path):
@@ -248,6 +290,15 @@ def test_an_offset_axis_turn_may_have_a_gap(method, least):
     degrees = np.arange(0, 340, 2.0)
     result = wp.ct(noisy(integrals(degrees))[:, 36:], degrees, size=BINS, method=method)
     assert result.center == approx(11.5, abs=0.15) and decibels(result.image, truth()) > least
+
+
+def test_a_size_only_crops_an_offset_axis_turn():
+    degrees, large = (
+        np.arange(0, 290, 2.5),
+        [(2 * x, 2 * y, 2 * r, mu / 2) for x, y, r, mu in SAMPLE],
+    )
+    result = wp.ct(noisy(integrals(degrees, 15, large)), degrees, size=128, method="ridge-ct")
+    assert result.misfit < 1.1
 
 
 @pytest.mark.parametrize("method", ["fbp", "ridge-ct"])

@@ -74,12 +74,12 @@ class ScanFile:
             raise InputError(f"{self.path} has {self.shape[1]} slices, and none is selected")
         return chosen
 
-    def read(self, rows: range) -> Scan:
+    def read(self, rows: range, views: slice = ALL) -> Scan:
         frames, part = self.frames, slice(rows.start, rows.stop, rows.step)
-        check_size(self.path, (self.shape[0], len(rows), self.shape[2]))
+        check_size(self.path, (len(range(self.shape[0])[views]), len(rows), self.shape[2]))
         scan = Scan(
-            frames.data[:, part],
-            frames.degrees,
+            frames.data[views, part],
+            None if frames.degrees is None else frames.degrees[views],
             geometry=frames.geometry,
             unit=frames.unit,
             heights=np.array(rows) - (self.shape[1] - 1) / 2,
@@ -93,7 +93,7 @@ class ScanFile:
         if repaired > integrals.size / 2 and (beam[part] > 0.1 * brightest).mean() > 0.9:
             raise InputError("most counts are at or below the dark level: are they line integrals?")
         if frames.monitor is not None:
-            integrals += np.log(frames.monitor)[:, None, None]
+            integrals += np.log(frames.monitor)[views, None, None]
         return replace(
             scan,
             projections=integrals,

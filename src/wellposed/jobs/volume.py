@@ -16,7 +16,6 @@ from wellposed.choices.choose import choose
 from wellposed.choices.plan import Plan
 from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
-from wellposed.instruments.sampling import sampled_slices, typical_slice
 from wellposed.instruments.scanner import (
     Corrections,
     Field,
@@ -25,6 +24,12 @@ from wellposed.instruments.scanner import (
     Scanner,
     Survey,
     sinograms,
+)
+from wellposed.instruments.scanner.sampling import (
+    SAMPLED_SLICES,
+    glimpsed_views,
+    sampled_slices,
+    typical_slice,
 )
 from wellposed.io.image import Image, Spacing
 from wellposed.io.scans import ScanFile
@@ -129,9 +134,17 @@ class Volume:
             self._scanner = self.survey.scanner(field).masked(self.settings)
         return replace(self._scanner, rows=rows)
 
+    def _sampled_rows(self) -> range:
+        if len(self.rows) <= SAMPLED_SLICES:
+            return self.rows
+        views = range(self.window.shape[0])[self.window.views]
+        views = views[glimpsed_views(len(views))]
+        frames = [self.file.read(self.rows, slice(k, k + 1)).projections[0] for k in views]
+        return self.rows[sampled_slices(self.window.binned(np.stack(frames, 1)))]
+
     def choose(self) -> dict[str, Any]:
         """The first three steps of a call, on the slice that shows the most."""
-        data, rows = self._read(self.file, self.rows[sampled_slices(len(self.rows))])
+        data, rows = self._read(self.file, self._sampled_rows())
         _, y, settings = lay_out(data, self.survey, self.settings)
         field, best = replace(self.survey, rows=rows).locate(y, settings), typical_slice(y)
         row, settings = slice(best, best + 1), replace(settings, mask=None)

@@ -87,9 +87,14 @@ def _extremes(sinogram: np.ndarray) -> tuple[float, float]:
     return max(0, -float(low)), max(0, float(high))
 
 
+def _inward(strips: np.ndarray) -> np.ndarray:
+    """Each bin's place, from the middle of its strip."""
+    return np.arange(strips.shape[-1]) - (strips.shape[-1] - 1) / 2
+
+
 def _rises(strips: np.ndarray) -> tuple[np.ndarray, float]:
     """Each strip's slope from bin to bin, and its standard error under noise of 1."""
-    inward = np.arange(strips.shape[-1]) - (strips.shape[-1] - 1) / 2
+    inward = _inward(strips)
     return strips @ inward / (inward @ inward), float(inward @ inward) ** -0.5
 
 
@@ -117,8 +122,7 @@ def _sees_air(
     slope = np.abs(np.median(rises, 1)).min() + 3 * error * (span / len(order)) ** 0.5
     is_steep |= (strips.mean(2) - lowest)[:, order] > 0.1 * height + slope * bins + 4 * noise
     # So is a wall, on average, if the strip holds both of its sides.
-    inward = np.arange(strips.shape[2]) - (strips.shape[2] - 1) / 2
-    bumps = strips[:, order] - rises[..., None] * inward
+    bumps = strips[:, order] - rises[..., None] * _inward(strips)
     is_steep |= uniform_filter1d(bumps, span, axis=1).std(2) > 0.06 * height + 2 * noise
     is_flat = ~maximum_filter1d(is_steep, 2 * span + 1, axis=1)
     counts = is_flat.sum(1).clip(1)

@@ -8,6 +8,7 @@ from scipy.ndimage import binary_dilation
 
 from wellposed.instruments.scanner.air import find_air
 from wellposed.instruments.scanner.faults import find_faults
+from wellposed.instruments.scanner.geometry import Geometry
 from wellposed.instruments.scanner.rings import find_stripes
 from wellposed.noise.gaps import bridged
 from wellposed.noise.robust import deviation
@@ -35,16 +36,20 @@ class Calibration(NamedTuple):
     starved: np.ndarray  # of those
     notes: tuple[str, ...]
 
+    @property
+    def with_offsets(self) -> np.ndarray:
+        return self.corrected if self.offsets is None else self.corrected + self.offsets
+
 
 def calibration(
     sinogram: np.ndarray,
     gaps: np.ndarray,
     degrees: np.ndarray,
-    center: float | None,
+    geometry: Geometry,
     corrections: Corrections,
     no_counts: np.ndarray | None,
 ) -> Calibration:
-    """Stripes are told from the sample by way of the `center`, and without one they stay.
+    """Stripes are told from the sample by way of the center, and without one they stay.
 
     If the values came from raw counts, `no_counts` says which of the gaps had none.
     """
@@ -65,8 +70,9 @@ def calibration(
         notes += [note for note, found in zip(FAULT_NOTES, faults, strict=True) if found.any()]
 
     seen, offsets = whole[views, span], np.zeros_like(whole)
-    if corrections.rings and center is not None:
-        stripes = find_stripes(seen, degrees[views], center - span.start)
+    if corrections.rings and geometry.center is not None:
+        fan_degrees = geometry.fan_degrees(gaps.shape[1])[span]
+        stripes = find_stripes(seen, degrees[views], geometry.center - span.start, fan_degrees)
         if stripes is not None:
             seen, offsets[views, span] = seen - stripes, stripes
             notes.append("Stripes, which would become rings, were removed.")

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 from scipy.ndimage import gaussian_filter1d
 
-from wellposed.instruments.scanner.overhang import is_full_turn
+from wellposed.instruments.scanner.mirror import as_parallel
 from wellposed.noise.robust import deviation_along_rows
 
 SUREST = 0.05  # bins: no estimate is trusted further
@@ -32,17 +32,19 @@ def center_estimates(
 
     `fan_degrees` holds the angle of each bin's ray, from that of any one bin.
     """
-    if sinogram.shape[1] < 8 or not _shows_something(sinogram):
+    if not shows_something(sinogram):
         return []
     order, is_fan = np.argsort(degrees), bool(fan_degrees.any())
     sinogram, degrees = sinogram[order] / np.abs(sinogram).max(), degrees[order]
-    parallel = _as_parallel(sinogram, degrees, fan_degrees) if is_fan else (sinogram, degrees)
+    parallel = as_parallel(sinogram, degrees, fan_degrees)
     found = _from_centroids(sinogram, degrees, is_fan), _from_opposites(*parallel)
     return [each for each in found if each and each.error < 1 + sinogram.shape[1] / 500]
 
 
-def _shows_something(sinogram: np.ndarray) -> bool:
+def shows_something(sinogram: np.ndarray) -> bool:
     """Whether it varies along the detector by more than its noise does."""
+    if sinogram.shape[1] < 8:
+        return False
     views = sinogram[:: -(-len(sinogram) // MOST_PAIRS)].astype(float)
     smooth = gaussian_filter1d(views, SMOOTHING)
     from_noise = deviation_along_rows(views) / (2 * math.sqrt(math.pi) * SMOOTHING) ** 0.5
@@ -89,18 +91,6 @@ def _from_centroids(sinogram: np.ndarray, degrees: np.ndarray, fan: bool) -> Est
     smooth = math.hypot(wander, 0.02) * len(theta) ** 0.5
     error = np.linalg.norm(inverse[0]) * math.hypot(variance**0.5, smooth)
     return Estimate(float(inverse[0] @ centroids), math.hypot(error, pull, SUREST))
-
-
-def _as_parallel(
-    sinogram: np.ndarray, degrees: np.ndarray, fan_degrees: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A fan's rays, sorted into views of parallel ones, and the angles of those."""
-    period = 360 if is_full_turn(degrees) else None
-    first, last = degrees[0] - fan_degrees.min(), degrees[-1] - fan_degrees.max()
-    whole = degrees if period else degrees[(degrees >= first) & (degrees <= last)]
-    columns = zip(sinogram.T, fan_degrees, strict=True)
-    rays = [np.interp(whole + gamma, degrees, column, period=period) for column, gamma in columns]
-    return np.transpose(rays), whole
 
 
 def _from_opposites(sinogram: np.ndarray, degrees: np.ndarray) -> Estimate | None:

@@ -77,7 +77,8 @@ def _deviations(sinogram: np.ndarray) -> np.ndarray:
     """Of each value's noise, as a function of the value. Rounding is the least that there is."""
     views = _some_views(sinogram)
     levels = ndimage.median_filter(views, (1, 3))[:, 1:-1].ravel()
-    bends = np.diff(views, 2).ravel() / math.sqrt(6)
+    bends = np.diff(views, 2) / math.sqrt(6)
+    bends = (bends - np.median(bends, 0)).ravel()  # what a column always has is no noise
     low, high = np.quantile(levels, [0.001, 0.999])
     knots = np.linspace(low, high, 12)
     nearest = np.searchsorted((knots[1:] + knots[:-1]) / 2, levels)

@@ -31,11 +31,8 @@ class Geometry:
     @classmethod
     def of(cls, beam: Projection) -> Geometry:
         """Of its rays, and not of its image."""
-        detector = cls(bin_width=beam.bin_width, center=beam.center)
-        if not isinstance(beam, FanBeam):
-            return detector
-        near, far = beam.source_to_axis, beam.source_to_detector
-        return replace(detector, source_to_axis=near, source_to_detector=far)
+        distances = {name: getattr(beam, name) for name in beam.distances}
+        return cls(bin_width=beam.bin_width, center=beam.center, **distances)
 
     def over(self, given: dict[str, Any]) -> Geometry:
         """With a scan's own values where there is none. Its size goes with its pixels."""

@@ -39,7 +39,9 @@ def extent(
 def _radius_outside(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry) -> float:
     """Of the sample, if rays that miss the image hit it. Otherwise 0."""
     bins, every = sinogram.shape[1], slice(None, None, -(-len(degrees) // 64))
-    if min(geometry.size) * (geometry.pixel_size or 1) >= 0.98 * bins * geometry.spacing:
+    assert geometry.center is not None
+    seen = 2 * max(geometry.center, bins - 1 - geometry.center) * geometry.spacing
+    if min(geometry.size) * (geometry.pixel_size or 1) >= 0.98 * seen:
         return 0
     views, A = sinogram[every], geometry.beam(degrees[every], bins)
     hits = uniform_filter1d(views, 3) > 0.02 * views.max() + 3 * deviation_along_rows(views)

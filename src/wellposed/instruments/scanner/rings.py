@@ -5,15 +5,20 @@ from itertools import pairwise
 import numpy as np
 from scipy.ndimage import binary_propagation, maximum_filter1d, minimum_filter1d, uniform_filter1d
 
+from wellposed.instruments.scanner.lopsided import lopsided_stripes
+from wellposed.instruments.scanner.mirror import as_parallel, mirrored
 from wellposed.instruments.scanner.peaks import narrow_peaks, rough
 from wellposed.noise.robust import deviation, deviation_along_rows
 
 MOST_VIEWS = 400
 WINDOW = 9  # bins; a narrow stripe is under half as wide
+MARGIN = 0.15  # of the detector: the widest stripe that may lie at its end
 FAINTEST = 5e-4  # of the sinogram's range
 
 
-def find_stripes(sinogram: np.ndarray, degrees: np.ndarray, center: float) -> np.ndarray | None:
+def find_stripes(
+    sinogram: np.ndarray, degrees: np.ndarray, center: float, fan_degrees: np.ndarray
+) -> np.ndarray | None:
     """Offsets for each bin, or for each view and bin. None if no stripe stands out of the noise.
 
     A strong stripe must show in each quarter of the scan, as no small feature off the axis does.
@@ -23,13 +28,17 @@ def find_stripes(sinogram: np.ndarray, degrees: np.ndarray, center: float) -> np
     """
     if len(degrees) < 16 or np.ptp(degrees) < 120 or sinogram.shape[1] < 3 * WINDOW:
         return None
-    order = np.argsort(degrees)[:: -(-len(degrees) // MOST_VIEWS)]
+    by_angle = np.argsort(degrees)
+    order = by_angle[:: -(-len(degrees) // MOST_VIEWS)]
     views = sinogram[order]
     faintest, steps = FAINTEST * np.ptp(views), _usual_steps(views, 4)
     wide = _with_sharp_edges(steps, center, faintest)
     steps -= np.diff(wide)
     strong, faint = _narrow(steps, center, faintest)
-    wide += _with_soft_edges(steps - np.diff(strong + faint), center, faintest)
+    steps -= np.diff(strong + faint)
+    rest = sinogram[by_angle] - (wide + strong + faint).astype(sinogram.dtype)
+    lopsided = lopsided_stripes(*as_parallel(rest, degrees[by_angle], fan_degrees), center)
+    wide += lopsided + _with_soft_edges(steps - np.diff(lopsided), center, faintest)
     if not faint.any():
         return (wide + strong).astype(sinogram.dtype) if (wide + strong).any() else None
 
@@ -47,14 +56,9 @@ def _usual_steps(views: np.ndarray, parts: int) -> np.ndarray:
     return np.stack([np.median(part, 0) for part in steps]).astype(float)
 
 
-def _mirrored(values: np.ndarray, center: float) -> np.ndarray:
-    places = np.arange(len(values))
-    return np.interp(2 * center - places, places, values, 0, 0)
-
-
 def _in_sample(size: np.ndarray, center: float, least: float, window: int) -> np.ndarray:
     """How large the features nearby are that lie on both sides of the center."""
-    both_sides = np.minimum(size, _mirrored(maximum_filter1d(size, 3), center))
+    both_sides = np.minimum(size, mirrored(maximum_filter1d(size, 3), center))
     return maximum_filter1d(both_sides * (both_sides > least), window)
 
 
@@ -75,7 +79,7 @@ def _narrow(steps: np.ndarray, center: float, faintest: float) -> tuple[np.ndarr
     quarters = narrow_peaks(steps, WINDOW)
     offsets, error = quarters.mean(0), _error(quarters)
     size, typical = np.abs(offsets), deviation(offsets)
-    uneven = deviation(offsets - _mirrored(offsets, center)) > typical
+    uneven = deviation(offsets - mirrored(offsets, center)) > typical
     everywhere = uneven and typical > max(2 * error, faintest)
     real = _in_sample(size, center, 4 * typical * everywhere, WINDOW)
     strong = offsets * _stands_out(quarters, real, WINDOW, faintest)
@@ -92,7 +96,7 @@ def _beside_the_sample(views: np.ndarray, typical: float) -> np.ndarray:
 
 
 def _with_sharp_edges(steps: np.ndarray, center: float, faintest: float) -> np.ndarray:
-    """Stripes of any width between two sudden steps. A step that has no partner is left alone."""
+    """Stripes of any width between two sudden steps. The detector's end may be one of them."""
     quarters = rough(steps, WINDOW)
     jumps = quarters.mean(0)
     least = 2 * faintest + 5 * max(deviation(jumps), _error(quarters))
@@ -105,6 +109,12 @@ def _with_sharp_edges(steps: np.ndarray, center: float, faintest: float) -> np.n
         left, right = min(pairs, key=lambda pair: pair[1] - pair[0])
         offsets[left + 1 : right + 1] += (jumps[left] - jumps[right]) / 2
         edges = [edge for edge in edges if edge not in (left, right)]
+    usual = np.abs(steps.mean(0))
+    for edge in edges:
+        nearby = usual[max(0, edge - 3) : edge + 4]
+        if np.sort(nearby)[-2] < 0.3 * usual[edge]:  # behind a sample's edge, the rise goes on
+            offsets[: edge + 1] -= jumps[edge] * (edge < MARGIN * len(jumps))
+            offsets[edge + 1 :] += jumps[edge] * (edge > (1 - MARGIN) * len(jumps))
     return offsets
 
 

@@ -10,13 +10,13 @@ from torch import Tensor
 from wellposed.choices.settings import Settings
 from wellposed.instruments.generic import Axis, Generic
 from wellposed.instruments.model import Model
-from wellposed.instruments.sampling import typical_slice
 from wellposed.instruments.scanner import sinograms
 from wellposed.instruments.scanner.blocked import obstacle
 from wellposed.instruments.scanner.calibration import Corrections, calibration
 from wellposed.instruments.scanner.geometry import Field, Geometry
 from wellposed.instruments.scanner.judge import has_one_sample
 from wellposed.instruments.scanner.rows import Rows
+from wellposed.instruments.scanner.sampling import typical_slice
 from wellposed.layout import Axes, Layout
 from wellposed.noise import Noise
 from wellposed.noise.gaps import Bridging, bridged
@@ -97,13 +97,14 @@ class Scanner(Generic):
         marked = self.rows.gaps_of(index)
         values, gaps = sinograms.with_gaps(y[0].mean(0), given.measured(A), marked)
         no_counts = self.rows.no_counts_of(index, len(values))
-        found = calibration(values, gaps, beam.degrees, beam.center, self.corrections, no_counts)
+        found = calibration(
+            values, gaps, beam.degrees, Geometry.of(beam), self.corrections, no_counts
+        )
         noise = replace(given, notes=found.notes)
         if found.offsets is not None:
             noise = replace(noise, offsets=torch.from_numpy(found.offsets))
-        raw = found.corrected + (0 if found.offsets is None else found.offsets)
         if found.starved.any():
-            excess = np.where(gaps, values.max(), values) - raw
+            excess = np.where(gaps, values.max(), values) - found.with_offsets
             noise = replace(noise, obstacle=obstacle(beam, found.starved, excess))
 
         left_out = found.faulty if marked is None else found.faulty | marked

@@ -1,4 +1,5 @@
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,13 +10,14 @@ from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
 from wellposed.instruments.base import Instrument
 from wellposed.instruments.model import Model
-from wellposed.instruments.sampling import busiest, sampled_slices
 from wellposed.instruments.scanner import axis, sinograms
 from wellposed.instruments.scanner.air import check_logarithm, find_air
 from wellposed.instruments.scanner.calibration import Corrections, calibration
+from wellposed.instruments.scanner.center import Estimate, shows_something
 from wellposed.instruments.scanner.geometry import Field, Geometry
-from wellposed.instruments.scanner.overhang import extent
+from wellposed.instruments.scanner.overhang import cut_off, extent
 from wellposed.instruments.scanner.rows import Rows
+from wellposed.instruments.scanner.sampling import sampled_of, typical_slice
 from wellposed.instruments.scanner.scanner import Scanner
 from wellposed.layout import Axes, Layout
 
@@ -72,75 +74,95 @@ class Survey(Instrument):
         )
 
     def locate(self, y: Tensor, settings: Settings) -> Field:
-        """Find the axis in a few slices, and the sample in the one that shows the most."""
-        sampled = range(len(y))[sampled_slices(len(y))]
-        typical = sampled[busiest(y[k].detach() for k in sampled)]
-        heights, views = self.rows.heights_of(len(y)), self._corrected(y, typical, settings, None)
+        """Find the axis and the sample's extent in a few slices, or in every item of a batch."""
+        typical, heights = typical_slice(y), self.rows.heights_of(len(y))
+        views = self._corrected(y, typical, settings, rings=False)
         self._check(views)
         here = replace(self.geometry, center=self.geometry.center_at(heights[typical]))
         is_reversed = axis.turns_the_other_way(views.values, views.degrees, here)
         turned = replace(self, degrees=-self.degrees) if is_reversed else self
-        degrees = -views.degrees if is_reversed else views.degrees
+        views = views._replace(degrees=-views.degrees) if is_reversed else views
 
-        found = axis.find_center(views.values, degrees, here)
-        rough = (self.bins - 1) / 2 if found is None else found.value
-        asked = sampled if self.axes == sinograms.VOLUME else range(len(y))
-        field = turned._with_axis(y, settings, asked, rough if here.center is None else here.center)
-        if span := axis.other_span(views.values, degrees, here):
-            doubt = f"the views seem to span {span}°, so check --angles"
-            field = replace(field, doubts=[doubt, *field.doubts])
+        def corrected(index: int) -> Views:
+            return turned._corrected(y, index, settings, self.corrections.rings)
 
-        center = field.center_at(heights[typical], typical)
-        geometry, border, overhang = extent(
-            views.values, degrees, field.geometry, center, settings.adapts
-        )
-        notes = [REVERSED] * is_reversed + field.notes + [WIDER] * bool(overhang)
-        field = replace(field, geometry=geometry, border=border, overhang=overhang)
-        return replace(field, is_reversed=is_reversed, notes=notes)
-
-    def _with_axis(self, y: Tensor, settings: Settings, asked: range, rough: float) -> Field:
-        """Stripes would pull at the center, and only a rough center tells them from the sample."""
-        given, heights = self.geometry, self.rows.heights_of(len(y))[asked]
-        slices = (self._corrected(y, k, settings, rough) for k in asked)
-        centers = [axis.find_center(each.values, each.degrees, given) for each in slices]
-        line = axis.fit_axis(centers, heights, self.bins, given.slope)
-        tilt = round(math.degrees(math.atan(line.slope)), 3) + 0
-        field = Field(replace(given, center=line.center.value, tilt=tilt))
-        if given.center is not None:
-            field = Field(replace(given, tilt=tilt))
-        elif math.isnan(line.center.error):
-            return replace(field, notes=[UNLOCATED])
-        else:
-            field = replace(field, center_error=line.center.error)
-        if given.center is None and self.axes != sinograms.VOLUME:
-            return replace(field, shifts=axis.shifts(centers, line.center.value))
-        if given.center is None and given.tilt is None:
-            return field
-
-        misses = [
-            0 if found is None else abs(found.value - field.center_at(height))
-            for found, height in zip(centers, heights, strict=True)
+        asked = sampled_of(y) if self.axes == sinograms.VOLUME else range(len(y))
+        centers, thicknesses = [], []
+        for each in map(corrected, asked):
+            centers.append(axis.find_center(each.values, each.degrees, self.geometry))
+            is_shown = len(each.values) and shows_something(each.values)
+            thicknesses.append(cut_off(each.values).max() if is_shown else 0)
+        field = self._with_axis(centers, heights[asked])
+        doubts = [
+            axis.doubt_of_span(views.values, views.degrees, here),
+            self._doubt_of_given(field, centers, heights[asked], lambda k: corrected(asked[k])),
+            axis.doubt_of_alignment(views.values, views.degrees),
         ]
-        k = int(np.argmax(misses))
-        worst, used = self._corrected(y, asked[k], settings, rough), field.center_at(heights[k])
-        found = centers[k]
-        if found and axis.contradicts(found, used, worst.values, worst.degrees, given):
-            options = "--center and --tilt" if given.tilt is not None else "--center"
-            doubt = f"the views put the rotation axis elsewhere, so try without {options}"
-            return replace(field, doubts=[doubt])
-        return field
 
-    def _corrected(self, y: Tensor, index: int, settings: Settings, center: float | None) -> Views:
+        widest = asked[np.argmax(thicknesses)] if any(thicknesses) else typical
+        center = field.center_at(heights[widest], widest)
+        outline = views if widest == typical else corrected(widest)
+        geometry, border, overhang = extent(
+            outline.values, outline.degrees, field.geometry, center, settings.adapts
+        )
+        return replace(
+            field,
+            geometry=geometry,
+            border=border,
+            overhang=overhang,
+            is_reversed=is_reversed,
+            notes=[REVERSED] * is_reversed + field.notes + [WIDER] * bool(overhang),
+            doubts=[doubt for doubt in doubts if doubt],
+        )
+
+    def _with_axis(self, centers: list[Estimate | None], heights: np.ndarray) -> Field:
+        line = axis.fit_axis(centers, heights, self.bins, self.geometry.slope)
+        tilted = replace(self.geometry, tilt=round(math.degrees(math.atan(line.slope)), 3) + 0)
+        if tilted.center is not None:
+            return Field(tilted)
+        found = replace(tilted, center=line.center.value)
+        if math.isnan(line.center.error):
+            return Field(found, notes=[UNLOCATED])
+        shifts = [] if self.axes == sinograms.VOLUME else axis.shifts(centers, line.center.value)
+        return Field(found, center_error=line.center.error, shifts=shifts)
+
+    def _doubt_of_given(
+        self,
+        field: Field,
+        centers: list[Estimate | None],
+        heights: np.ndarray,
+        views_of: Callable[[int], Views],
+    ) -> str | None:
+        """Of the user's center or tilt, in the slice where the views are furthest from it."""
+        given, used = self.geometry, [field.center_at(h, k) for k, h in enumerate(heights)]
+        misses = [abs(own.value - c) if own else 0 for own, c in zip(centers, used, strict=True)]
+        k = int(np.argmax(misses))
+        if (given.center is None and given.tilt is None) or (found := centers[k]) is None:
+            return None
+        worst = views_of(k)
+        if not axis.contradicts(found, used[k], worst.values, worst.degrees, given):
+            return None
+        options = "--center and --tilt" if given.tilt is not None else "--center"
+        return f"the views put the rotation axis elsewhere, so try without {options}"
+
+    def _corrected(self, y: Tensor, index: int, settings: Settings, rings: bool) -> Views:
+        """Stripes would pull at the center, and only a rough center tells them from the sample."""
         sinogram = y[index].detach().mean(0)
         known = settings.mask
         if settings.skips_nan:
             known = sinogram.isfinite() & (True if known is None else known.to(sinogram.device))
         values, gaps = sinograms.with_gaps(sinogram, known, self.rows.gaps_of(index))
         no_counts = self.rows.no_counts_of(index, len(values))
-        found = calibration(values, gaps, self.degrees, center, self.corrections, no_counts)
-        given = found.corrected + (0 if found.offsets is None else found.offsets)
-        seen = ~gaps.all(1)
-        return Views(found.corrected[seen], self.degrees[seen], given[seen])
+        seen, geometry = ~gaps.all(1), replace(self.geometry, center=None)
+        found = calibration(values, gaps, self.degrees, geometry, self.corrections, no_counts)
+        if rings:
+            rough = axis.given_or_found(found.corrected[seen], self.degrees[seen], geometry)
+            geometry, rest = (
+                replace(geometry, center=rough),
+                replace(self.corrections, repair=False),
+            )
+            found = calibration(found.with_offsets, gaps, self.degrees, geometry, rest, None)
+        return Views(found.corrected[seen], self.degrees[seen], found.with_offsets[seen])
 
     def _check(self, views: Views) -> None:
         if not len(views.degrees):
