@@ -203,3 +203,11 @@ def test_a_no_data_value_of_any_size_is_padding(task, where):
     padded[where] = -3.4e38
     inside = padded > 0
     assert error(solve(padded).image[inside], TRUTH[inside]) < 1.1 * error(solve(y).image, TRUTH)
+
+
+def test_many_stuck_columns_are_no_ruling():
+    scene = 1000 * photo(128) + 100
+    y = np.random.default_rng(0).poisson(scene)
+    before = error(y, scene)
+    y[:, 5::9] = 4095
+    assert error(wp.denoise(y).image, scene) < before

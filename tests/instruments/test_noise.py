@@ -280,3 +280,37 @@ def test_a_second_frame_may_have_drifted_but_must_be_another():
     for useless in (0 * first, 2 * first):
         with pytest.raises(wp.InputError):
             wp.find_noise(first, second=useless)
+
+
+@pytest.mark.parametrize("period", [3.1, 4.5, 6])
+def test_a_fine_lattice_is_no_noise(period):
+    down, across = np.indices((96, 96))
+    angles = 0.45 + np.arange(3) * np.pi / 3
+    waves = (np.cos(2 * np.pi * (down * np.sin(a) + across * np.cos(a)) / period) for a in angles)
+    crystal = 500 * (3.2 + sum(waves))
+    y = rng(0).poisson(crystal)
+    assert psnr(wp.denoise(y).image, crystal) > psnr(y, crystal)
+
+
+@pytest.mark.parametrize("photons", [2, 5, 10])
+def test_faint_spots_on_black_keep_their_light_and_their_peaks(photons):
+    spots = np.zeros((128, 128))
+    spots[tuple(rng(1).integers(6, 122, (2, 16)))] = 1
+    spots = photons * 2 * np.pi * 1.3**2 * gaussian_filter(spots, 1.3)
+    y = rng(0).poisson(spots)
+    result = wp.denoise(y)
+    assert not result.notes and result.image.sum() == pytest.approx(y.sum(), rel=0.005)
+    assert error(result.image, spots) < 0.87 * error(y, spots)
+
+
+@pytest.mark.parametrize("levels", [(0.005, 0.005, 0.1), (0.02, 0.01, 0.04)])
+def test_a_noisy_channel_spares_the_others(levels):
+    y = COLOR + levels * random(COLOR.shape)
+    image = wp.denoise(y, channel_axis=-1).image
+    assert (np.std(image - COLOR, (0, 1)) < 1.02 * np.array(levels)).all()
+
+
+@pytest.mark.parametrize("used", [(1, 1, 0), (0, 1, 0)])
+def test_a_channel_may_be_empty(used):
+    y = (COLOR + 0.04 * random(COLOR.shape)) * used
+    assert error(wp.denoise(y, channel_axis=-1).image, COLOR * used) < 0.7 * error(y, COLOR * used)

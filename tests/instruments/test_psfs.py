@@ -37,6 +37,11 @@ def distance(found, true):
         np.pad(BEAD + 100, (4, 11)),
         (BEAD + 100) * (np.hypot(DOWN, ACROSS) < 1.05),
         np.fft.ifftshift(BEAD + 100),
+        BEAD + 100 + 0.3 * np.roll(BEAD, 10, 1),  # a neighbor
+        BEAD + 100 + 60_000 * (np.hypot(DOWN + 0.8, ACROSS - 0.6) < 0.01),  # hot pixels
+        BEAD + 100 + 5000 * (np.hypot(DOWN, ACROSS - 1 / 3) < 0.01),
+        BEAD + 100 + 300 * (np.abs(ACROSS - 0.4) < 0.01),
+        rng(0).poisson(1000 * PSF / PSF.max() + 0.5),
         np.fft.ifftshift(np.pad(PSF, (17, 16))),
     ],
 )
@@ -60,6 +65,11 @@ def test_a_lopsided_psf_that_was_computed_is_left_alone(size):
     core = np.exp(-((down - 0.4) ** 2 + across**2) / 2)
     psf = core + 0.4 * np.exp(-(down**2 + (across + 1) ** 2) / size)
     assert distance(prepared_psf(psf).psf, psf) < 1e-4
+
+
+def test_the_flat_top_of_a_psf_lies_on_no_background():
+    disk = np.pad(wp.disk_psf(5), 1)[1:-1, 1:-1] ** 0.3
+    assert distance(prepared_psf(rng(0).poisson(3000 * disk / disk.max() + 20)).psf, disk) < 0.02
 
 
 def test_a_frame_without_a_star_is_named():

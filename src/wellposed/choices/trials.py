@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d
 
+from wellposed.arrays import seeded
 from wellposed.choices.build import Maps
 from wellposed.choices.conditions import Conditions
 from wellposed.choices.plan import Plan
@@ -27,6 +28,7 @@ WINDOW = 200  # pixels, in which values are held out
 HOLE_SPACING = 6  # pixels
 SHARE = 0.5  # of the way from the rule to a trial, under shared noise: the two err about equally
 LEFT_IN_GUESS = 0.1  # of uneven noise: the logarithm by which the guess asks for too low a weight
+ADDED = 0.4  # of the noise, in a trial that estimates the risk
 RELIEF = 0.6  # the most: see `Plan.relief`
 
 
@@ -47,9 +49,14 @@ def strengths(plan: Plan, A: Operator, priors: str, y: Tensor, noise: Noise) -> 
     trial = as_trial(plan)
     planes = (plan.conditions, *plan.tints)
     logs, doubts = np.zeros(len(planes)), SHARE * np.array(list(map(_doubt_of_spectrum, planes)))
-    if noise.guess is not None and noise.guess.trust:
+    if noise.guess is not None:
         measured = A.fill_unmeasured(y, math.nan)
-        logs = noise.guess.trust * _for_denoising(trial, priors, measured, noise, doubts)
+        if trust := noise.guess.trust:
+            logs = trust * _for_denoising(trial, priors, measured, noise, doubts)
+        # The rule wears down lone spots under their photon noise, and would erase faint ones.
+        sparseness = np.interp([c.density for c in planes], [0.5, 0.65], [1 - trust, 0])
+        if noise.spread is not None and sparseness.any():
+            logs += sparseness * np.minimum(_least_risk(trial, priors, measured, noise), 0)
     elif noise.unfitted is not None and doubts.any():
         logs = doubts * _best_on_held_out(trial, A, priors, y, noise)
     return np.exp(logs * significant_share(logs, RESOLUTION))
@@ -107,27 +114,48 @@ def excerpts(picture: Tensor) -> Tensor:
     return torch.cat([cut(picture, window) for window in product(*spans)])
 
 
-def _nearest_to_guess(plan: Plan, priors: str, y: Tensor, noise: Noise) -> np.ndarray:
-    """The guide's guess is the mean of the scenes that the data allows. So the image that is
-    nearest to it is also the one with the least expected error."""
+def _excerpts_and_guess(y: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
     assert noise.guess is not None
     data = excerpts(y)
     guess = noise.guess.excerpts.to(data)
-    data = data.where(data.isfinite(), guess)
+    return data.where(data.isfinite(), guess), guess
+
+
+def _nearest_to(
+    target: Tensor, data: Tensor, start: Tensor, plan: Plan, priors: str, noise: Noise, step: float
+) -> np.ndarray:
+    """The logarithms of the strengths that bring the denoised excerpts nearest to a target."""
     shading = Maps.of(noise, plan).shading
     maps = Maps(None if shading is None else excerpts(shading), None)
+    levels = data.mean((2, 3), keepdim=True)  # a flat window on its level would need float64
+    target = target - levels
+    trial = Trial(Identity(data.shape[2:]), data - levels, priors, maps, lambda x: x - target)
+    return trial.search(replace(plan, nonnegative=False), start - levels, step).logs
+
+
+def _nearest_to_guess(plan: Plan, priors: str, y: Tensor, noise: Noise) -> np.ndarray:
+    """The guide's guess is the mean of the scenes that the data allows. So the image that is
+    nearest to it is also the one with the least expected error."""
+    data, guess = _excerpts_and_guess(y, noise)
     # Where the guess takes away far more than the noise, it has taken texture for noise.
     removed = avg_pool2d((data - guess).square().mean(1, keepdim=True), 9, 1, 4, False, False)
     variance = (noise.level or 0) ** 2 * (
         1 if noise.spread is None else excerpts(noise.spread[None, None]).to(data) ** 2
     )
     guess = data.lerp(guess, (1.5 * variance / removed).nan_to_num(1).clamp_max(1))
-    levels = data.mean((2, 3), keepdim=True)  # a flat window on its level would need float64
-    data, guess = data - levels, guess - levels
-    free = replace(plan, nonnegative=False)
-    A = Identity(data.shape[2:])
-    trial = Trial(A, data, priors, maps, lambda x: x - guess)
-    return trial.search(free, guess, first_step=0.25).logs
+    return _nearest_to(guess, data, guess, plan, priors, noise, step=0.25)
+
+
+def _least_risk(plan: Plan, priors: str, y: Tensor, noise: Noise) -> np.ndarray:
+    """Fresh noise is added to the data, and a multiple of it is taken from a target. The two then
+    err independently, so the image that is nearest to the target has the least expected error."""
+    data = _excerpts_and_guess(y, noise)[0]
+    if noise.model is None:
+        fresh = excerpts(noise.sample(y, seeded(0)))
+    else:
+        fresh = noise.model.draw(data + noise.background, seeded(0))
+    logs = _nearest_to(data - fresh / ADDED, data + ADDED * fresh, data, plan, priors, noise, -0.5)
+    return logs - math.log(math.hypot(1, ADDED))
 
 
 def _best_on_held_out(plan: Plan, A: Operator, priors: str, y: Tensor, noise: Noise) -> np.ndarray:

@@ -20,7 +20,7 @@ def level_under_star(psf: np.ndarray, peak: tuple[int, ...], noise: float) -> tu
     fit = _fit(psf / unit, peak, np.ones_like(psf), "linear")
     level, scatter = fit.x[0], np.sqrt(np.mean(fit.fun**2))
     error = scatter * np.sqrt(np.linalg.pinv(fit.jac.T @ fit.jac)[0, 0])
-    if scatter > 0.05 * fit.x[1]:  # it is no star
+    if scatter > 0.05 or level < psf.min() / unit - 0.5:  # it is no star, or only the top of one
         return 0, np.inf
     # Rings that the profile lacks also raise the constant, but by less than they raise the scatter.
     return unit * level, unit * np.hypot(2 * error, 0.7 * scatter)

@@ -1,13 +1,17 @@
 """A bead or a star, cut free from its background: all that does not fall off with distance."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
+from wellposed.instruments.camera.faults import SHARPEST_OPTICS, spikes
+from wellposed.instruments.camera.filling import filled
 from wellposed.instruments.camera.moffat import fitted_star, level_under_star
+from wellposed.instruments.camera.stripes import stripes
 from wellposed.instruments.camera.surfaces import monomials
-from wellposed.noise.robust import deviation, significant_share
+from wellposed.noise.robust import deviation, significant_share, usual_step
 
 SMALLEST_SIDE = 7  # pixels, of a PSF that can show a background
 MOST_FITTED = 20_000  # pixels
@@ -24,7 +28,22 @@ class Ground(NamedTuple):
 
 
 def without_background(psf: np.ndarray) -> tuple[np.ndarray, float] | None:
-    """The centered PSF and the level that was under it, or None if there is next to none."""
+    """The centered PSF and the level that was under it, or None if there is next to none.
+
+    Hot pixels and columns are filled in, unless the star itself is no wider than they are.
+    """
+    if min(psf.shape) < SMALLEST_SIDE or not (unit := usual_step(psf)):
+        return None
+    picture = psf[None] / unit
+    faulty = spikes(picture) | stripes(picture, SHARPEST_OPTICS)[0]
+    mended = filled(psf[None], faulty)[0]
+    is_the_star = ndimage.maximum_filter(faulty, 3).flat[mended.argmax()]
+    if faulty.any() and not is_the_star and (found := _cut_free(mended)) is not None:
+        return found
+    return _cut_free(psf)
+
+
+def _cut_free(psf: np.ndarray) -> tuple[np.ndarray, float] | None:
     counts = ~_padding(psf)
     if np.ptp(psf) == 0:
         return None
@@ -52,10 +71,13 @@ def without_background(psf: np.ndarray) -> tuple[np.ndarray, float] | None:
     curves = np.abs(ndimage.laplace(surface)[1:-1, 1:-1]).max() > 1e-9 * np.abs(surface).max()
     if curves and max(psf.shape) > 2 * reach + 1:
         close = psf[tuple(slice(max(0, k - reach), k + reach + 1) for k in peak)]
-        if (found := without_background(close)) is not None:
+        if (found := _cut_free(close)) is not None:
             return found
     profile, left = _profile_and_level(rest, counts, noise, pattern, peak)
+    if surface[peak] + left < 0 < psf.min():  # the frame holds only the top of a wide PSF
+        return None
     star = _isolated(rest - left * counts, profile, noise, pattern, peak)
+    star = _without_neighbors(star, profile, peak, is_crowded=pattern > 0)
     shift = np.rint(ndimage.center_of_mass(star)).astype(int) - np.array(star.shape) // 2
     centered = np.roll(np.pad(star, np.abs(shift)[:, None]), -shift, (0, 1))
     return centered, float(surface[peak] + left)
@@ -84,7 +106,9 @@ def _reaches_black(psf: np.ndarray, outer: np.ndarray) -> bool:
 def _ground(psf: np.ndarray, radius: np.ndarray, outer: np.ndarray, peak: tuple) -> Ground:
     terms, r, z = monomials(psf.shape), radius.flat[outer], psf.flat[outer]
     X, rounding = terms.reshape(-1, 6)[outer], 1e-7 * np.ptp(psf) + 1e-300
-    fits = (_fit(X, (OUTER / r) ** power, z, rounding) for power in WING_POWERS)
+    # Most counts of a faint background are equal, so their median scatter is zero.
+    least = max(rounding, min(np.diff(np.unique(z)).min(initial=np.inf) / 2, z.std()))
+    fits = (_fit(X, (OUTER / r) ** power, z, least) for power in WING_POWERS)
     scatter, shape = min(fits, key=lambda fit: fit[0])
     surface = terms @ shape
 
@@ -118,15 +142,13 @@ def _noise_by_rank(psf: np.ndarray) -> float:
     return np.linalg.svd(middle, compute_uv=False)[3 * side // 4] / (0.3 * np.sqrt(side))
 
 
-def _fit(
-    X: np.ndarray, wing: np.ndarray, z: np.ndarray, rounding: float
-) -> tuple[float, np.ndarray]:
+def _fit(X: np.ndarray, wing: np.ndarray, z: np.ndarray, least: float) -> tuple[float, np.ndarray]:
     """The scatter and the surface's coefficients. A neighboring star does not count."""
     both, weights = np.column_stack([X, wing]), np.ones_like(z)
     for _ in range(12):
         inverse = np.linalg.pinv((both.T * weights) @ both)
         shape = inverse @ (both.T * weights) @ z
-        scatter = deviation(z - both @ shape) + rounding
+        scatter = max(deviation(z - both @ shape), least)
         weights = 1 / (1 + ((z - both @ shape) / (2.5 * scatter)) ** 2)
     errors = scatter * np.sqrt(np.abs(np.diag(inverse)))
     # A dome could be the PSF's own light, so it takes more evidence.
@@ -134,7 +156,7 @@ def _fit(
     root = np.sqrt(weights)
     left = (z - X[:, 1:] @ shape[1:6]) * root
     shape[[0, 6]] = np.linalg.lstsq(both[:, [0, 6]] * root[:, None], left)[0]
-    return deviation(z - both @ shape) + rounding, shape[:6]
+    return max(deviation(z - both @ shape), least), shape[:6]
 
 
 def _profile_and_level(
@@ -143,14 +165,25 @@ def _profile_and_level(
     """A fitted star with the rings that stand out of it, and the level that is still under them."""
     star, center = fitted_star(psf, peak, np.hypot(noise, pattern))
     distance = np.hypot(*(np.indices(psf.shape) - np.reshape(center, (2, 1, 1))))
-    departure = (psf - star)[counts]
+    departure, reach = (psf - star)[counts], 3 * np.hypot(noise, pattern)
     rings = np.rint(distance[counts]).astype(int)
     rim = np.quantile(rings, 0.7)
-    level = float(np.median(departure[rings >= rim]))
+    level = _usual(departure[rings >= rim], reach)
     radii, sizes = np.unique(rings, return_counts=True)
-    heights = np.array(ndimage.median(departure, rings, radii)) - level
+    heights = (
+        ndimage.labeled_comprehension(
+            departure, rings, radii, partial(_usual, reach=reach), float, 0
+        )
+        - level
+    )
     heights *= significant_share(heights, 3.5 * noise / np.sqrt(sizes) + pattern / 2)
     return star + np.interp(distance, radii, heights * (radii < rim)), level
+
+
+def _usual(values: np.ndarray, reach: float) -> float:
+    """A mean in which no value counts as further than `reach` from the median."""
+    middle = np.median(values)
+    return float(values.clip(middle - reach, middle + reach).mean())
 
 
 def _isolated(
@@ -162,17 +195,34 @@ def _isolated(
     """
     smooth = ndimage.gaussian_filter(psf, 1, mode="constant")
     regions = ndimage.label(smooth > min(0.6 * noise + 2 * pattern, smooth[peak] / 2))[0]
-    own = ndimage.binary_dilation(regions == regions[peak])
+    own = ndimage.binary_dilation(_own(regions, smooth, peak))
     trust = significant_share(smooth, 2 * noise + 2 * pattern)
     departure = psf - profile
     faint = ndimage.gaussian_filter(departure * (1 - trust), 1)
     faint /= ndimage.gaussian_filter(1 - trust, 1) + 1e-9
     faint *= significant_share(faint, 0.6 * noise + 2 * pattern)
-    star = (profile + own * (trust * departure + (1 - trust) * faint)).clip(0)
+    return (profile + own * (trust * departure + (1 - trust) * faint)).clip(0)
 
-    # A clump beside the star has no partner on the other side.
-    opposite = ndimage.affine_transform(star, [-1, -1], 2 * np.array(peak), order=0)
+
+def _own(labels: np.ndarray, smooth: np.ndarray, peak: tuple) -> np.ndarray:
+    """The peak's region, and any other lobe that is nearly as bright."""
+    return (labels > 0) & np.isin(labels, labels[smooth >= 0.8 * smooth[peak]])
+
+
+def _without_neighbors(
+    star: np.ndarray, profile: np.ndarray, peak: tuple, is_crowded: bool
+) -> np.ndarray:
+    """Light that has no partner on the other side is dropped around other stars, and on a crowded
+    ground everywhere outside the core."""
+    smooth = ndimage.gaussian_filter(star, 0.7)
+    blobs = ndimage.label(smooth > 0.06 * smooth[peak])[0]
+    core = _own(blobs, smooth, peak)
+    others = (blobs > 0) & ~core
+    if not (is_crowded or others.any()):
+        return star
+    from_core = ndimage.distance_transform_edt(~core)
+    is_doubted = from_core > (1 if is_crowded else ndimage.distance_transform_edt(~others))
+    center = np.array(ndimage.center_of_mass(star * core))
+    opposite = ndimage.affine_transform(star, [-1, -1], 2 * center, order=1)
     limit = np.maximum(ndimage.maximum_filter(opposite, 2), profile)
-    cores = ndimage.label(star > 0.05 * star[peak])[0]
-    is_core = ndimage.binary_dilation(cores == cores[peak])
-    return np.where(is_core, star, np.minimum(star, limit)) if pattern else star
+    return np.where(is_doubted, np.minimum(star, limit), star)

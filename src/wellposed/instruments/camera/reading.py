@@ -14,9 +14,11 @@ from torch.nn.functional import avg_pool2d
 from wellposed.instruments.camera import white
 from wellposed.instruments.camera.faults import spikes, suspected
 from wellposed.instruments.camera.filling import filled
+from wellposed.instruments.camera.lattices import mistaken_pattern
+from wellposed.instruments.camera.photons import Photons
 from wellposed.methods.models import SHIPPED, read_model
 from wellposed.networks import guide
-from wellposed.noise.colors import mixed, principal_colors
+from wellposed.noise.colors import families, mixed, principal_colors
 from wellposed.noise.fit import BLOCK, Blocks, fitted
 from wellposed.noise.picture import NoiseModel, signal_of_planes
 from wellposed.noise.robust import usual_step
@@ -58,26 +60,30 @@ def read(values: np.ndarray, holes: np.ndarray, clipped: np.ndarray, bar: float)
 
     Suspects are the pixels whose log-odds pass the `bar`. There are none if it is infinite.
     """
+    photons = Photons.of(np.where(holes, np.nanmin(values), values))
     values = filled(values, holes)
+    values = values if photons is None else photons.with_strays(values)
     center = float(np.median(values[:, :: 1 + holes.size // 2**16]))
     unit = usual_step(values) or float(np.abs(values).max()) or 1
     picture = ((values - center) / unit).clip(-1e7, 1e7).astype(np.float32)
     colors = principal_colors(torch.from_numpy(picture))
     clean, suspects = np.empty_like(picture), np.zeros(holes.shape, bool)
+    plain = picture.copy()  # without the patterns that repeat
     parts, band_sums = [], torch.zeros(len(picture), len(KNOTS), len(KNOTS))
     total = torch.zeros(len(picture))
 
     for (rows, inner_rows), (columns, inner_columns) in product(*map(_spans, holes.shape)):
         window, inner = (rows, columns), (inner_rows, inner_columns)
-        tile, found = _read_tile(picture[:, *window], holes[window], colors, bar)
+        tile, found, pattern = _read_tile(picture[:, *window], holes[window], colors, bar)
         clean[:, *window][:, *inner] = tile.clean[:, *inner].numpy()
+        plain[:, *window][:, *inner] -= pattern[:, *inner]
         suspects[window][inner] = found[inner]
 
         blocks = tuple(slice(span.start // BLOCK, span.stop // BLOCK) for span in inner)
         counts = _counted_blocks(picture[:, *window], holes[window] | found | clipped[window])
         precision = cut(tile.precision, blocks) * counts[blocks]
         signal = cut(avg_pool2d(signal_of_planes(colors, tile.clean[None])[0], BLOCK), blocks)
-        energies = white.energies_of(picture[:, *window][:, *inner], colors)
+        energies = white.energies_of(plain[:, *window][:, *inner], colors)
         own = signal, cut(tile.variance, blocks), precision, counts[blocks].expand_as(signal)
         parts.append([each.flatten(1) for each in (*own, *energies)])
         # Texture can only add to the noise, so the quiet blocks know its spectrum best.
@@ -96,9 +102,11 @@ def read(values: np.ndarray, holes: np.ndarray, clipped: np.ndarray, bar: float)
         raised = white.with_photons(checked, high, black.flatten())
         seen = float(checked.variance.sum() / raised.variance.sum().clamp_min(1e-30)) ** 0.5
         model = fitted(colors, raised, bands, EXCESS)
-        model = white.trimmed(model, np.where(holes | suspects, np.nan, picture)).rescaled(
+        model = white.trimmed(model, np.where(holes | suspects, np.nan, plain)).rescaled(
             unit, center
         )
+    if model is not None and photons is not None:
+        model, seen = photons.noise(model), 0
     return Reading(clean.astype(values.dtype) * unit + center, suspects, model, seen)
 
 
@@ -115,8 +123,21 @@ def _spans(length: int) -> list[tuple[slice, slice]]:
 
 def _read_tile(
     picture: np.ndarray, holes: np.ndarray, colors: Tensor, bar: float
-) -> tuple[_Tile, np.ndarray]:
-    """The reading once all suspects are filled in, and where those are."""
+) -> tuple[_Tile, np.ndarray, np.ndarray]:
+    """The reading, the suspects, and the pattern that was hidden from the guide."""
+    tile, suspects, removed = _read_without_suspects(picture, holes, colors, bar)
+    pattern = mistaken_pattern(tile.clean.numpy() + removed, removed)
+    if pattern is not None:
+        other, found, rest = _read_without_suspects(picture - pattern, holes, colors, bar)
+        if np.linalg.norm(rest) < 0.9 * np.linalg.norm(removed):
+            return other._replace(clean=other.clean + torch.from_numpy(pattern)), found, pattern
+    return tile, suspects, np.zeros_like(picture)
+
+
+def _read_without_suspects(
+    picture: np.ndarray, holes: np.ndarray, colors: Tensor, bar: float
+) -> tuple[_Tile, np.ndarray, np.ndarray]:
+    """The reading once all suspects are filled in, where those are, and what it took for noise."""
     suspects = spikes(picture) & ~holes if bar < math.inf else np.zeros_like(holes)
     tile = _apply_guide(filled(picture, suspects), colors)
     for passes_left in reversed(range(MOST_PASSES - 1)):
@@ -131,18 +152,22 @@ def _read_tile(
             break
         suspects |= fresh
         tile = _apply_guide(filled(picture, suspects), colors)
-    return tile, suspects
+    return tile, suspects, filled(picture, suspects) - tile.clean.numpy()
 
 
 def _apply_guide(picture: np.ndarray, colors: Tensor) -> _Tile:
-    count, rows, columns = picture.shape
+    rows, columns = picture.shape[1:]
     margins = [(0, max(SMALLEST_INPUT - n, -n % guide.STRIDE)) for n in (rows, columns)]
     whole = np.pad(picture, [(0, 0), *margins], "symmetric")
     planes = mixed(colors, torch.from_numpy(whole)[None])[0]
-    planes = torch.cat([planes, planes.new_zeros(-count % guide.PLANES, *planes.shape[1:])])
-    reading = shipped_guide()(planes.unflatten(0, (-1, guide.PLANES)))
+    groups = [group for family in families(colors) for group in family.split(guide.PLANES)]
+    slots = torch.cat([k * guide.PLANES + torch.arange(len(g)) for k, g in enumerate(groups)])
+    slots = slots[torch.cat(groups).argsort()]  # of each plane, among the guide's inputs
+    inputs = planes.new_zeros(len(groups) * guide.PLANES, *planes.shape[1:])
+    inputs[slots] = planes
+    reading = shipped_guide()(inputs.unflatten(0, (-1, guide.PLANES)))
     noise, log_variance, log_doubt, log_bands = (
-        each.flatten(0, 1)[:count]
+        each.flatten(0, 1)[slots]
         for each in (reading.noise, reading.log_variance, reading.log_doubt, reading.log_bands)
     )
     clean = torch.from_numpy(picture) - mixed(colors.T, noise[None])[0, :, :rows, :columns]

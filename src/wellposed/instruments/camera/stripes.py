@@ -8,7 +8,7 @@ SHORTEST = 24  # pixels
 LEAST_VOTES = 0.8  # the share of a stripe's pixels that lie beyond both neighbors
 FAINTEST = 3  # steps between the pixels beside it, for a stripe that crosses the whole picture
 SAMPLED_ROWS = 64  # in which stripes are first looked for
-MOST_SHARE = 0.03  # of the columns. More stripes are the ruling of a page.
+MOST_SHARE = 0.03  # of the columns. More stripes are the ruling of a page, unless they are stuck.
 
 
 def stripes(values: np.ndarray, psf: np.ndarray) -> np.ndarray:
@@ -29,7 +29,7 @@ def _least_spill(line: np.ndarray) -> float:
 
 
 def _columns(plane: np.ndarray, spill: float) -> np.ndarray:
-    found = np.zeros(plane.shape, bool)
+    found, stuck = np.zeros((2, *plane.shape), bool)
     for width in WIDTHS:
         windows = sliding_window_view(plane, width + 4, axis=1)
         # Few windows hold a stripe, so only those that stand out in a sample are followed.
@@ -42,7 +42,15 @@ def _columns(plane: np.ndarray, spill: float) -> np.ndarray:
                 share = len(run) / len(known)
                 if len(run) >= SHORTEST and _is_fault(windows[run, left], share, spill**width):
                     found[run, left + 2 : left + 2 + width] = True
-    return found & (np.count_nonzero(found.any(0)) <= 4 + MOST_SHARE * plane.shape[1])
+                    stuck[run, left + 2 : left + 2 + width] |= _is_stuck(windows[run, left])
+    is_ruled = np.count_nonzero((found & ~stuck).any(0)) > 4 + MOST_SHARE * plane.shape[1]
+    return stuck if is_ruled else found
+
+
+def _is_stuck(windows: np.ndarray) -> bool:
+    """Whether a line holds one value, while the pixels beside it have noise."""
+    changes = np.diff(windows, axis=0) != 0
+    return bool(not changes[:, 2:-2].any() and changes[:, [1, -2]].mean() > 0.7)
 
 
 def _votes(windows: np.ndarray) -> np.ndarray:

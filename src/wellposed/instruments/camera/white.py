@@ -52,7 +52,7 @@ def with_photons(blocks: Blocks, high: Tensor, black: Tensor) -> Blocks:
         usual = (precision[k] * light).sum() / precision[k].sum()
         foretold = light / usual * (precision[k] * variance[k]).sum() / precision[k].sum()
         bright = (light > 4 * usual) & (precision[k] > 0)
-        if bright.sum() >= 10:
+        if bright.sum() >= 10 and foretold.all():
             miss = float((high[k] / foretold)[bright].log().abs().median())
             trust = float(np.interp(miss, [0.35, 0.6], [1, 0])) * bright
             variance[k] = variance[k].lerp(torch.maximum(variance[k], foretold), trust)

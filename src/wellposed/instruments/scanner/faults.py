@@ -77,8 +77,7 @@ def _deviations(sinogram: np.ndarray) -> np.ndarray:
     """Of each value's noise, as a function of the value. Rounding is the least that there is."""
     views = _some_views(sinogram)
     levels = ndimage.median_filter(views, (1, 3))[:, 1:-1].ravel()
-    bends = np.diff(views, 2) / math.sqrt(6)
-    bends = (bends - np.median(bends, 0)).ravel()  # what a column always has is no noise
+    bends = np.diff(views, 2).ravel() / math.sqrt(6)
     low, high = np.quantile(levels, [0.001, 0.999])
     knots = np.linspace(low, high, 12)
     nearest = np.searchsorted((knots[1:] + knots[:-1]) / 2, levels)
@@ -136,9 +135,8 @@ def _faulty_columns(sinogram: np.ndarray, noise: np.ndarray) -> np.ndarray:
     padded = np.pad(views, ((0, 0), (window, window)), "median", stat_length=window)
     excess = narrow_peaks(np.diff(padded), window)[:, window:-window]
     sums = ndimage.convolve1d(excess, np.ones(window + 4), mode="constant")
-    noise = ndimage.median_filter(
-        np.quantile(_some_views(noise), 0.75, axis=0), window, mode="mirror"
-    )
+    noise = np.quantile(_some_views(noise), 0.75, axis=0)
+    noise = ndimage.median_filter(noise, window, mode="wrap")  # a mirror would double faults
     offsets = np.abs(np.median(excess, 0))
     changes = _swings(views, 0.9)
     often, seldom, rarely, once = _swings(excess, [0.75, 0.92, 0.97, 1])
