@@ -35,8 +35,8 @@ class Photons(NamedTuple):
         finest = np.outer([1, -2, 1], [1, -2, 1])[None] / 6
         variance = np.square(ndimage.correlate(counts, finest))[brightest < FAINT].sum()
         light = ndimage.correlate(counts, finest**2)[brightest < FAINT].sum()
-        leeway = np.exp(0.2 + 5 / np.sqrt(light + 1))
-        is_poisson = light > 20 and light / leeway < variance < light * leeway
+        leeway = np.exp(0.25 + 7 / np.sqrt(light + 1))
+        is_poisson = light > 12 and light / leeway < variance < light * leeway
         has_steps = np.isclose(counts, 2).any() and np.allclose(counts, counts.round(), atol=0.01)
         return cls(float(black), float(size)) if is_poisson and has_steps else None
 

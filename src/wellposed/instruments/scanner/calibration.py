@@ -65,7 +65,8 @@ def calibration(
         faults = find_faults(whole[order, span], degrees[order], empty)
         faulty[order, span] = faults.spikes | faults.columns | faults.starved
         starved[order, span] = faults.starved
-        faulty |= binary_dilation(starved, np.ones((1, 3))) if starved.any() else False  # grazing
+        if starved.any():  # the rays beside a shadow graze the metal
+            faulty |= binary_dilation(starved, np.ones((1, 5)))
         whole = bridged(whole, gaps | faulty) if faulty.any() else whole
         notes += [note for note, found in zip(FAULT_NOTES, faults, strict=True) if found.any()]
 

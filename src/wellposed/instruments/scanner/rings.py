@@ -56,9 +56,13 @@ def _usual_steps(views: np.ndarray, parts: int) -> np.ndarray:
     return np.stack([np.median(part, 0) for part in steps]).astype(float)
 
 
-def _in_sample(size: np.ndarray, center: float, least: float, window: int) -> np.ndarray:
+def _in_sample(
+    values: np.ndarray, mirror_image: np.ndarray, least: float, window: int
+) -> np.ndarray:
     """How large the features nearby are that lie on both sides of the center."""
-    both_sides = np.minimum(size, mirrored(maximum_filter1d(size, 3), center))
+    both_sides = np.maximum(
+        *(np.minimum(s * values, maximum_filter1d(s * mirror_image, 3)) for s in (1, -1))
+    )
     return maximum_filter1d(both_sides * (both_sides > least), window)
 
 
@@ -81,7 +85,7 @@ def _narrow(steps: np.ndarray, center: float, faintest: float) -> tuple[np.ndarr
     size, typical = np.abs(offsets), deviation(offsets)
     uneven = deviation(offsets - mirrored(offsets, center)) > typical
     everywhere = uneven and typical > max(2 * error, faintest)
-    real = _in_sample(size, center, 4 * typical * everywhere, WINDOW)
+    real = _in_sample(offsets, mirrored(offsets, center), 4 * typical * everywhere, WINDOW)
     strong = offsets * _stands_out(quarters, real, WINDOW, faintest)
     if not everywhere:
         return strong * (np.abs(strong).max() > faintest + 8 * error), 0 * strong
@@ -100,12 +104,16 @@ def _with_sharp_edges(steps: np.ndarray, center: float, faintest: float) -> np.n
     quarters = rough(steps, WINDOW)
     jumps = quarters.mean(0)
     least = 2 * faintest + 5 * max(deviation(jumps), _error(quarters))
-    real = _in_sample(np.abs(jumps), center - 0.5, 0, 3)
-    edges, offsets = (
-        list(np.flatnonzero(_stands_out(quarters, real, 3, least))),
-        np.zeros(len(jumps) + 1),
-    )
-    while pairs := [(a, b) for a, b in pairwise(edges) if 0.6 < -jumps[a] / jumps[b] < 1 / 0.6]:
+    real = _in_sample(jumps, -mirrored(jumps, center - 0.5), 0, 3)
+    edges = list(np.flatnonzero(_stands_out(quarters, real, 3, least)))
+    offsets = np.zeros(len(jumps) + 1)
+
+    def are_partners(left: int, right: int) -> bool:
+        """A wrong pair around the axis would make a disc that looks like a real one."""
+        spans_the_axis = left < center - WINDOW and right > center + WINDOW
+        return 0.6 < -jumps[left] / jumps[right] < 1 / 0.6 and not spans_the_axis
+
+    while pairs := [pair for pair in pairwise(edges) if are_partners(*pair)]:
         left, right = min(pairs, key=lambda pair: pair[1] - pair[0])
         offsets[left + 1 : right + 1] += (jumps[left] - jumps[right]) / 2
         edges = [edge for edge in edges if edge not in (left, right)]
@@ -124,7 +132,7 @@ def _with_soft_edges(steps: np.ndarray, center: float, faintest: float) -> np.nd
     for window in (w for w in (3 * WINDOW, 9 * WINDOW) if 4 * w < len(found)):
         quarters = narrow_peaks(steps - np.diff(found), window)
         offsets = quarters.mean(0)
-        real = _in_sample(np.abs(offsets), center, 0, 3)
+        real = _in_sample(offsets, mirrored(offsets, center), 0, 3)
         peaks = _stands_out(quarters, real, window, 4 * faintest + 5 * deviation(offsets))
         for sign in (1, -1):
             found += offsets * binary_propagation(
