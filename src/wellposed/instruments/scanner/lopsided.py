@@ -22,7 +22,9 @@ FEWEST_VIEWS, FEWEST_BINS = 16, 24  # in half a turn, and on both sides of the c
 BEYOND_CHANCE = 5  # standard errors, of the best among all shapes and places
 ALIASING = 0.3  # of an edge's second difference: its error, when it is moved by a part of a bin
 LEAST_SMOOTHING = 0.02  # of a ring's own roughness
-MOST_TERMS = 12
+FAINTEST = 4e-3  # of the views' range
+LARGEST_IMAGE = 200  # pixels along a side, which tells a stripe's side
+MOST_TERMS, MOST_REJECTED = 12, 3
 
 
 class Oddness(NamedTuple):
@@ -59,12 +61,16 @@ def lopsided_stripes(views: np.ndarray, degrees: np.ndarray, center: float) -> n
     fit.add(odd.even * 2 * np.pi * rfftfreq(mirror.length))
     weights = fit.add(mirror.spectrum(places - center).imag)
     stripes = [0 * found, 0 * found]
-    while len(stripes) < MOST_TERMS and (shape := fit.best_shape(odd.value)):
+    faintest, rejected = FAINTEST * np.ptp(halves), 0
+    while len(stripes) < MOST_TERMS and rejected < MOST_REJECTED:
+        if (shape := fit.best_shape(odd.value)) is None:
+            break
         weights = fit.add(mirror.spectrum(shape.on(places)).imag)
         height, by_chance = weights[-1] @ odd.value, (odd.by_chance @ weights[-1]).std()
         error = np.hypot(by_chance, np.linalg.norm(aliasing * mirror.matches(weights[-1])))
-        if abs(height) > BEYOND_CHANCE * error:
+        if abs(height) > max(BEYOND_CHANCE * error, faintest):
             stripes.append(_on_its_side(shape, height, halves[0] - found, center))
+            rejected += not stripes[-1].any()
         else:
             stripes.append(0 * found)
         found = weights @ odd.value @ stripes
@@ -171,7 +177,7 @@ def _on_its_side(shape: Shape, height: float, views: np.ndarray, center: float) 
     places = np.arange(views.shape[1])
     facing = shape._replace(place=2 * center - shape.place)
     sides = np.stack([shape.on(places), -facing.on(places)])
-    spread = max(0.7, 0.2 * shape.width * shape.is_soft, len(places) / 1000)
+    spread = max(0.7, shape.width / (5 if shape.is_soft else 10), len(places) / LARGEST_IMAGE)
     image, *rings = _gradients(
         np.stack(np.broadcast_arrays(views, *height * sides)), center, spread
     )
