@@ -20,6 +20,7 @@ from wellposed.operators import Operator, Projection, Weighted
 
 EVERY = 8  # one in so many views is held out
 FEWEST_VIEWS, MOST_VIEWS = 16, 120
+GLANCE = 20  # iterations. If total variation is behind after these, it stays behind.
 PATIENCE = 1000  # iterations. Total variation crawls where much is unmeasured, and is then unfit.
 MORE_VIEWS = 0.25  # the power of the views by which flat pieces need more than the rule gives
 FIRST_STEP = -0.7  # in the logarithm of the weight
@@ -64,6 +65,8 @@ def tried_on_views(whole: Scan, rule: Callable[[Scan], Plan], priors: str) -> Ou
 
     first = own.logs[0] / 2 + 0.4
     flat = Outcome(math.exp(first), True).applied(plan, plan)
+    if _lead(trial.solved(flat, own.solution.x, GLANCE), own) < 0:
+        return usual
     other = trial.solved(flat, own.solution.x, PATIENCE)
     if _lead(other, own) < 0 or not other.solution.converged.all():
         return usual
