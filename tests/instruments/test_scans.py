@@ -76,13 +76,41 @@ def test_a_flaw_costs_little(names):
         ((4, 3, 66, 0.01),),
         ((0, 0, 47, 0.1), (0, 0, 44, -0.1)),
         ((0, 0, 100, 0.01), *SAMPLE[1:]),
+        ((0, 2.5, 3, 0.2), (0, 0, 40, 0.01)),
+        ((0, 3, 8, 0.1), (0, 3, 5, -0.1)),
+        ((0, 2, 36, 0.04), (0, 2, 33, -0.04)),
     ],
-    ids=["plain", "wire on the axis", "tube", "wide", "tight tube", "far wider"],
+    ids="plain wire tube wide tight-tube far-wider wire-near-axis capillary shifted-tube".split(),
 )
 def test_a_sound_scan_is_left_alone(discs):
     y, options = noisy(integrals(discs=discs)), {"method": "fbp", "center": 47.5}
     corrected, raw = (wp.ct(y, HALF_TURN, **options, **more).image for more in ({}, NOTHING))
     assert decibels(corrected, truth(discs)) > decibels(raw, truth(discs)) - 0.1
+
+
+@pytest.mark.parametrize(
+    ("degrees", "center", "radius"), [(FULL_TURN, 20.3, 35), (HALF_TURN, 51.3, 43)]
+)
+def test_a_wall_near_or_without_a_mirror_image_is_no_stripe(degrees, center, radius):
+    tube = (0.3, 0.2, radius, 0.04), (0.3, 0.2, radius - 3, -0.04)
+    y, options = noisy(integrals(degrees, center, tube)), {"method": "fbp", "center": center}
+    corrected, raw = (wp.ct(y, degrees, **options, **more).image for more in ({}, NOTHING))
+    assert decibels(corrected, raw) > 40
+
+
+def test_angles_may_wrap_around():
+    y = noisy(integrals(HALF_TURN - 90, 50.3))
+    plain, wrapped = (wp.ct(y, a, method="fbp") for a in (HALF_TURN - 90, (HALF_TURN - 90) % 360))
+    assert np.allclose(plain.image, wrapped.image, atol=1e-5)
+
+
+def test_a_plate_that_is_seen_edge_on_is_no_zinger():
+    plate = np.zeros((BINS, BINS), "f4")
+    plate[8:88, 60:62] = 0.03
+    y = noisy(wp.ParallelBeam(plate.shape, FULL_TURN, BINS)(plate))
+    sound = wp.ct(y, FULL_TURN, method="fbp", **NOTHING).image
+    y[7, 20] += 2
+    assert decibels(wp.ct(y, FULL_TURN, method="fbp").image, plate) > decibels(sound, plate) - 0.1
 
 
 @pytest.mark.parametrize("columns", [[0], [1], [0, 1, 2], [95], [30, 31], [47, 48]])
@@ -121,6 +149,7 @@ def test_a_sample_that_drifts_has_no_stripes(drift):
 @pytest.mark.parametrize("rows", [[6], [18, 19, 20]])
 def test_a_sample_may_lie_in_a_few_rows(run, rows):
     y = noisy(np.stack([integrals(center=44.3) * (row in rows) for row in range(40)], 1))
+    y[..., 75:79] += 0.1  # which the empty rows must not take for a sample
     np.save("rows.npy", y)
     assert run("ct rows.npy -o x.npy --angles 0:180 --method fbp --json")["center"] == approx(
         44.3, abs=0.15

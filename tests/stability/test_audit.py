@@ -55,7 +55,11 @@ def test_linear_methods_against_dense_algebra(name, black_box):
     method = LINEAR[name]()
     A, noise = method.operator, 0.01 * method.operator.norm
     F = matrix(method, A.data_shape)
-    audit = wp.audit((lambda y: method(y)) if black_box else method, A, IMAGES, noise=noise)
+
+    def product(y):
+        return (np.asarray(y).reshape(-1, F.shape[1]) @ F.T).reshape(*y.shape[:-2], *A.image_shape)
+
+    audit = wp.audit(product if black_box else method, A, IMAGES, noise=noise)
     true_gain = A.norm * np.linalg.norm(F, 2)
     assert 0.99 < audit.gain.worst / true_gain < 1.0001
     assert audit.gain.random < audit.gain.worst

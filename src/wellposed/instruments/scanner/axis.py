@@ -1,13 +1,13 @@
 """Where the rotation axis lies on the detector, and which way the sample turns."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d, maximum_filter
-from scipy.signal import correlate
+from scipy.ndimage import gaussian_filter1d, median_filter
+from scipy.signal import fftconvolve
 from scipy.stats import siegelslopes
 
 from wellposed.instruments.scanner.center import (
@@ -15,15 +15,12 @@ from wellposed.instruments.scanner.center import (
     Estimate,
     center_estimates,
     combined,
-    shows_something,
+    relief,
 )
 from wellposed.instruments.scanner.geometry import Geometry
-from wellposed.instruments.scanner.judge import held_out_error, wins_clearly
-from wellposed.instruments.scanner.mirror import mirrored
-from wellposed.instruments.scanner.overhang import is_full_turn
+from wellposed.instruments.scanner.judge import fitting_error, held_out_error, wins_clearly
+from wellposed.instruments.scanner.overhang import cut_off, is_full_turn
 from wellposed.noise.robust import significant_share
-
-BESIDE = np.array([1, 1, 1, 0, 1, 1, 1], bool)  # the steps before and after one
 
 
 class Line(NamedTuple):
@@ -57,7 +54,7 @@ def error_at(center: float, sinogram: np.ndarray, degrees: np.ndarray, geometry:
 def turns_the_other_way(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry) -> bool:
     """Only a fan shows this. With parallel rays, the other way is the mirror image."""
     return geometry.source_to_axis is not None and _suits_better(
-        -degrees, degrees, sinogram, geometry
+        -degrees, degrees, sinogram, geometry, held_out_error
     )
 
 
@@ -75,12 +72,7 @@ def doubt_of_span(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry)
         return None
     span = 360 if closes else 180
     stretched = degrees * span / (np.ptp(degrees) * (1 + 1 / (len(order) - 1)))
-    # If each view is its own mirror image, half a turn leads back to the first one too.
-    center, some = given_or_found(sinogram, stretched, geometry), sinogram[:: len(order) // 16]
-    oddness = np.median([np.linalg.norm(view - mirrored(view, center)) for view in some])
-    if closes and oddness < 1.5 * np.median(steps):
-        return None
-    if not _suits_better(stretched, degrees, sinogram, geometry):
+    if not _suits_better(stretched, degrees, sinogram, geometry, fitting_error):
         return None
     return f"the views seem to span {span}°, so check --angles"
 
@@ -91,32 +83,53 @@ def doubt_of_alignment(sinogram: np.ndarray, degrees: np.ndarray) -> str | None:
     Most of such a scan fits some image, so the residual would not show it.
     """
     order = np.argsort(degrees, kind="stable")
-    if min(sinogram.shape) < 24 or not shows_something(sinogram):
+    if min(sinogram.shape) < 24 or not relief(sinogram):
         return None
-    slopes = gaussian_filter1d(sinogram[order].astype(float), SMOOTHING, order=1, mode="nearest")
-    changes = np.linalg.norm(np.diff(slopes, axis=0), axis=1)
-    excess = changes / (maximum_filter(changes, footprint=BESIDE, mode="mirror") + 1e-300)
-    k, steps = int(excess.argmax()), np.diff(degrees[order])
-    before, after = slopes[k : k + 2]
-    matches = correlate(after, before)
-    jump = int(matches.argmax()) - (len(before) - 1)
-    is_shifted = matches.max() > 0.8 * np.linalg.norm(before) * np.linalg.norm(after)
-    if excess[k] < 2.5 or abs(jump) < 2 or not is_shifted or steps[k] > 1.5 * np.median(steps):
+    views, steps = sinogram[order].astype(float), np.diff(degrees[order])
+    shifts = _shifts_of_edges(views) if cut_off(views).any() else _shifts_of_mass(views)
+    jumps = np.abs(shifts - median_filter(shifts, 5, mode="mirror"))
+    jumps *= steps < 1.5 * np.median(steps)
+    k = int(jumps.argmax())
+    if jumps[k] < max(1.5, 3 * np.sort(jumps)[-4]):
         return None
     return (
-        f"the sample jumps by {abs(jump)} bins after {degrees[order[k]]:g}°, so align the views, "
+        f"the sample jumps by {jumps[k]:.0f} bins after {degrees[order[k]]:g}°, so align the views, "
         "or keep those on one side with --views"
     )
 
 
+def _shifts_of_mass(views: np.ndarray) -> np.ndarray:
+    """From each view to the next, in bins."""
+    masses = views.sum(1)
+    if not masses.min() > 0.5 * masses.max():
+        return np.zeros(len(views) - 1)
+    return np.diff(views @ np.arange(views.shape[1]) / masses)
+
+
+def _shifts_of_edges(views: np.ndarray) -> np.ndarray:
+    """The same for a sample that leaves the detector. It is 0 where two views are not alike."""
+    slopes = gaussian_filter1d(views, SMOOTHING, order=1, mode="nearest")
+    slopes /= np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300
+    matches = fftconvolve(slopes[1:], slopes[:-1, ::-1], axes=1)
+    in_place = views.shape[1] - 1
+    is_clear = matches.max(1) > np.maximum(0.6, 1.1 * matches[:, in_place])
+    return (matches.argmax(1) - in_place) * is_clear
+
+
 def _suits_better(
-    other: np.ndarray, degrees: np.ndarray, sinogram: np.ndarray, geometry: Geometry
+    other: np.ndarray,
+    degrees: np.ndarray,
+    sinogram: np.ndarray,
+    geometry: Geometry,
+    error: Callable[[np.ndarray, np.ndarray, Geometry], float],
 ) -> bool:
     """Whether other angles clearly do, each with the center that it implies."""
     if min(sinogram.shape) < 16:
         return False
     errors = [
-        error_at(given_or_found(sinogram, angles, geometry), sinogram, angles, geometry)
+        error(
+            sinogram, angles, replace(geometry, center=given_or_found(sinogram, angles, geometry))
+        )
         for angles in (other, degrees)
     ]
     return wins_clearly(*errors)

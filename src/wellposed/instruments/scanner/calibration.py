@@ -9,6 +9,7 @@ from scipy.ndimage import binary_dilation
 from wellposed.instruments.scanner.air import find_air
 from wellposed.instruments.scanner.faults import find_faults
 from wellposed.instruments.scanner.geometry import Geometry
+from wellposed.instruments.scanner.overhang import unwrapped
 from wellposed.instruments.scanner.rings import find_stripes
 from wellposed.noise.gaps import bridged
 from wellposed.noise.robust import deviation
@@ -53,7 +54,7 @@ def calibration(
 
     If the values came from raw counts, `no_counts` says which of the gaps had none.
     """
-    whole = bridged(sinogram, gaps)
+    whole, degrees = bridged(sinogram, gaps), unwrapped(degrees)
     faulty, starved = np.zeros((2, *gaps.shape), bool)
     views, bins = np.flatnonzero(~gaps.all(1)), np.flatnonzero(~gaps.all(0))
     if not len(views):

@@ -32,7 +32,7 @@ def center_estimates(
 
     `fan_degrees` holds the angle of each bin's ray, from that of any one bin.
     """
-    if not shows_something(sinogram):
+    if not relief(sinogram):
         return []
     order, is_fan = np.argsort(degrees), bool(fan_degrees.any())
     sinogram, degrees = sinogram[order] / np.abs(sinogram).max(), degrees[order]
@@ -41,14 +41,14 @@ def center_estimates(
     return [each for each in found if each and each.error < 1 + sinogram.shape[1] / 500]
 
 
-def shows_something(sinogram: np.ndarray) -> bool:
-    """Whether it varies along the detector by more than its noise does."""
-    if sinogram.shape[1] < 8:
-        return False
+def relief(sinogram: np.ndarray) -> float:
+    """How much it varies along the detector. It is 0 if its noise explains that."""
+    if sinogram.shape[1] < 8 or not len(sinogram):
+        return 0
     views = sinogram[:: -(-len(sinogram) // MOST_PAIRS)].astype(float)
-    smooth = gaussian_filter1d(views, SMOOTHING)
+    size = float(gaussian_filter1d(views, SMOOTHING).std(1).mean())
     from_noise = deviation_along_rows(views) / (2 * math.sqrt(math.pi) * SMOOTHING) ** 0.5
-    return bool(smooth.std(1).mean() > 1.25 * from_noise)
+    return size if size > 1.25 * from_noise else 0
 
 
 def combined(estimates: list[Estimate]) -> Estimate:

@@ -38,7 +38,7 @@ def find_faults(sinogram: np.ndarray, degrees: np.ndarray, no_counts: np.ndarray
     noise = _deviations(sinogram)
     columns = _faulty_columns(sinogram, noise)
     sinogram = bridged(sinogram, np.broadcast_to(columns, sinogram.shape))
-    spikes = _spikes(sinogram, degrees, noise) & ~columns
+    spikes = _unlike_plates(sinogram, _spikes(sinogram, degrees, noise) & ~columns)
     sound = bridged(sinogram, spikes)
     starved = np.zeros_like(spikes)
     if no_counts is not None or _ran_out(sound):
@@ -114,6 +114,17 @@ def _spikes(sinogram: np.ndarray, degrees: np.ndarray, noise: np.ndarray) -> np.
     return found
 
 
+def _unlike_plates(sinogram: np.ndarray, spikes: np.ndarray) -> np.ndarray:
+    """A zinger changes its view's sum. A plate that is seen edge-on belongs to that sum."""
+    if not spikes.any():
+        return spikes
+    with_them, without = sinogram.sum(1, float), bridged(sinogram, spikes).sum(1, float)
+    usual = ndimage.median_filter(without, 7, mode="mirror")
+    scatter = deviation(np.diff(without))
+    is_needed = np.abs(without - usual) > 2 * np.abs(with_them - usual) + 4 * scatter
+    return spikes & ~is_needed[:, None]
+
+
 def _heights(
     sinogram: np.ndarray, view: np.ndarray, place: np.ndarray, width: int, reach: int
 ) -> np.ndarray:
@@ -142,9 +153,9 @@ def _faulty_columns(sinogram: np.ndarray, noise: np.ndarray) -> np.ndarray:
     often, seldom, rarely, once = _swings(excess, [0.75, 0.92, 0.97, 1])
     beside = _flanks(changes, np.max).min(0)
     is_far_off = offsets > 2 * often + RARE * noise  # then less evidence is enough
-    faulty = changes < 0.05 * beside - np.where(is_far_off, 0, noise / 5)  # stuck
+    stuck = changes < 0.05 * beside - np.where(is_far_off, 0, noise / 5)
     is_quiet = changes < 0.7 * np.minimum(beside, _swings(views - excess, 0.9)) - noise
-    faulty |= is_quiet & (seldom > 0.2 * beside + noise)  # deaf
+    faulty = is_quiet & (seldom > 0.2 * beside + noise)  # deaf
     passing = _flanks(rarely, np.min).max(0)
     usual = np.maximum(noise, 1.4 * ndimage.median_filter(often, 2 * window + 1))
     erratic = often > 2.5 * np.where(is_far_off, noise, usual)
@@ -153,7 +164,8 @@ def _faulty_columns(sinogram: np.ndarray, noise: np.ndarray) -> np.ndarray:
     if len(views) >= 60:  # some go wrong only in the dark
         erratic = seldom > np.maximum(2.5 * _flanks(once, np.min).max(0), 4 * noise)
         faulty |= erratic & (_swings(sums, 0.92) > 0.6 * seldom)
-    return _not_in_the_sample(views, faulty)
+    faulty[:WIDEST] = faulty[-WIDEST:] = False  # with only one flank, a sample's edge looks so too
+    return _not_in_the_sample(views, stuck | faulty)
 
 
 def _not_in_the_sample(views: np.ndarray, suspects: np.ndarray) -> np.ndarray:

@@ -23,10 +23,16 @@ def held_out_error(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry
     A, y = _small(sinogram, degrees, geometry)
     y = y / (y.abs().max() or 1)
     kept = torch.ones(A.data_shape)
-    half = len(kept) // 2
-    kept[2:half:5] = kept[half + 4 :: 5] = 0  # in a full turn, their opposites stay
+    kept[2::5] = 0
     x = _solved(Weighted.keeping_norm(A, kept), y * kept)
     return float(((A.forward(x) - y) * (1 - kept)).norm())
+
+
+def fitting_error(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry) -> float:
+    """What no image explains. It can compare angles that differ in how densely they lie."""
+    A, y = _small(sinogram, degrees, geometry)
+    y = y / (y.abs().max() or 1)
+    return float((A.forward(_solved(A, y)) - y).norm())
 
 
 def has_one_sample(

@@ -17,6 +17,7 @@ from wellposed.operators import ParallelBeam
 from wellposed.operators.backprojection import FilteredBackprojection
 
 MOST_VIEWS = 192  # in half a turn
+WIDEST_GAP = 10  # degrees
 WIDEST = 64  # bins. Wider stripes are made of several.
 FEWEST_VIEWS, FEWEST_BINS = 16, 24  # in half a turn, and on both sides of the center
 BEYOND_CHANCE = 5  # standard errors, of the best among all shapes and places
@@ -52,6 +53,8 @@ def lopsided_stripes(views: np.ndarray, degrees: np.ndarray, center: float) -> n
     places, found = np.arange(mirror.bins), np.zeros(mirror.bins)
     if not len(halves) or mirror.window.sum() < FEWEST_BINS or not np.ptp(halves):
         return found
+    unit = np.ptp(halves)
+    halves = halves / unit
     odd = _oddness(mirror.spectrum(halves))
     aliasing = _aliasing(halves[0, :2].mean(0), halves[0, -2:].mean(0), center)
     from_edges = 0.4 * aliasing @ aliasing * rfftfreq(mirror.length) ** 2
@@ -61,21 +64,21 @@ def lopsided_stripes(views: np.ndarray, degrees: np.ndarray, center: float) -> n
     fit.add(odd.even * 2 * np.pi * rfftfreq(mirror.length))
     weights = fit.add(mirror.spectrum(places - center).imag)
     stripes = [0 * found, 0 * found]
-    faintest, rejected = FAINTEST * np.ptp(halves), 0
+    rejected = 0
     while len(stripes) < MOST_TERMS and rejected < MOST_REJECTED:
         if (shape := fit.best_shape(odd.value)) is None:
             break
         weights = fit.add(mirror.spectrum(shape.on(places)).imag)
         height, by_chance = weights[-1] @ odd.value, (odd.by_chance @ weights[-1]).std()
         error = np.hypot(by_chance, np.linalg.norm(aliasing * mirror.matches(weights[-1])))
-        if abs(height) > max(BEYOND_CHANCE * error, faintest):
+        if abs(height) > max(BEYOND_CHANCE * error, FAINTEST):
             stripes.append(_on_its_side(shape, height, halves[0] - found, center))
             rejected += not stripes[-1].any()
         else:
             stripes.append(0 * found)
         found = weights @ odd.value @ stripes
     # About a wrong center, the sample itself is odd.
-    return found * np.interp(abs(weights[0] @ odd.value), [0.5, 0.8], [1, 0])
+    return unit * found * np.interp(abs(weights[0] @ odd.value), [0.5, 0.8], [1, 0])
 
 
 def _aliasing(first: np.ndarray, last: np.ndarray, center: float) -> np.ndarray:
@@ -87,12 +90,14 @@ def _aliasing(first: np.ndarray, last: np.ndarray, center: float) -> np.ndarray:
 
 
 def _half_turns(views: np.ndarray, degrees: np.ndarray) -> np.ndarray:
-    """(up to 2, views, bins), at even steps."""
+    """(up to 2, views, bins), at even steps, up to the first gap."""
     if len(degrees) < FEWEST_VIEWS:
         return views[None][:0]
     step = max(float(np.median(np.diff(degrees))), 180 / MOST_VIEWS)
     count = max(1, round(180 / step))
     whole = min(2, int((np.ptp(degrees) + 1.5 * step) / 180)) if count >= FEWEST_VIEWS else 0
+    gaps = np.flatnonzero(np.diff(degrees) > max(WIDEST_GAP, 3 * step))
+    whole = min(whole, int((degrees[gaps[0]] - degrees[0] + step) / 180)) if len(gaps) else whole
     wanted = degrees[0] + 180 / count * np.arange(whole * count)
     positions = np.interp(wanted, degrees, np.arange(len(degrees)))
     before = positions.astype(int).clip(0, len(views) - 2)

@@ -51,6 +51,15 @@ def _radius_outside(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometr
     return (np.abs(np.flatnonzero(hits.any(0)) - A.center).max() + 2) * geometry.spacing
 
 
+def unwrapped(degrees: np.ndarray) -> np.ndarray:
+    """The same angles without a jump from 360 to 0, if the scan has one in its middle."""
+    angles = np.sort(degrees)
+    gaps = np.diff(angles, append=angles[0] + 360)
+    if gaps[-1] < 0 or gaps.max() < max(2 * gaps[-1], 3 * np.median(gaps)):
+        return degrees
+    return degrees - 360 * (degrees > angles[gaps.argmax()])
+
+
 def sees_both_sides(degrees: np.ndarray) -> bool:
     """Whether the views go round the circle, though they may have gaps."""
     angles = np.sort(degrees % 360)

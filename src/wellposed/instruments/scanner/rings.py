@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
-from scipy.ndimage import binary_propagation, maximum_filter1d, minimum_filter1d, uniform_filter1d
+from scipy.ndimage import maximum_filter1d, minimum_filter1d, uniform_filter1d
 
 from wellposed.instruments.scanner.lopsided import lopsided_stripes
 from wellposed.instruments.scanner.mirror import as_parallel, mirrored
@@ -35,10 +35,8 @@ def find_stripes(
     wide = _with_sharp_edges(steps, center, faintest)
     steps -= np.diff(wide)
     strong, faint = _narrow(steps, center, faintest)
-    steps -= np.diff(strong + faint)
     rest = sinogram[by_angle] - (wide + strong + faint).astype(sinogram.dtype)
-    lopsided = lopsided_stripes(*as_parallel(rest, degrees[by_angle], fan_degrees), center)
-    wide += lopsided + _with_soft_edges(steps - np.diff(lopsided), center, faintest)
+    wide += lopsided_stripes(*as_parallel(rest, degrees[by_angle], fan_degrees), center)
     if not faint.any():
         return (wide + strong).astype(sinogram.dtype) if (wide + strong).any() else None
 
@@ -66,6 +64,17 @@ def _in_sample(
     return maximum_filter1d(both_sides * (both_sides > least), window)
 
 
+def _walls(steps: np.ndarray, center: float) -> np.ndarray:
+    """Where the detector shows no whole mirror image: how large a round wall there may be.
+
+    Beside a wall the views bend, and beside a stripe they do not. The `steps` are without either.
+    """
+    steps = np.append(steps, steps[-1])
+    bends = maximum_filter1d(steps, WINDOW) - minimum_filter1d(steps, WINDOW)
+    both_sides = mirrored(np.ones_like(steps), center)
+    return 2 * bends * (minimum_filter1d(both_sides, 2 * WINDOW + 1, mode="constant") == 0)
+
+
 def _stands_out(quarters: np.ndarray, rival: np.ndarray, window: int, least: float) -> np.ndarray:
     """Where all quarters agree, on far more than the `rival` and than their own disagreement."""
     mean = quarters.mean(0)
@@ -86,6 +95,7 @@ def _narrow(steps: np.ndarray, center: float, faintest: float) -> tuple[np.ndarr
     uneven = deviation(offsets - mirrored(offsets, center)) > typical
     everywhere = uneven and typical > max(2 * error, faintest)
     real = _in_sample(offsets, mirrored(offsets, center), 4 * typical * everywhere, WINDOW)
+    real = np.maximum(real, _walls(steps.mean(0) - np.diff(offsets), center))
     strong = offsets * _stands_out(quarters, real, WINDOW, faintest)
     if not everywhere:
         return strong * (np.abs(strong).max() > faintest + 8 * error), 0 * strong
@@ -105,6 +115,7 @@ def _with_sharp_edges(steps: np.ndarray, center: float, faintest: float) -> np.n
     jumps = quarters.mean(0)
     least = 2 * faintest + 5 * max(deviation(jumps), _error(quarters))
     real = _in_sample(jumps, -mirrored(jumps, center - 0.5), 0, 3)
+    real = np.maximum(real, _walls(steps.mean(0) - jumps, center)[1:] / 2)
     edges = list(np.flatnonzero(_stands_out(quarters, real, 3, least)))
     offsets = np.zeros(len(jumps) + 1)
 
@@ -124,18 +135,3 @@ def _with_sharp_edges(steps: np.ndarray, center: float, faintest: float) -> np.n
             offsets[: edge + 1] -= jumps[edge] * (edge < MARGIN * len(jumps))
             offsets[edge + 1 :] += jumps[edge] * (edge > (1 - MARGIN) * len(jumps))
     return offsets
-
-
-def _with_soft_edges(steps: np.ndarray, center: float, faintest: float) -> np.ndarray:
-    """Bumps, as of dust on a scintillator. Each is taken whole if its peak stands out."""
-    found = np.zeros(steps.shape[1] + 1)
-    for window in (w for w in (3 * WINDOW, 9 * WINDOW) if 4 * w < len(found)):
-        quarters = narrow_peaks(steps - np.diff(found), window)
-        offsets = quarters.mean(0)
-        real = _in_sample(offsets, mirrored(offsets, center), 0, 3)
-        peaks = _stands_out(quarters, real, window, 4 * faintest + 5 * deviation(offsets))
-        for sign in (1, -1):
-            found += offsets * binary_propagation(
-                peaks & (sign * offsets > 0), mask=sign * offsets > 0
-            )
-    return found

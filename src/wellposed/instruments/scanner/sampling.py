@@ -4,10 +4,11 @@ import numpy as np
 from torch import Tensor
 
 from wellposed.instruments.sampling import busiest
-from wellposed.instruments.scanner.center import shows_something
+from wellposed.instruments.scanner.center import relief
 
 SAMPLED_SLICES = 9  # the axis is found in these, and the settings in the most detailed one
 GLIMPSED_VIEWS = 5
+FAINTEST = 0.1  # of the strongest slice. A fainter one may hold only the detector's flaws.
 
 
 def glimpsed_views(count: int) -> slice:
@@ -20,8 +21,8 @@ def sampled_slices(glimpse: np.ndarray) -> slice:
     if count <= SAMPLED_SLICES:
         return slice(None)
     glimpse, width = np.nan_to_num(glimpse, posinf=0, neginf=0), max(3, bins // 30)
-    showing = np.flatnonzero([shows_something(views) for views in glimpse])
-    showing = showing if len(showing) else np.arange(count)
+    reliefs = np.array([relief(views) for views in glimpse])
+    showing = np.flatnonzero(reliefs >= FAINTEST * reliefs.max())
     ends = np.median([glimpse[showing, :, :width], glimpse[showing, :, -width:]], axis=3)
     widest, first, last = showing[ends.max(0).mean(1).argmax()], showing[0], showing[-1]
     step = -(-(last + 1 - first) // SAMPLED_SLICES)

@@ -13,11 +13,11 @@ from wellposed.instruments.model import Model
 from wellposed.instruments.scanner import axis, sinograms
 from wellposed.instruments.scanner.air import check_logarithm, find_air
 from wellposed.instruments.scanner.calibration import Corrections, calibration
-from wellposed.instruments.scanner.center import Estimate, shows_something
+from wellposed.instruments.scanner.center import Estimate, relief
 from wellposed.instruments.scanner.geometry import Field, Geometry
-from wellposed.instruments.scanner.overhang import cut_off, extent
+from wellposed.instruments.scanner.overhang import cut_off, extent, unwrapped
 from wellposed.instruments.scanner.rows import Rows
-from wellposed.instruments.scanner.sampling import sampled_of, typical_slice
+from wellposed.instruments.scanner.sampling import FAINTEST, sampled_of, typical_slice
 from wellposed.instruments.scanner.scanner import Scanner
 from wellposed.layout import Axes, Layout
 
@@ -87,10 +87,12 @@ class Survey(Instrument):
             return turned._corrected(y, index, settings, self.corrections.rings)
 
         asked = sampled_of(y) if self.axes == sinograms.VOLUME else range(len(y))
+        faintest = FAINTEST * relief(views.values) if self.axes == sinograms.VOLUME else 0
         centers, thicknesses = [], []
         for each in map(corrected, asked):
-            centers.append(axis.find_center(each.values, each.degrees, self.geometry))
-            is_shown = len(each.values) and shows_something(each.values)
+            is_shown = relief(each.values) > faintest
+            found = axis.find_center(each.values, each.degrees, self.geometry) if is_shown else None
+            centers.append(found)
             thicknesses.append(cut_off(each.values).max() if is_shown else 0)
         field = self._with_axis(centers, heights[asked])
         doubts = [
@@ -153,16 +155,17 @@ class Survey(Instrument):
             known = sinogram.isfinite() & (True if known is None else known.to(sinogram.device))
         values, gaps = sinograms.with_gaps(sinogram, known, self.rows.gaps_of(index))
         no_counts = self.rows.no_counts_of(index, len(values))
-        seen, geometry = ~gaps.all(1), replace(self.geometry, center=None)
+        seen, degrees = ~gaps.all(1), unwrapped(self.degrees)
+        geometry = replace(self.geometry, center=None)
         found = calibration(values, gaps, self.degrees, geometry, self.corrections, no_counts)
         if rings:
-            rough = axis.given_or_found(found.corrected[seen], self.degrees[seen], geometry)
+            rough = axis.given_or_found(found.corrected[seen], degrees[seen], geometry)
             geometry, rest = (
                 replace(geometry, center=rough),
                 replace(self.corrections, repair=False),
             )
             found = calibration(found.with_offsets, gaps, self.degrees, geometry, rest, None)
-        return Views(found.corrected[seen], self.degrees[seen], found.with_offsets[seen])
+        return Views(found.corrected[seen], degrees[seen], found.with_offsets[seen])
 
     def _check(self, views: Views) -> None:
         if not len(views.degrees):
