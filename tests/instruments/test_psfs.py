@@ -211,6 +211,13 @@ def test_cosmic_tracks_are_not_sharpened_into_stars():
     assert error(wp.deblur(y, PSF).image, scene) < 1.05 * without
 
 
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_dark_scratch_is_not_sharpened_into_a_square(rows):
+    y = star_field(500)[1]
+    y[8 : 8 + rows, 40:49] -= np.linspace(400, 100, 9)
+    assert np.abs(wp.deblur(y, PSF).image[3:14, 35:55] - 500).max() < 50
+
+
 def test_the_image_has_no_jump_as_the_sky_tilts():
     y, ramp = star_field(400)[1], np.linspace(-1, 1, 96) ** 3
     images = [wp.deblur(y + slope * ramp, PSF).image - slope * ramp for slope in range(0, 48, 4)]

@@ -80,7 +80,17 @@ def test_a_flaw_costs_little(names):
         ((0, 3, 8, 0.1), (0, 3, 5, -0.1)),
         ((0, 2, 36, 0.04), (0, 2, 33, -0.04)),
     ],
-    ids="plain wire tube wide tight-tube far-wider wire-near-axis capillary shifted-tube".split(),
+    ids=[
+        "plain",
+        "wire",
+        "tube",
+        "wide",
+        "tight-tube",
+        "far-wider",
+        "wire-near-axis",
+        "capillary",
+        "shifted-tube",
+    ],
 )
 def test_a_sound_scan_is_left_alone(discs):
     y, options = noisy(integrals(discs=discs)), {"method": "fbp", "center": 47.5}

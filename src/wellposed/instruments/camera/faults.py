@@ -15,6 +15,7 @@ from wellposed.operators.psfs import gaussian_psf
 
 FALSE_SHARE = 0.02  # of the faults that are found, so many may be noise
 SHARPEST_OPTICS = gaussian_psf(1.5 / 2.355)  # 1.5 pixels wide, where no PSF is known
+WIDE_AREA = 15  # pixels that a wide PSF covers, in effect: a Gaussian's, 2.6 pixels wide
 _ITSELF = np.array([(0, 0)])
 _DIRECTIONS = np.array([(0, 1), (1, 0), (1, 1), (1, -1)])
 _RING = np.array([(r, c) for r in range(-2, 3) for c in range(-2, 3) if max(abs(r), abs(c)) == 2])
@@ -66,6 +67,21 @@ def spikes(picture: np.ndarray) -> np.ndarray:
     is_cluster = stands_out(_RING, 15) & (least_spill < 0.02 * np.abs(own - ground))
     found[places] = (stands_out(NEIGHBORS, 4) | is_cluster).any(0)
     return found
+
+
+def pits(plane: np.ndarray, psf: np.ndarray) -> np.ndarray:
+    """Dark specks and scratches with sheer walls, such as traps in a CCD. Under a wide PSF, a dark
+    feature of the scene darkens its surroundings too. The guide cannot know that."""
+    seeds = np.zeros(plane.shape, bool)
+    if suspicion(psf) > 0 or np.square(psf).sum() * WIDE_AREA > 1:
+        return seeds
+    depth, unit = ndimage.grey_closing(plane, 3) - plane, usual_step(plane)
+    places = np.nonzero(depth > 6 * unit)
+    inner, outer = (around(plane, places, k * _RING) for k in (1, 2))
+    roughness = np.median(np.abs(inner - outer), axis=1)
+    below = np.quantile(outer, 0.75, axis=1) - plane[places]
+    seeds[places] = depth[places] > np.maximum(7 * roughness, 0.7 * below)
+    return ndimage.binary_propagation(seeds, mask=depth > 3 * unit) if seeds.any() else seeds
 
 
 def unexplained(

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from wellposed.arrays import Map
 from wellposed.instruments.camera import faults
-from wellposed.instruments.camera.filling import filling_by_channel
+from wellposed.instruments.camera.filling import filled, filling_by_channel
 from wellposed.instruments.camera.reading import read
 from wellposed.instruments.camera.stripes import stripes
 from wellposed.noise import Noise
@@ -58,6 +58,8 @@ def survey(
         wide = ndimage.binary_opening(padding, np.ones((3, 3))) if padding.any() else padding
         lines = stripes(np.where(wide, np.nan, values) if wide.any() else values, optics)
         padding &= ~lines.any(0)
+        if psf is not None:
+            lines |= faults.pits(filled(values, missing | padding | lines.any(0)).mean(0), psf)
     holes = missing | padding | lines.any(0)
     bar = faults.suspicion(optics) if repairs else math.inf
     clean, suspects, found, seen = read(values, holes, saturated, bar)

@@ -126,12 +126,10 @@ def _suits_better(
     """Whether other angles clearly do, each with the center that it implies."""
     if min(sinogram.shape) < 16:
         return False
-    errors = [
-        error(
-            sinogram, angles, replace(geometry, center=given_or_found(sinogram, angles, geometry))
-        )
-        for angles in (other, degrees)
-    ]
+    errors = []
+    for angles in (other, degrees):
+        center = given_or_found(sinogram, angles, geometry)
+        errors.append(error(sinogram, angles, replace(geometry, center=center)))
     return wins_clearly(*errors)
 
 

@@ -121,7 +121,9 @@ def _unlike_plates(sinogram: np.ndarray, spikes: np.ndarray) -> np.ndarray:
     with_them, without = sinogram.sum(1, float), bridged(sinogram, spikes).sum(1, float)
     usual = ndimage.median_filter(without, 7, mode="mirror")
     scatter = deviation(np.diff(without))
-    is_needed = np.abs(without - usual) > 2 * np.abs(with_them - usual) + 4 * scatter
+    before, after = np.abs(with_them - usual), np.abs(without - usual)
+    is_needed = after > 2 * before + 4 * scatter
+    is_needed[[0, -1]] = (after > before)[[0, -1]]  # no further view shows what a peak becomes
     return spikes & ~is_needed[:, None]
 
 

@@ -167,7 +167,7 @@ class _Fit:
 
     def _weights(self) -> np.ndarray:
         root = np.sqrt(self.precision)
-        return np.linalg.pinv((self.terms * root).T) * root
+        return np.linalg.pinv(np.transpose(self.terms * root)) * root
 
     def _unexplained(self, odd: np.ndarray) -> np.ndarray:
         return odd - self._weights() @ odd @ self.terms if self.terms else odd

@@ -116,7 +116,7 @@ def _with_sharp_edges(steps: np.ndarray, center: float, faintest: float) -> np.n
     least = 2 * faintest + 5 * max(deviation(jumps), _error(quarters))
     real = _in_sample(jumps, -mirrored(jumps, center - 0.5), 0, 3)
     real = np.maximum(real, _walls(steps.mean(0) - jumps, center)[1:] / 2)
-    edges = list(np.flatnonzero(_stands_out(quarters, real, 3, least)))
+    edges = np.flatnonzero(_stands_out(quarters, real, 3, least)).tolist()
     offsets = np.zeros(len(jumps) + 1)
 
     def are_partners(left: int, right: int) -> bool:
