@@ -60,6 +60,11 @@ def test_half_a_turn_of_a_symmetric_sample_is_no_full_turn(center):
     assert wp.ct(noisy(integrals(center=center, discs=rods)), HALF_TURN, method="fbp").fits
 
 
+def test_a_real_disc_that_drifts_makes_a_full_turn():
+    scan = wp.read_scan(real_file("scans/htc2022/htc2022_solid_disc_full.mat"))
+    assert wp.ct(scan, method="fbp", size=32).fits
+
+
 def test_a_given_weight_excuses_a_loose_fit():
     result = wp.denoise(photo() + 0.01 * random((96, 96)), method="tv", weight=3)
     assert result.fits and "given weight" in result.verdict and result.misfit > 5

@@ -60,7 +60,7 @@ def read(values: np.ndarray, holes: np.ndarray, clipped: np.ndarray, bar: float)
 
     Suspects are the pixels whose log-odds pass the `bar`. There are none if it is infinite.
     """
-    photons = Photons.of(np.where(holes, np.nanmin(values), values))
+    photons = Photons.of(np.where(holes, np.nanmin(values), values) if holes.any() else values)
     values = filled(values, holes)
     values = values if photons is None else photons.with_strays(values)
     center = float(np.median(values[:, :: 1 + holes.size // 2**16]))
@@ -68,7 +68,7 @@ def read(values: np.ndarray, holes: np.ndarray, clipped: np.ndarray, bar: float)
     picture = ((values - center) / unit).clip(-1e7, 1e7).astype(np.float32)
     colors = principal_colors(torch.from_numpy(picture))
     clean, suspects = np.empty_like(picture), np.zeros(holes.shape, bool)
-    plain = picture.copy()  # without the patterns that repeat
+    plain = picture  # without the patterns that repeat
     parts, band_sums = [], torch.zeros(len(picture), len(KNOTS), len(KNOTS))
     total = torch.zeros(len(picture))
 
@@ -76,7 +76,9 @@ def read(values: np.ndarray, holes: np.ndarray, clipped: np.ndarray, bar: float)
         window, inner = (rows, columns), (inner_rows, inner_columns)
         tile, found, pattern = _read_tile(picture[:, *window], holes[window], colors, bar)
         clean[:, *window][:, *inner] = tile.clean[:, *inner].numpy()
-        plain[:, *window][:, *inner] -= pattern[:, *inner]
+        if pattern is not None:
+            plain = picture.copy() if plain is picture else plain
+            plain[:, *window][:, *inner] -= pattern[:, *inner]
         suspects[window][inner] = found[inner]
 
         blocks = tuple(slice(span.start // BLOCK, span.stop // BLOCK) for span in inner)
@@ -123,15 +125,15 @@ def _spans(length: int) -> list[tuple[slice, slice]]:
 
 def _read_tile(
     picture: np.ndarray, holes: np.ndarray, colors: Tensor, bar: float
-) -> tuple[_Tile, np.ndarray, np.ndarray]:
-    """The reading, the suspects, and the pattern that was hidden from the guide."""
+) -> tuple[_Tile, np.ndarray, np.ndarray | None]:
+    """The reading, the suspects, and any pattern that was hidden from the guide."""
     tile, suspects, removed = _read_without_suspects(picture, holes, colors, bar)
     pattern = mistaken_pattern(tile.clean.numpy() + removed, removed)
     if pattern is not None:
         other, found, rest = _read_without_suspects(picture - pattern, holes, colors, bar)
         if np.linalg.norm(rest) < 0.9 * np.linalg.norm(removed):
             return other._replace(clean=other.clean + torch.from_numpy(pattern)), found, pattern
-    return tile, suspects, np.zeros_like(picture)
+    return tile, suspects, None
 
 
 def _read_without_suspects(

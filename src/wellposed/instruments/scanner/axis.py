@@ -72,7 +72,9 @@ def doubt_of_span(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry)
         return None
     span = 360 if closes else 180
     stretched = degrees * span / (np.ptp(degrees) * (1 + 1 / (len(order) - 1)))
-    if not _suits_better(stretched, degrees, sinogram, geometry, fitting_error):
+    # Half a turn is easier to fit than a whole one, so it must also predict better.
+    errors = (fitting_error,) if closes else (fitting_error, held_out_error)
+    if not all(_suits_better(stretched, degrees, sinogram, geometry, each) for each in errors):
         return None
     return f"the views seem to span {span}°, so check --angles"
 

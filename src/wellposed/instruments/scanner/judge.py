@@ -29,7 +29,7 @@ def held_out_error(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry
 
 
 def fitting_error(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry) -> float:
-    """What no image explains. It can compare angles that differ in how densely they lie."""
+    """What no image explains."""
     A, y = _small(sinogram, degrees, geometry)
     y = y / (y.abs().max() or 1)
     return float((A.forward(_solved(A, y)) - y).norm())

@@ -160,10 +160,8 @@ class Survey(Instrument):
         found = calibration(values, gaps, self.degrees, geometry, self.corrections, no_counts)
         if rings:
             rough = axis.given_or_found(found.corrected[seen], degrees[seen], geometry)
-            geometry, rest = (
-                replace(geometry, center=rough),
-                replace(self.corrections, repair=False),
-            )
+            geometry = replace(geometry, center=rough)
+            rest = replace(self.corrections, repair=False)
             found = calibration(found.with_offsets, gaps, self.degrees, geometry, rest, None)
         return Views(found.corrected[seen], degrees[seen], found.with_offsets[seen])
 
