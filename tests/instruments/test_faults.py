@@ -211,3 +211,11 @@ def test_many_stuck_columns_are_no_ruling():
     before = error(y, scene)
     y[:, 5::9] = 4095
     assert error(wp.denoise(y).image, scene) < before
+
+
+@pytest.mark.parametrize("share", [0.5, 0.7])
+def test_the_pixels_among_many_missing_ones_get_better(share):
+    y, missing = photo(128) + 0.03 * random((128, 128)), random((128, 128), 1) ** 2
+    known = missing > np.quantile(missing, share)
+    image = wp.denoise(np.ma.masked_array(y, ~known)).image.data
+    assert error(image[known], photo(128)[known]) < 0.9 * error(y[known], photo(128)[known])

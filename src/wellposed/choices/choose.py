@@ -66,6 +66,8 @@ def choose_item(model: Model, y: Tensor, settings: Settings) -> Plan:
     if isinstance(R, Ridge) and R.convex:
         draft = replace(draft, relief=relief(draft, model.noise))
     plan = complete(model, draft, settings, channels=y.shape[1])
+    if settings.weight is None and (share := model.noise.measured_share) < 1:
+        plan = plan.strengthened([share**rules.FILLED] * (1 + len(plan.tints)))
     acts_on_steps = R.scale_follows_noise or isinstance(R, OfDifferences)
     if not acts_on_steps or plan.filter_weight is not None:
         return plan

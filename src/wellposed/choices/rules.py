@@ -42,6 +42,7 @@ GAIN = Rule(lambda c: 1 / math.sqrt(c.response), (2.08, 0.26, -0.19, 0.23, -0.44
 
 BREGMAN_WEIGHT = 5  # times the usual weight, as in Mukherjee et al. 2021
 HOLES = 10  # times the usual cap under a mask, where only the prior resists its pull toward gray
+FILLED = 2  # the power of the measured share by which the weight falls: fillings are smooth
 START_TOLERANCE = 5e-3  # of the convex solve that a sharp one starts from
 FILTER_WEIGHT = 0.4  # of the Wiener weight: the denoiser that follows does the rest
 

@@ -53,6 +53,7 @@ class Noise:
     shading: Tensor | None = None  # (1, planes or 1, ...): each value's, as a multiple of that
     padding: Tensor | None = None  # where the result keeps the data's values
     unfitted: Noise | None = None  # if it was refitted under a PSF: what it was before that
+    measured_share: float = 1  # of the values around a measured one, if the others are filled in
     guess: Guess | None = None
     sky: Sky | None = None
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy.ndimage import minimum_filter
+from scipy.ndimage import minimum_filter, uniform_filter
 from torch import Tensor
 
 from wellposed.arrays import Map, Shape
@@ -137,9 +137,15 @@ class Camera(Generic):
         if noise.weights is None or settings.is_capped:
             return replace(noise, fill=found.filling_of_faults())
         noise = self.with_level(A, y, replace(noise, fill=found.filling_of_faults()))
+        known = ~found.missing
+        noise = replace(noise, measured_share=float(uniform_filter(1.0 * known, 3)[known].mean()))
         if is_thin(found.missing):
             return replace(noise, weights=None, fill=found.filling())
-        return replace(noise, weights=None, fill=self._inpainting(A, y, replace(noise, guess=None)))
+        return replace(
+            noise,
+            weights=None,
+            fill=self._inpainting(A, y, replace(noise, guess=None, measured_share=1)),
+        )
 
     def _inpainting(self, A: Operator, y: Tensor, noise: Noise) -> Map:
         """The prior fills wide holes better than their neighbors do."""
