@@ -105,7 +105,7 @@ def test_a_wall_near_or_without_a_mirror_image_is_no_stripe(degrees, center, rad
     tube = (0.3, 0.2, radius, 0.04), (0.3, 0.2, radius - 3, -0.04)
     y, options = noisy(integrals(degrees, center, tube)), {"method": "fbp", "center": center}
     corrected, raw = (wp.ct(y, degrees, **options, **more).image for more in ({}, NOTHING))
-    assert decibels(corrected, raw) > 40
+    assert np.std(corrected - raw) < 0.01 * np.ptp(raw)
 
 
 def test_angles_may_wrap_around():

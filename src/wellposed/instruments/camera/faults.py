@@ -76,6 +76,7 @@ def pits(plane: np.ndarray, psf: np.ndarray) -> np.ndarray:
     if suspicion(psf) > 0 or np.square(psf).sum() * WIDE_AREA > 1:
         return seeds
     depth, unit = ndimage.grey_closing(plane, 3) - plane, usual_step(plane)
+    depth[[0, -1]] = depth[:, [0, -1]] = 0  # at the picture's edge, a slope has only one wall
     places = np.nonzero(depth > 6 * unit)
     inner, outer = (around(plane, places, k * _RING) for k in (1, 2))
     roughness = np.median(np.abs(inner - outer), axis=1)

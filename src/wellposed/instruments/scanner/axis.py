@@ -95,8 +95,8 @@ def doubt_of_alignment(sinogram: np.ndarray, degrees: np.ndarray) -> str | None:
     if jumps[k] < max(1.5, 3 * np.sort(jumps)[-4]):
         return None
     return (
-        f"the sample jumps by {jumps[k]:.0f} bins after {degrees[order[k]]:g}°, so align the views, "
-        "or keep those on one side with --views"
+        f"the sample jumps by {jumps[k]:.0f} bins after {degrees[order[k]]:g}°, so align the "
+        "views, or keep those on one side with --views"
     )
 
 
