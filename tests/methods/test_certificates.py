@@ -37,7 +37,7 @@ def test_search_never_beats_a_proof(seed):
     weight, nonnegative = [0.03, 1e-3, 1e-4][seed % 3], seed // 2 % 2 != seed // 8 % 2
     A = OPERATORS[name]()
     method = variational(
-        A, prior, weight, nonnegative=nonnegative, max_gain=gain, anchor=0.2, tolerance=1e-7
+        A, prior, weight, nonnegative=nonnegative, max_gain=gain, anchor=0.2, tolerance=1e-6
     )
     y = measured(A, seed=seed)[None]
     audit = wp.audit(method, data=y, noise=0.3 * A.norm, trials=1, effort=0.2, seed=seed)
