@@ -139,8 +139,8 @@ class Volume:
             return self.rows
         views = range(self.window.shape[0])[self.window.views]
         views = views[glimpsed_views(len(views))]
-        frames = [self.file.read(self.rows, slice(k, k + 1)).projections[0] for k in views]
-        return self.rows[sampled_slices(self.window.binned(np.stack(frames, 1)))]
+        glimpse = self.file.read(self.rows, slice(views.start, views.stop, views.step))
+        return self.rows[sampled_slices(self.window.binned(glimpse.projections).swapaxes(0, 1))]
 
     def choose(self) -> dict[str, Any]:
         """The first three steps of a call, on the slice that shows the most."""
