@@ -120,7 +120,9 @@ def test_a_plate_that_is_seen_edge_on_is_no_zinger():
     y = noisy(wp.ParallelBeam(plate.shape, FULL_TURN, BINS)(plate))
     sound = wp.ct(y, FULL_TURN, method="fbp", **NOTHING).image
     y[7, 20] += 2
-    assert decibels(wp.ct(y, FULL_TURN, method="fbp").image, plate) > decibels(sound, plate) - 0.1
+    result = wp.ct(y, FULL_TURN, method="fbp")
+    assert result.repaired == 1
+    assert decibels(result.image, plate) > decibels(sound, plate) - 0.1
 
 
 @pytest.mark.parametrize("columns", [[0], [1], [0, 1, 2], [95], [30, 31], [47, 48]])

@@ -146,7 +146,8 @@ class Volume:
         """The first three steps of a call, on the slice that shows the most."""
         data, rows = self._read(self.file, self._sampled_rows())
         _, y, settings = lay_out(data, self.survey, self.settings)
-        field, best = replace(self.survey, rows=rows).locate(y, settings), typical_slice(y)
+        field = replace(self.survey, rows=rows).locate(y, settings)
+        best = typical_slice(y, range(len(y)))
         row, settings = slice(best, best + 1), replace(settings, mask=None)
         model = self._part(field, rows[row]).calibrate(y[row], settings)
         (plan,) = choose(model, y[row], settings)

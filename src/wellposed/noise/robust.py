@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 MEDIAN_SIZE = NormalDist().inv_cdf(0.75)  # of Gaussian values whose standard deviation is 1
+FINEST_DETAIL = np.outer([1, -2, 1], [1, -2, 1]) / 6  # a filter that keeps the level of white noise
 
 
 def deviation(values: np.ndarray) -> float:

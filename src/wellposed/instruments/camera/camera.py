@@ -137,15 +137,13 @@ class Camera(Generic):
         if noise.weights is None or settings.is_capped:
             return replace(noise, fill=found.filling_of_faults())
         noise = self.with_level(A, y, replace(noise, fill=found.filling_of_faults()))
-        known = ~found.missing
-        noise = replace(noise, measured_share=float(uniform_filter(1.0 * known, 3)[known].mean()))
         if is_thin(found.missing):
-            return replace(noise, weights=None, fill=found.filling())
-        return replace(
-            noise,
-            weights=None,
-            fill=self._inpainting(A, y, replace(noise, guess=None, measured_share=1)),
-        )
+            fill = found.filling()
+        else:
+            fill = self._inpainting(A, y, replace(noise, guess=None))
+        known = ~found.missing
+        share = float(uniform_filter(1.0 * known, 3)[known].mean())
+        return replace(noise, weights=None, fill=fill, measured_share=share)
 
     def _inpainting(self, A: Operator, y: Tensor, noise: Noise) -> Map:
         """The prior fills wide holes better than their neighbors do."""

@@ -69,12 +69,14 @@ def spikes(picture: np.ndarray) -> np.ndarray:
     return found
 
 
-def pits(plane: np.ndarray, psf: np.ndarray) -> np.ndarray:
+def is_wide(psf: np.ndarray) -> bool:
+    return bool(suspicion(psf) <= 0 and np.square(psf).sum() * WIDE_AREA <= 1)
+
+
+def pits(plane: np.ndarray) -> np.ndarray:
     """Dark specks and scratches with sheer walls, such as traps in a CCD. Under a wide PSF, a dark
     feature of the scene darkens its surroundings too. The guide cannot know that."""
     seeds = np.zeros(plane.shape, bool)
-    if suspicion(psf) > 0 or np.square(psf).sum() * WIDE_AREA > 1:
-        return seeds
     depth, unit = ndimage.grey_closing(plane, 3) - plane, usual_step(plane)
     depth[[0, -1]] = depth[:, [0, -1]] = 0  # at the picture's edge, a slope has only one wall
     places = np.nonzero(depth > 6 * unit)

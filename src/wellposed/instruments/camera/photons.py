@@ -11,6 +11,7 @@ import torch
 from scipy import ndimage
 
 from wellposed.noise.picture import NoiseModel
+from wellposed.noise.robust import FINEST_DETAIL
 
 DARK_COUNTS = 0.05  # for each pixel, at least
 FAINT = 4  # photons: up to here, the finest detail is all noise
@@ -32,7 +33,7 @@ class Photons(NamedTuple):
         rows, middle = MOST_PIXELS // values.shape[2] + 1, is_lit.sum((0, 2)).argmax()
         counts = (values[:, max(0, middle - rows) : middle + rows] - black).astype(float) / size
         brightest = ndimage.maximum_filter(ndimage.uniform_filter(counts, (1, 5, 5)), (1, 3, 3))
-        finest = np.outer([1, -2, 1], [1, -2, 1])[None] / 6
+        finest = FINEST_DETAIL[None]
         variance = np.square(ndimage.correlate(counts, finest))[brightest < FAINT].sum()
         light = ndimage.correlate(counts, finest**2)[brightest < FAINT].sum()
         leeway = np.exp(0.25 + 7 / np.sqrt(light + 1))

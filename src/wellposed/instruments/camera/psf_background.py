@@ -11,7 +11,7 @@ from wellposed.instruments.camera.filling import filled
 from wellposed.instruments.camera.moffat import fitted_star, level_under_star
 from wellposed.instruments.camera.stripes import stripes
 from wellposed.instruments.camera.surfaces import monomials
-from wellposed.noise.robust import deviation, significant_share, usual_step
+from wellposed.noise.robust import FINEST_DETAIL, deviation, significant_share, usual_step
 
 SMALLEST_SIDE = 7  # pixels, of a PSF that can show a background
 MOST_FITTED = 20_000  # pixels
@@ -113,7 +113,7 @@ def _ground(psf: np.ndarray, radius: np.ndarray, outer: np.ndarray, peak: tuple)
     surface = terms @ shape
 
     # Noise is rough, and has full rank. A PSF's own pattern is smooth or symmetric, and has not.
-    roughness = ndimage.correlate(psf, np.outer([1, -2, 1], [1, -2, 1]) / 6, mode="mirror")
+    roughness = ndimage.correlate(psf, FINEST_DETAIL, mode="mirror")
     noise = min(scatter, 2 * deviation(roughness.flat[outer]), _noise_by_rank(psf))
     pattern = np.sqrt(max(scatter**2 - 1.5 * noise**2, 0))
 

@@ -58,8 +58,8 @@ def survey(
         wide = ndimage.binary_opening(padding, np.ones((3, 3))) if padding.any() else padding
         lines = stripes(np.where(wide, np.nan, values) if wide.any() else values, optics)
         padding &= ~lines.any(0)
-        if psf is not None:
-            lines |= faults.pits(filled(values, missing | padding | lines.any(0)).mean(0), psf)
+        if psf is not None and faults.is_wide(psf):
+            lines |= faults.pits(filled(values, missing | padding | lines.any(0)).mean(0))
     holes = missing | padding | lines.any(0)
     bar = faults.suspicion(optics) if repairs else math.inf
     clean, suspects, found, seen = read(values, holes, saturated, bar)

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.fft import irfft, next_fast_len, rfft
 from scipy.ndimage import gaussian_filter1d, median_filter
-from scipy.signal import fftconvolve
 from scipy.stats import siegelslopes
 
 from wellposed.instruments.scanner.center import (
@@ -74,7 +74,7 @@ def doubt_of_span(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry)
     stretched = degrees * span / (np.ptp(degrees) * (1 + 1 / (len(order) - 1)))
     # Half a turn is easier to fit than a whole one, so it must also predict better.
     errors = (fitting_error,) if closes else (fitting_error, held_out_error)
-    if not all(_suits_better(stretched, degrees, sinogram, geometry, each) for each in errors):
+    if not _suits_better(stretched, degrees, sinogram, geometry, *errors):
         return None
     return f"the views seem to span {span}°, so check --angles"
 
@@ -112,8 +112,9 @@ def _shifts_of_edges(views: np.ndarray) -> np.ndarray:
     """The same for a sample that leaves the detector. It is 0 where two views are not alike."""
     slopes = gaussian_filter1d(views, SMOOTHING, order=1, mode="nearest")
     slopes /= np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300
-    matches = fftconvolve(slopes[1:], slopes[:-1, ::-1], axes=1)
-    in_place = views.shape[1] - 1
+    in_place, length = views.shape[1] - 1, next_fast_len(2 * views.shape[1], real=True)
+    spectra = rfft(slopes, length)
+    matches = np.roll(irfft(spectra[1:] * spectra[:-1].conj(), length), in_place, 1)
     is_clear = matches.max(1) > np.maximum(0.6, 1.1 * matches[:, in_place])
     return (matches.argmax(1) - in_place) * is_clear
 
@@ -123,16 +124,16 @@ def _suits_better(
     degrees: np.ndarray,
     sinogram: np.ndarray,
     geometry: Geometry,
-    error: Callable[[np.ndarray, np.ndarray, Geometry], float],
+    *errors: Callable[[np.ndarray, np.ndarray, Geometry], float],
 ) -> bool:
-    """Whether other angles clearly do, each with the center that it implies."""
+    """Whether other angles clearly do by all `errors`, each with the center that it implies."""
     if min(sinogram.shape) < 16:
         return False
-    errors = []
-    for angles in (other, degrees):
-        center = given_or_found(sinogram, angles, geometry)
-        errors.append(error(sinogram, angles, replace(geometry, center=center)))
-    return wins_clearly(*errors)
+    rivals = [
+        (angles, replace(geometry, center=given_or_found(sinogram, angles, geometry)))
+        for angles in (other, degrees)
+    ]
+    return all(wins_clearly(*(error(sinogram, *rival) for rival in rivals)) for error in errors)
 
 
 def contradicts(

@@ -35,7 +35,6 @@ def sampled_of(slices: Tensor) -> range:
     return range(len(slices))[sampled_slices(glimpse.cpu().numpy())]
 
 
-def typical_slice(slices: Tensor) -> int:
-    """The index of the sampled slice that shows the most."""
-    sampled = sampled_of(slices)
+def typical_slice(slices: Tensor, sampled: range) -> int:
+    """The index of the `sampled` slice that shows the most."""
     return sampled[busiest(slices[k].detach() for k in sampled)]

@@ -16,7 +16,7 @@ from wellposed.instruments.scanner.calibration import Corrections, calibration
 from wellposed.instruments.scanner.geometry import Field, Geometry
 from wellposed.instruments.scanner.judge import has_one_sample
 from wellposed.instruments.scanner.rows import Rows
-from wellposed.instruments.scanner.sampling import typical_slice
+from wellposed.instruments.scanner.sampling import sampled_of, typical_slice
 from wellposed.layout import Axes, Layout
 from wellposed.noise import Noise
 from wellposed.noise.gaps import Bridging, bridged
@@ -126,7 +126,7 @@ class Scanner(Generic):
     def _with_levels(self, model: Model, y: Tensor) -> Model:
         if self.axes != sinograms.VOLUME:
             return super()._with_levels(model, y)
-        typical, level = typical_slice(y), self.level
+        typical, level = typical_slice(y, sampled_of(y)), self.level
         if level is None:
             one = model.item(typical)
             level = self.with_level(one.operator, y[typical][None], one.noise).level

@@ -75,7 +75,8 @@ class Survey(Instrument):
 
     def locate(self, y: Tensor, settings: Settings) -> Field:
         """Find the axis and the sample's extent in a few slices, or in every item of a batch."""
-        typical, heights = typical_slice(y), self.rows.heights_of(len(y))
+        sampled = sampled_of(y)
+        typical, heights = typical_slice(y, sampled), self.rows.heights_of(len(y))
         views = self._corrected(y, typical, settings, rings=False)
         self._check(views)
         here = replace(self.geometry, center=self.geometry.center_at(heights[typical]))
@@ -86,7 +87,7 @@ class Survey(Instrument):
         def corrected(index: int) -> Views:
             return turned._corrected(y, index, settings, self.corrections.rings)
 
-        asked = sampled_of(y) if self.axes == sinograms.VOLUME else range(len(y))
+        asked = sampled if self.axes == sinograms.VOLUME else range(len(y))
         faintest = FAINTEST * relief(views.values) if self.axes == sinograms.VOLUME else 0
         centers, thicknesses = [], []
         for each in map(corrected, asked):
