@@ -292,6 +292,27 @@ def test_a_fine_lattice_is_no_noise(period):
     assert psnr(wp.denoise(y).image, crystal) > psnr(y, crystal)
 
 
+@pytest.mark.parametrize(("cell", "levels"), [(1, 2), (2, 2), (2, 4), (3, 4)])
+@pytest.mark.parametrize("sigma", [0.01, 0.03])
+def test_a_random_code_is_no_noise(cell, levels, sigma):
+    cells = rng(2).integers(levels, size=(96, 96)) / (levels - 1)
+    code = 0.2 + 0.6 * cells.repeat(cell, 0).repeat(cell, 1)[:96, :96] + np.linspace(0, 0.2, 96)
+    y = code + sigma * random(code.shape)
+    result = wp.denoise(y)
+    assert psnr(result.image, code) > psnr(y, code) - 0.2
+
+
+@pytest.mark.parametrize("kind", ["resolved photons", "uniform", "rounded grain"])
+def test_noise_that_has_levels_is_no_code(kind):
+    x = 1 + SCENE
+    y = {
+        "resolved photons": rng(0).poisson(x) + 0.1 * random(x.shape),
+        "uniform": x + rng(0).uniform(-1, 1, x.shape),
+        "rounded grain": np.round(x + 0.6 * grain(x.shape)),
+    }[kind]
+    assert psnr(wp.denoise(y).image, x) > psnr(y, x) + 8
+
+
 @pytest.mark.parametrize("photons", [2, 5, 10])
 def test_faint_spots_on_black_keep_their_light_and_their_peaks(photons):
     spots = np.zeros((128, 128))

@@ -239,5 +239,15 @@ def test_a_star_of_m51_leaves_the_galaxy_around_the_others(place):
     assert wp.deblur(frame, star).image[near].min() > 0.8 * frame[near].min()
 
 
+def test_the_rim_that_a_faint_psf_leaves_around_a_bright_star_is_softened():
+    galaxy = fits.getdata(real_file("sky/M51.fits")).astype("f4")
+    frame, star = galaxy[140:236, 299:395], galaxy[215:236, 48:69]
+    result = wp.deblur(frame, star)
+    trusting = wp.deblur(frame, result.psf).image
+    rim = np.abs(np.hypot(*(np.indices(frame.shape) - 48)) - 7) < 3
+    assert result.image[rim].max() < 0.9 * trusting[rim].max()
+    assert result.image.max() > 0.85 * trusting.max()
+
+
 def test_a_psf_that_fades_from_one_corner_is_not_in_fft_order():
     assert not prepared_psf(np.exp(-np.indices((9, 9)).sum(0) / 1.5)).notes

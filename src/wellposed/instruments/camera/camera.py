@@ -15,6 +15,7 @@ from wellposed.choices.trials import excerpts
 from wellposed.errors import InputError
 from wellposed.instruments.camera import sky
 from wellposed.instruments.camera.filling import is_thin
+from wellposed.instruments.camera.halos import with_halos
 from wellposed.instruments.camera.psf import Prepared
 from wellposed.instruments.camera.psf_error import blind_level, refitted
 from wellposed.instruments.camera.survey import SMALLEST_SIDE, Survey, survey
@@ -39,6 +40,7 @@ class Camera(Generic):
     repairs: bool = True  # whether those faults are then left out
     background: float | None = None
     saturation: float | None = None
+    psf_is_cut_out: bool = False
 
     @classmethod
     def for_denoising(
@@ -61,7 +63,7 @@ class Camera(Generic):
         saturation: float | None,
         repairs: bool = True,
     ) -> Camera:
-        psf, notes = prepared
+        psf, notes, is_cut_out = prepared
         if background is not None and not math.isfinite(background):
             raise InputError(f"the background must be a number, not {background}")
         A = Blur(psf, scene_shape(shape, psf.shape) if boundary == "open" else shape, boundary)
@@ -73,6 +75,7 @@ class Camera(Generic):
             background=background,
             saturation=saturation,
             notes=notes,
+            psf_is_cut_out=is_cut_out,
         )
 
     @property
@@ -188,6 +191,8 @@ class Camera(Generic):
             noise = replace(refitted(values, self.psf, noise), unfitted=noise)
         if self.background is None and settings.nonnegative is not False:
             noise = replace(noise, sky=sky.sky_of(values - noise.background, noise, self.psf))
+        if self.psf_is_cut_out and is_found:
+            noise = with_halos(noise, found.clean - noise.background, self.psf)
         return noise
 
 

@@ -19,6 +19,7 @@ NEGLIGIBLE = 1e-5  # of the light: a margin that holds less is empty
 class Prepared(NamedTuple):
     psf: np.ndarray  # with unit sum and no empty margins
     notes: tuple[str, ...] = ()
+    is_cut_out: bool = False  # from a picture, so that its wings are partly a guess
 
 
 def prepared_psf(given: Array, stretch: np.ndarray | None = None, repairs: bool = True) -> Prepared:
@@ -34,7 +35,8 @@ def prepared_psf(given: Array, stretch: np.ndarray | None = None, repairs: bool 
     if repairs and _is_in_fft_order(psf):
         psf = np.fft.fftshift(psf)
         notes.append("The PSF was stored in FFT order, with its center in the corners.")
-    if repairs and (cleaned := without_background(psf)) is not None:
+    cleaned = without_background(psf) if repairs else None
+    if cleaned is not None:
         psf, level = cleaned
         notes.append(f"The PSF's background of {level:.4g} was removed, and it was centered.")
     elif repairs and _lacks_an_edge(psf):
@@ -46,7 +48,7 @@ def prepared_psf(given: Array, stretch: np.ndarray | None = None, repairs: bool 
     if stretch is not None and not np.allclose(stretch, 1, rtol=0.005):
         psf = _trimmed(_resampled(psf, stretch))
         notes.append(f"The PSF was resampled: its pixels are {stretch[1]:.4g} times the image's.")
-    return Prepared(psf, tuple(notes))
+    return Prepared(psf, tuple(notes), is_cut_out=cleaned is not None)
 
 
 def pixel_ratio(

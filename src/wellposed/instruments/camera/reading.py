@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from wellposed.instruments.camera import white
+from wellposed.instruments.camera.codes import mistaken_code
 from wellposed.instruments.camera.faults import spikes, suspected
 from wellposed.instruments.camera.filling import filled
 from wellposed.instruments.camera.lattices import mistaken_pattern
@@ -68,7 +69,7 @@ def read(values: np.ndarray, holes: np.ndarray, clipped: np.ndarray, bar: float)
     picture = ((values - center) / unit).clip(-1e7, 1e7).astype(np.float32)
     colors = principal_colors(torch.from_numpy(picture))
     clean, suspects = np.empty_like(picture), np.zeros(holes.shape, bool)
-    plain = picture  # without the patterns that repeat
+    plain = picture  # without lattices and codes
     parts, band_sums = [], torch.zeros(len(picture), len(KNOTS), len(KNOTS))
     total = torch.zeros(len(picture))
 
@@ -128,8 +129,12 @@ def _read_tile(
 ) -> tuple[_Tile, np.ndarray, np.ndarray | None]:
     """The reading, the suspects, and any pattern that was hidden from the guide."""
     tile, suspects, removed = _read_without_suspects(picture, holes, colors, bar)
-    pattern = mistaken_pattern(tile.clean.numpy() + removed, removed)
-    if pattern is not None:
+    seen = tile.clean.numpy() + removed
+    # A lone cell of a code may be among the suspects, but it lies within the others' range.
+    tame = picture.clip(seen.min((1, 2), keepdims=True), seen.max((1, 2), keepdims=True))
+    for mistaken, values in ((mistaken_pattern, seen), (mistaken_code, tame)):
+        if (pattern := mistaken(values, removed)) is None:
+            continue
         other, found, rest = _read_without_suspects(picture - pattern, holes, colors, bar)
         if np.linalg.norm(rest) < 0.9 * np.linalg.norm(removed):
             return other._replace(clean=other.clean + torch.from_numpy(pattern)), found, pattern
