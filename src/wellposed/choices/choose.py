@@ -92,7 +92,9 @@ def _after_trials(plan: Plan, draft: Plan, model: Model, y: Tensor, is_weight_op
         return for_variational(scan.A, instrument, measured, Settings(plan.method))
 
     whole = held_out_views.Scan(A, y, plan.noise)
-    return held_out_views.tried_on_views(whole, rule, instrument.priors).applied(plan, by_rule)
+    return held_out_views.tried_on_views(whole, draft.conditions, rule, instrument.priors).applied(
+        plan, by_rule
+    )
 
 
 def _measured_by_plane(draft: Plan, A: Operator, y: Tensor, noise: Noise) -> Plan:

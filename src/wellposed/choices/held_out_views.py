@@ -14,15 +14,17 @@ from torch import Tensor
 
 from wellposed.choices import rules
 from wellposed.choices.build import NO_MAPS
+from wellposed.choices.conditions import Conditions
 from wellposed.choices.plan import Plan
 from wellposed.choices.search import TOLERANCE, Found, Trial
 from wellposed.operators import Operator, Projection, Weighted
 
 EVERY = 8  # one in so many views is held out
 FEWEST_VIEWS, MOST_VIEWS = 16, 120
-GLANCE = 20  # iterations. If total variation is behind after these, it stays behind.
+GLANCE = 20  # iterations. If total variation is far behind after these, it stays behind.
+HOPELESS, WINNING = -2, 0.5  # its lead, in standard errors
 PATIENCE = 1000  # iterations. Total variation crawls where much is unmeasured, and is then unfit.
-MORE_VIEWS = 0.25  # the power of the views by which flat pieces need more than the rule gives
+LEAST_FLAT = -2.1  # the logarithm of total variation's least strength: below it, its solver stalls
 FIRST_STEP = -0.7  # in the logarithm of the weight
 
 
@@ -54,8 +56,10 @@ def is_unsure(plan: Plan, A: Operator) -> bool:
     return c.density < 0.88 - 0.06 * c.noisiness
 
 
-def tried_on_views(whole: Scan, rule: Callable[[Scan], Plan], priors: str) -> Outcome:
-    """`rule` gives the plan for a part of the scan."""
+def tried_on_views(
+    whole: Scan, conditions: Conditions | None, rule: Callable[[Scan], Plan], priors: str
+) -> Outcome:
+    """`conditions` are the whole scan's, and `rule` gives the plan for a part of it."""
     scan = _with_few_views(whole)
     plan, trial = rule(scan), _trial(scan, priors)
     own = trial.search(replace(plan.start or plan, tolerance=TOLERANCE), None, FIRST_STEP)
@@ -65,16 +69,26 @@ def tried_on_views(whole: Scan, rule: Callable[[Scan], Plan], priors: str) -> Ou
 
     first = own.logs[0] / 2 + 0.4
     flat = Outcome(math.exp(first), True).applied(plan, plan)
-    if _lead(trial.solved(flat, own.solution.x, GLANCE), own) < 0:
+    if _lead(trial.solved(flat, own.solution.x, GLANCE), own) < HOPELESS:
         return usual
     other = trial.solved(flat, own.solution.x, PATIENCE)
-    if _lead(other, own) < 0 or not other.solution.converged.all():
+    if _lead(other, own) < HOPELESS or not other.solution.converged.all():
         return usual
     other = trial.search_from(flat, other, -FIRST_STEP)
-    if _lead(other, own) < 1:
+    if _lead(other, own) < WINNING:
         return usual
+    strength = max(_strength(first + other.logs[0], scan), math.exp(LEAST_FLAT))
     thinning = len(_measured_views(whole.A)) / scan.A.data_shape[0]
-    return Outcome(_strength(first + other.logs[0], scan) * thinning**MORE_VIEWS, True)
+    return Outcome(strength * _for_all_views(plan.conditions, conditions, thinning), True)
+
+
+def _for_all_views(few: Conditions | None, whole: Conditions | None, thinning: float) -> float:
+    """The factor on total variation's strength, halfway between two guesses that err either way:
+    that the rule is too weak by the fourth root of the thinning, and that the weight falls with its
+    square root, as the noise does."""
+    assert few is not None and whole is not None
+    by_noise = thinning**-0.5 * rules.TV_WEIGHT(few) / rules.TV_WEIGHT(whole)
+    return math.sqrt(thinning**0.25 * by_noise)
 
 
 def _with_few_views(whole: Scan) -> Scan:
