@@ -133,12 +133,15 @@ def savu(data, rows):
 
 
 def centers(data):
-    for name, rows in {"the faint tip": range(30, 62, 5), "the body": range(62, 135, 5)}.items():
+    for name, rows in {"the faint tip": range(26, 62), "the body": range(62, 135, 5)}.items():
         results = [wp.ct(*savu(data, slice(row, row + 1)), method="fbp") for row in rows]
-        found, errors = np.transpose([(r.center, r.center_error or np.nan) for r in results])
+        found, errors = np.transpose(
+            [(r.center, r.center_error) for r in results if r.center_error]
+        )
         yield (
-            f"savu, single rows of {name}: {found.min():.2f} to {found.max():.2f}, with stated "
-            f"errors of {np.nanmin(errors):.2f} to {np.nanmax(errors):.2f}"
+            f"savu, single rows of {name}: {len(found)} of {len(rows)} give a center, "
+            f"{np.sum(np.abs(found - 85.8) <= 0.3)} within 0.3; {found.min():.2f} to "
+            f"{found.max():.2f}, with stated errors of {errors.min():.2f} to {errors.max():.2f}"
         )
     yield f"savu, all rows: {wp.ct(*savu(data, slice(None)), method='fbp').center:.2f}"
 

@@ -151,6 +151,35 @@ def test_a_stripe_may_have_any_shape(offsets, degrees):
     assert np.std(found - sound) < 0.45 * np.std(left - sound)
 
 
+@pytest.mark.parametrize(
+    ("degrees", "center", "place"),
+    [(HALF_TURN[:94], 47.5, 27), (HALF_TURN[:110], 47.5, 69), (FULL_TURN, 15.3, 62)],
+    ids=["140°", "165°", "offset axis"],
+)
+def test_a_soft_stripe_needs_no_opposite_view(degrees, center, place):
+    wider = (3, 2, 72, 0.01) if center < 20 else (1, 2, 42, 0.02)
+    y = noisy(integrals(degrees, center, (wider, *SAMPLE[1:])))
+    dust = 0.12 * np.exp(-(((np.arange(BINS) - place) / 3) ** 2) / 2)
+
+    def image(y, **options):
+        return wp.ct(y, degrees, method="fbp", center=center, **options).image
+
+    sound = image(y, rings=False)
+    assert np.std(image(y + dust) - sound) < 0.4 * np.std(image(y + dust, rings=False) - sound)
+
+
+@pytest.mark.parametrize(("degrees", "center"), [(HALF_TURN[:94], 47.5), (FULL_TURN, 15.3)])
+@pytest.mark.parametrize("softness", [0.5, 2, 3])
+def test_a_faint_soft_shell_is_no_stripe(degrees, center, softness):
+    shell = truth(((0, 0, 28, 0.002), (0, 0, 22, -0.002)))
+    x = ndimage.gaussian_filter(shell, softness) + truth(((1, 2, 44, 0.02),))
+    y = noisy(wp.ParallelBeam(x.shape, degrees, BINS, center=center)(x))
+    corrected, raw = (
+        wp.ct(y, degrees, method="fbp", center=center, rings=rings).image for rings in (True, False)
+    )
+    assert np.std(corrected - raw) < 0.05 * np.std(shell)
+
+
 @pytest.mark.parametrize("drift", [0.5, 1.5])
 def test_a_sample_that_drifts_has_no_stripes(drift):
     centers = 47.5 + np.linspace(-drift, drift, len(HALF_TURN))[:, None] / 2
@@ -365,6 +394,21 @@ def test_the_center_of_a_real_scan_under_sloping_air(row):
     fields = {"flats": folder / "flat_00001.tiff", "darks": folder / "dark_00001.tiff"}
     scan = wp.read_scan(folder / "tiffs", slices=slice(row, row + 1), **fields)
     assert wp.ct(scan, np.linspace(-88.2, 91.8, 91), method="fbp").center == approx(85.8, abs=0.3)
+
+
+def test_the_center_of_a_faint_sample_is_found_from_many_views():
+    faint = [(a, b, r / 2, mu / 15) for a, b, r, mu in SAMPLE]
+    y = integrals(center=52.3, discs=faint) + 0.02 * (ACROSS**2 + 0.2 * random(BINS, 3))
+    result = wp.ct(noisy(y), HALF_TURN, method="fbp")
+    assert abs(result.center - 52.3) < min(1, 3 * result.center_error)
+
+
+@pytest.mark.parametrize("hole", [0, 40], ids=["rod", "tube"])
+@pytest.mark.parametrize("center", [15.3, 30.6])
+def test_the_center_of_a_round_sample_on_an_offset_axis(hole, center):
+    y = noisy(integrals(FULL_TURN, center, ((1, 2, 44, 0.03), (1, 2, hole, -0.03))))
+    result = wp.ct(y, FULL_TURN, method="fbp")
+    assert abs(result.center - center) < min(1, 3 * result.center_error)
 
 
 def test_the_faulty_columns_of_a_real_neutron_scan_are_found():

@@ -119,7 +119,8 @@ def _sees_air(
     nearby = uniform_filter1d(rises, span, axis=1)
     is_steep = (nearby > most + 3.5 * error) | (nearby < least - 3.5 * error)
     # The top of a sample is flat too. Air lies no higher than a slope at both ends explains.
-    slope = np.abs(np.median(rises, 1)).min() + 3 * error * (span / len(order)) ** 0.5
+    leeway = 0 if must_be_sure else 3 * error * (span / len(order)) ** 0.5
+    slope = np.abs(np.median(rises, 1)).min() + leeway
     is_steep |= (strips.mean(2) - lowest)[:, order] > 0.1 * height + slope * bins + 4 * noise
     # So is a wall, on average, if the strip holds both of its sides.
     bumps = strips[:, order] - rises[..., None] * _inward(strips)

@@ -4,16 +4,22 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.fft import irfft, next_fast_len, rfft
-from scipy.ndimage import gaussian_filter1d
+from scipy.fft import fft, irfft, next_fast_len, rfft, rfftfreq
+from scipy.ndimage import gaussian_filter1d, uniform_filter
+from scipy.special import softmax
 
-from wellposed.instruments.scanner.mirror import as_parallel
+from wellposed.instruments.scanner.mirror import Mirror, as_parallel, half_turns
+from wellposed.instruments.scanner.overhang import cut_off
 from wellposed.noise.robust import deviation_along_rows
 
 SUREST = 0.05  # bins: no estimate is trusted further
+UNSURE = 0.2  # bins: the error from which more views are asked
 SMOOTHING = 2  # bins, before views are matched
 WIDEST_GAP = 10  # degrees, by which two views may fall short of being opposite
 MOST_PAIRS = 64
+FEWEST_PAIRED = 12  # bins
+STEPS_IN_A_BIN = 40
+FINE = 0.6  # bins: the smoothing at the seam
 BEYOND_CHANCE = 4.5  # standard errors, of the best among all the matches
 
 
@@ -37,7 +43,11 @@ def center_estimates(
     order, is_fan = np.argsort(degrees), bool(fan_degrees.any())
     sinogram, degrees = sinogram[order] / np.abs(sinogram).max(), degrees[order]
     parallel = as_parallel(sinogram, degrees, fan_degrees)
-    found = _from_centroids(sinogram, degrees, is_fan), _from_opposites(*parallel)
+    opposites = _from_opposites(*parallel)
+    if opposites is None or opposites.error > UNSURE:
+        rivals = filter(None, [opposites, _from_seam(*parallel)])
+        opposites = min(rivals, key=lambda each: each.error, default=None)
+    found = _from_centroids(sinogram, degrees, is_fan), opposites
     return [each for each in found if each and each.error < 1 + sinogram.shape[1] / 500]
 
 
@@ -108,7 +118,8 @@ def _from_opposites(sinogram: np.ndarray, degrees: np.ndarray) -> Estimate | Non
         return None
     paired = apart.min(1) < gap + 0.1
     if np.ptp(degrees) > 181:
-        return _mirror(sinogram[some[paired]], sinogram[apart[paired].argmin(1)])
+        pairs = sinogram[some[paired]], sinogram[apart[paired].argmin(1)]
+        return _confirmed(_mirror(*pairs), *pairs)
     near = _mirror(sinogram[:1], sinogram[-1:])
     if near is None or gap < 1e-3:
         return near
@@ -124,18 +135,81 @@ def _from_opposites(sinogram: np.ndarray, degrees: np.ndarray) -> Estimate | Non
     return Estimate(near.value + moved, error)
 
 
+def _confirmed(found: Estimate | None, views: np.ndarray, opposites: np.ndarray) -> Estimate | None:
+    """The estimate, unless the values themselves are far better mirrored about another bin.
+
+    Slopes do not depend on the air's level. But a round sample on an offset axis shows next to none
+    on both sides of it, while a tube's wall mirrors itself.
+    """
+    if found is None:
+        return None
+    a, b = gaussian_filter1d(np.stack([views, opposites]).astype(float), 1, mode="nearest")
+    count, energy = (_paired(each, np.ones_like(a)) for each in (np.ones_like(a), a**2 + b**2))
+    misses = (energy - 2 * _paired(a, b)) / (energy + 1e-9 * energy.max())
+    k = int(np.where(count > FEWEST_PAIRED * len(a), misses, np.inf).argmin())
+    if not misses[k] < 0.6 * misses[round(2 * found.value)]:
+        return found
+    bend, slope, least = np.polyfit(np.arange(-3, 4), misses[k - 3 : k + 4], 2)
+    if not bend > abs(slope) / 4:
+        return None
+    error = math.sqrt(max(least, 0) / bend / (count[k] / len(a) ** 0.5 / 4)) / 2
+    return Estimate(float(k - slope / (2 * bend)) / 2, math.hypot(error, 2 * SUREST))
+
+
+def _paired(u: np.ndarray, v: np.ndarray) -> np.ndarray:
+    """Sums of products, of which index k pairs bin i with bin k − i: a mirror at k/2."""
+    bins = u.shape[1]
+    length = next_fast_len(2 * bins, real=True)
+    spectra = rfft(u.astype(float), length) * rfft(v.astype(float), length)
+    return irfft(spectra.sum(0), length)[: 2 * bins - 1]
+
+
+def _from_seam(sinogram: np.ndarray, degrees: np.ndarray) -> Estimate | None:
+    """Half a turn and its mirror image make a whole one, with no jump where they meet.
+
+    In a faint sample, one pair of views is mostly noise. This weighs all that are near the seam.
+    """
+    from_first = half_turns(sinogram, degrees)
+    if len(from_first) != 1 or cut_off(sinogram).any():
+        return None
+    from_last = half_turns(sinogram[::-1], -degrees[::-1])
+    likelihood = np.mean([_seam_likelihood(half) for half in (*from_first, *from_last)], 0)
+    centers = np.arange(len(likelihood)) / STEPS_IN_A_BIN
+    elsewhere = np.abs(centers - centers[likelihood.argmax()]) > 3 * SMOOTHING
+    if not likelihood[elsewhere].max() < 0.85 * likelihood.max():
+        return None
+    chances = softmax(likelihood / 2)  # on simulated scans, the errors are then honest
+    center = chances @ centers
+    error = (chances @ (centers - center) ** 2) ** 0.5
+    return Estimate(float(center), math.hypot(error, SUREST))
+
+
+def _seam_likelihood(half: np.ndarray) -> np.ndarray:
+    """Its logarithm for each center, if the whole turn's harmonics are Gaussian (Whittle)."""
+    views, bins = half.shape
+    slopes = gaussian_filter1d(half.astype(float), FINE, order=1, mode="nearest")
+    spectra = rfft(slopes * Mirror(bins, (bins - 1) / 2).window, 2 * bins)
+    taper = np.hanning(views + 2)[1:-1, None]
+    power = np.abs(fft(spectra * taper, 2 * views, 0)) ** 2 / np.mean(taper**2)
+    power = uniform_filter(power + np.roll(power[::-1], 1, 0), (3, 15), mode=("wrap", "mirror")) / 2
+    power = np.maximum(power, 1.3 * np.median(power, 0)) + 1e-9 * power.mean() + 1e-300
+    # Stripes do not turn with the sample, so they jump at the seam wherever the center is.
+    omega = 2 * np.pi * rfftfreq(2 * bins)
+    stripes = deviation_along_rows(half.mean(0)) * omega * np.exp(-((FINE * omega) ** 2) / 2)
+    power += 2 * bins * np.outer(np.abs(fft(np.ones(views), 2 * views)), stripes) ** 2
+    own, opposite = (fft(each, 2 * views, 0) for each in (spectra, spectra.conj()))
+    opposite[1::2] *= -1  # it comes half a turn later
+    shared = (own * opposite.conj() / power).sum(0)
+    shared *= omega > 4 * np.pi / bins  # air and drifting flats are smooth
+    length = STEPS_IN_A_BIN * bins
+    return irfft(shared, length) * length / 8
+
+
 def _mirror(views: np.ndarray, opposites: np.ndarray) -> Estimate | None:
     """The bin about which their slopes are mirror images."""
     a, b = gaussian_filter1d(np.stack([views, -opposites]), SMOOTHING, order=1, mode="nearest")
     bins = a.shape[1]
-    length = next_fast_len(2 * bins, real=True)
-
-    def paired(u: np.ndarray, v: np.ndarray) -> np.ndarray:
-        """Index k pairs bin i with bin k − i: a mirror at k/2."""
-        spectra = rfft(u.astype(float), length) * rfft(v.astype(float), length)
-        return irfft(spectra.sum(0), length)[: 2 * bins - 1]
-
-    match, energy = paired(a, b), paired(a**2 + b**2, np.ones_like(a))
+    match, energy = _paired(a, b), _paired(a**2 + b**2, np.ones_like(a))
     score = match / (energy + 0.02 * energy.max() + 1e-30)
     margin = max(1, len(score) // 20)
     k = margin + int(score[margin:-margin].argmax())

@@ -12,14 +12,12 @@ import torch
 from scipy import ndimage
 from scipy.fft import fft, ifft, irfft, rfft, rfftfreq
 
-from wellposed.instruments.scanner.mirror import Mirror, mirrored
+from wellposed.instruments.scanner.mirror import Mirror, half_turns, mirrored
 from wellposed.operators import ParallelBeam
 from wellposed.operators.backprojection import FilteredBackprojection
 
-MOST_VIEWS = 192  # in half a turn
-WIDEST_GAP = 10  # degrees
 WIDEST = 64  # bins. Wider stripes are made of several.
-FEWEST_VIEWS, FEWEST_BINS = 16, 24  # in half a turn, and on both sides of the center
+FEWEST_BINS = 24  # on both sides of the center
 BEYOND_CHANCE = 5  # standard errors, of the best among all shapes and places
 ALIASING = 0.3  # of an edge's second difference: its error, when it is moved by a part of a bin
 LEAST_SMOOTHING = 0.02  # of a ring's own roughness
@@ -47,12 +45,15 @@ class Shape(NamedTuple):
         return np.exp(-np.pi * distance**2) if self.is_soft else 1.0 * (distance < 0.5)
 
 
-def lopsided_stripes(views: np.ndarray, degrees: np.ndarray, center: float) -> np.ndarray:
-    """Offsets for each bin, from parallel views in the order of their angles."""
-    mirror, halves = Mirror(views.shape[1], center), _half_turns(views, degrees)
+def lopsided_stripes(
+    views: np.ndarray, degrees: np.ndarray, center: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """From parallel views in the order of their angles: each bin's offset, and whether it has a
+    mirror image that could show one."""
+    mirror, halves = Mirror(views.shape[1], center), half_turns(views, degrees)
     places, found = np.arange(mirror.bins), np.zeros(mirror.bins)
     if not len(halves) or mirror.window.sum() < FEWEST_BINS or not np.ptp(halves):
-        return found
+        return found, np.zeros(mirror.bins, bool)
     unit = np.ptp(halves)
     halves = halves / unit
     odd = _oddness(mirror.spectrum(halves))
@@ -78,7 +79,8 @@ def lopsided_stripes(views: np.ndarray, degrees: np.ndarray, center: float) -> n
             stripes.append(0 * found)
         found = weights @ odd.value @ stripes
     # About a wrong center, the sample itself is odd.
-    return unit * found * np.interp(abs(weights[0] @ odd.value), [0.5, 0.8], [1, 0])
+    trust = np.interp(abs(weights[0] @ odd.value), [0.5, 0.8], [1, 0])
+    return unit * found * trust, mirror.is_whole
 
 
 def _aliasing(first: np.ndarray, last: np.ndarray, center: float) -> np.ndarray:
@@ -87,23 +89,6 @@ def _aliasing(first: np.ndarray, last: np.ndarray, center: float) -> np.ndarray:
     facing = mirrored(ndimage.maximum_filter1d(facing, 3), center)
     edges = (np.minimum(own, facing) - 2 * np.median(own)).clip(0)
     return ALIASING * np.maximum(edges, mirrored(edges, center))
-
-
-def _half_turns(views: np.ndarray, degrees: np.ndarray) -> np.ndarray:
-    """(up to 2, views, bins), at even steps, up to the first gap."""
-    if len(degrees) < FEWEST_VIEWS:
-        return views[None][:0]
-    step = max(float(np.median(np.diff(degrees))), 180 / MOST_VIEWS)
-    count = max(1, round(180 / step))
-    whole = min(2, int((np.ptp(degrees) + 1.5 * step) / 180)) if count >= FEWEST_VIEWS else 0
-    gaps = np.flatnonzero(np.diff(degrees) > max(WIDEST_GAP, 3 * step))
-    whole = min(whole, int((degrees[gaps[0]] - degrees[0] + step) / 180)) if len(gaps) else whole
-    wanted = degrees[0] + 180 / count * np.arange(whole * count)
-    positions = np.interp(wanted, degrees, np.arange(len(degrees)))
-    before = positions.astype(int).clip(0, len(views) - 2)
-    share = (positions - before)[:, None].astype(views.dtype)
-    even = (1 - share) * views[before] + share * views[before + 1]
-    return even.reshape(whole, count, views.shape[1])
 
 
 def _oddness(spectra: np.ndarray) -> Oddness:
@@ -157,7 +142,7 @@ class _Fit:
 
     def best_shape(self, odd: np.ndarray) -> Shape | None:
         """None if none stands out of the noise. On the axis, no shape has an odd part."""
-        is_seen = (self.squares > 0.2 * self.whole) & (self.mirror.window > 0.9)
+        is_seen = (self.squares > 0.2 * self.whole) & self.mirror.is_whole
         scores = self._matches(self._unexplained(odd)) ** 2 / np.where(
             is_seen, self.squares, np.inf
         )

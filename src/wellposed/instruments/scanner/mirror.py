@@ -9,6 +9,8 @@ from scipy.fft import irfft, next_fast_len, rfft, rfftfreq
 from wellposed.instruments.scanner.overhang import is_full_turn
 
 TAPER = 6  # bins
+FEWEST_VIEWS, MOST_VIEWS = 16, 192  # in half a turn
+WIDEST_GAP = 10  # degrees
 
 
 def mirrored(row: np.ndarray, center: float) -> np.ndarray:
@@ -31,6 +33,23 @@ def as_parallel(
     return np.transpose(rays).astype(sinogram.dtype), whole
 
 
+def half_turns(views: np.ndarray, degrees: np.ndarray) -> np.ndarray:
+    """(up to 2, views, bins), at even steps, up to the first gap."""
+    if len(degrees) < FEWEST_VIEWS:
+        return views[None][:0]
+    step = max(float(np.median(np.diff(degrees))), 180 / MOST_VIEWS)
+    count = max(1, round(180 / step))
+    whole = min(2, int((np.ptp(degrees) + 1.5 * step) / 180)) if count >= FEWEST_VIEWS else 0
+    gaps = np.flatnonzero(np.diff(degrees) > max(WIDEST_GAP, 3 * step))
+    whole = min(whole, int((degrees[gaps[0]] - degrees[0] + step) / 180)) if len(gaps) else whole
+    wanted = degrees[0] + 180 / count * np.arange(whole * count)
+    positions = np.interp(wanted, degrees, np.arange(len(degrees)))
+    before = positions.astype(int).clip(0, len(views) - 2)
+    share = (positions - before)[:, None].astype(views.dtype)
+    even = (1 - share) * views[before] + share * views[before + 1]
+    return even.reshape(whole, count, views.shape[1])
+
+
 @dataclass(frozen=True)
 class Mirror:
     """The part of a detector that lies on both sides of the center."""
@@ -43,6 +62,11 @@ class Mirror:
         reach = min(self.center, self.bins - 1 - self.center) + 1
         inside = (reach - np.abs(np.arange(self.bins) - self.center)) / TAPER
         return np.sin(np.pi / 2 * inside.clip(0, 1), dtype=np.float32) ** 2
+
+    @property
+    def is_whole(self) -> np.ndarray:
+        """For each bin, whether the window leaves it all but untouched."""
+        return self.window > 0.9
 
     @cached_property
     def length(self) -> int:

@@ -5,12 +5,13 @@ from itertools import pairwise
 import numpy as np
 from scipy.ndimage import maximum_filter1d, minimum_filter1d, uniform_filter1d
 
+from wellposed.instruments.scanner.arcs import stripes_from_arcs
 from wellposed.instruments.scanner.lopsided import lopsided_stripes
 from wellposed.instruments.scanner.mirror import as_parallel, mirrored
 from wellposed.instruments.scanner.peaks import narrow_peaks, rough
 from wellposed.noise.robust import deviation, deviation_along_rows
 
-MOST_VIEWS = 400
+FEWEST_VIEWS, MOST_VIEWS = 16, 400
 WINDOW = 9  # bins; a narrow stripe is under half as wide
 MARGIN = 0.15  # of the detector: the widest stripe that may lie at its end
 FAINTEST = 5e-4  # of the sinogram's range
@@ -26,7 +27,7 @@ def find_stripes(
     so do the ripples that it leaves in the estimate. A drifting beam puts a faint stripe in every
     bin: those are removed together, with a strength that follows the scan.
     """
-    if len(degrees) < 16 or np.ptp(degrees) < 120 or sinogram.shape[1] < 3 * WINDOW:
+    if len(degrees) < FEWEST_VIEWS or np.ptp(degrees) < 120 or sinogram.shape[1] < 3 * WINDOW:
         return None
     by_angle = np.argsort(degrees)
     order = by_angle[:: -(-len(degrees) // MOST_VIEWS)]
@@ -36,7 +37,7 @@ def find_stripes(
     steps -= np.diff(wide)
     strong, faint = _narrow(steps, center, faintest)
     rest = sinogram[by_angle] - (wide + strong + faint).astype(sinogram.dtype)
-    wide += lopsided_stripes(*as_parallel(rest, degrees[by_angle], fan_degrees), center)
+    wide += _of_any_shape(*as_parallel(rest, degrees[by_angle], fan_degrees), center)
     if not faint.any():
         return (wide + strong).astype(sinogram.dtype) if (wide + strong).any() else None
 
@@ -46,6 +47,16 @@ def find_stripes(
     middles = [degrees[part].mean() for part in np.array_split(order, count)]
     strength = np.interp(degrees, middles, seen @ faint / (faint @ faint))
     return (wide + strong + np.outer(strength, faint + outside)).astype(sinogram.dtype)
+
+
+def _of_any_shape(views: np.ndarray, degrees: np.ndarray, center: float) -> np.ndarray:
+    """Opposite views are the surer test. An image stands in where many bins have none."""
+    offsets, is_checked = lopsided_stripes(views, degrees, center)
+    if len(degrees) < FEWEST_VIEWS or np.count_nonzero(~is_checked) < WINDOW * 2 + MARGIN * len(
+        offsets
+    ):
+        return offsets
+    return offsets + stripes_from_arcs(views - offsets, degrees, center, ~is_checked)
 
 
 def _usual_steps(views: np.ndarray, parts: int) -> np.ndarray:
