@@ -1,6 +1,7 @@
 """Several processes under `torchrun`, by way of Accelerate. A lone process never imports it."""
 
 import os
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -42,6 +43,29 @@ def rank() -> int:
 def wait() -> None:
     if _joined:
         _joined[0].wait_for_everyone()
+
+
+def from_first[T](function: Callable[[], T]) -> T:
+    """The first process calls it, and all get what it returns, or its refusal."""
+    if count() == 1:
+        return function()
+    outcome: list[Any] = [None]
+    if rank() == 0:
+        try:
+            outcome[0] = function()
+        except InputError as refusal:
+            outcome[0] = refusal
+    torch.distributed.broadcast_object_list(outcome)
+    if isinstance(outcome[0], InputError):
+        raise outcome[0]
+    return outcome[0]
+
+
+def from_all[T](value: T) -> list[T]:
+    values: list[Any] = [value] * count()
+    if count() > 1:
+        torch.distributed.all_gather_object(values, value)
+    return values
 
 
 def share(batch: Tensor) -> Tensor:

@@ -21,12 +21,13 @@ FORMAT_VERSION = len(MIGRATIONS) + 1
 
 @contextmanager
 def atomic(path: str | Path, scratch: Path | None = None) -> Iterator[Path]:
-    """Yield a temporary name, with the same suffix, that becomes `path` once it is complete.
+    """Yield a temporary name, with the same suffixes, that becomes `path` once it is complete.
 
     It lies beside `path`, or in the folder `scratch` on the same disk.
     """
     path = Path(path)
-    partial = (scratch or path.parent) / f".partial-{secrets.token_hex(4)}{path.suffix}"
+    suffixes = "".join(path.suffixes[-2:])[-32:]
+    partial = (scratch or path.parent) / f".partial-{secrets.token_hex(4)}{suffixes}"
     try:
         yield partial
         with partial.open("rb+") as file:

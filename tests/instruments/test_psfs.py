@@ -10,7 +10,7 @@ from support import error, photo, psnr, random, real_file
 
 import wellposed as wp
 from wellposed.instruments.camera.psf import prepared_psf
-from wellposed.io.srgb import from_linear, srgb_profile
+from wellposed.io.curves import SRGB, profile_for
 from wellposed.training.synthetic import shake
 
 PSF, rng = wp.gaussian_psf(1.5, 31), np.random.default_rng
@@ -162,8 +162,10 @@ def test_files_state_their_pixel_sizes_but_not_in_dots_to_the_inch(run, kind, is
 
 
 def test_a_psf_that_is_tagged_as_srgb_is_read_as_light(run):
-    coded = from_linear(255 * PSF / PSF.max(), 255).round().astype("u1")
-    PIL.Image.fromarray(coded).convert("RGB").save("psf.png", icc_profile=srgb_profile())
+    coded = SRGB.from_linear(255 * PSF / PSF.max(), 255).round().astype("u1")
+    PIL.Image.fromarray(coded).convert("RGB").save(
+        "psf.png", icc_profile=profile_for(None, color=False)
+    )
     np.save("y", BLURRED)
     run("deblur y.npy --psf psf.png -o x.npy")
     run("deblur y.npy --psf psf.png --linear -o coded.npy", status=1)

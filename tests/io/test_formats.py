@@ -18,8 +18,8 @@ from support import photo
 import wellposed as wp
 from wellposed.cli import parse
 from wellposed.instruments.camera.psf import prepared_psf
+from wellposed.io.curves import SRGB, profile_for
 from wellposed.io.image import Spacing
-from wellposed.io.srgb import from_linear, srgb_profile, to_linear
 
 STACK = np.random.default_rng(0).integers(0, 60000, (2, 20, 24)).astype("u2")
 fuzz = settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -137,15 +137,15 @@ def test_a_dicom_series_is_stacked_by_position(run):
 def test_srgb_is_deblurred_in_linear_light(run):
     A = wp.Blur(wp.gaussian_psf(1.5), (64, 64), "open")
     light = 240 * np.kron(photo(16) > 0.5, np.ones((4, 4))) + 4
-    seen = PIL.Image.fromarray(from_linear(A(light), 255).round().astype("u1"))
-    seen.save("tagged.png", icc_profile=srgb_profile())
+    seen = PIL.Image.fromarray(SRGB.from_linear(A(light), 255).round().astype("u1"))
+    seen.save("tagged.png", icc_profile=profile_for(None, color=False))
     seen.save("untagged.png")
     errors = []
     for name in ("tagged.png", "untagged.png", "tagged.png --linear"):
         run(f"deblur {name} -o out.png --psf gaussian:1.5")
         out = wp.read_image("out.png")
         assert out.srgb == name.startswith("tagged")
-        errors.append(np.std(to_linear(out.values, 255) - A.frame(light)))
+        errors.append(np.std(SRGB.to_linear(out.values, 255) - A.frame(light)))
     assert errors[0] < 0.6 * errors[1] and errors[1] == errors[2]
 
 

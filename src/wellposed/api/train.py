@@ -4,6 +4,7 @@ import copy
 import math
 import warnings
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -21,6 +22,7 @@ from wellposed.choices.networks import Trained
 from wellposed.choices.prior import Prior
 from wellposed.errors import ConvergenceWarning, InputError, positive
 from wellposed.layout import Axes, Layout, from_the_end
+from wellposed.locks import owning
 from wellposed.methods.base import Reconstructor, data_batch
 from wellposed.methods.models import ARCHITECTURES
 from wellposed.methods.network import Network
@@ -227,9 +229,10 @@ def _given(**options: Any) -> dict[str, Any]:
 
 
 def run(objective: Any, steps: int, seed: int, checkpoint: str | Path | None) -> Any:
-    with warnings.catch_warnings(), torch.enable_grad():
+    path = Path(checkpoint) if checkpoint else None
+    with owning(path) if path else nullcontext(), warnings.catch_warnings(), torch.enable_grad():
         warnings.simplefilter("ignore", ConvergenceWarning)  # loose solves are the recipe
-        psnr = fit(objective, steps, seed, Path(checkpoint) if checkpoint else None)
+        psnr = fit(objective, steps, seed, path)
         return objective.finish({"steps": steps, "seed": seed, "validation_psnr": psnr})
 
 

@@ -53,7 +53,8 @@ def audit(
         positive(fail_above, "--fail-above", or_zero=True)
     names, images = split_arguments(arguments, measured is not None)
     check_report_name(report)
-    check_outputs([report], [*arguments, measured, noise_from, operator.psf, operator.angles])
+    inputs = [*arguments, measured, noise_from, operator.psf, operator.angles]
+    check_outputs([report], inputs, common.overwrite)
     case = load_case(images, measured, operator, simulated, count, crop, common)
     methods = [case.method(name, weight, max_gain) for name in names]
     audits = [case.audit(*pair, trials, effort) for pair in zip(names, methods, strict=True)]

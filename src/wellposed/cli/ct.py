@@ -28,9 +28,12 @@ def ct(
 
     from wellposed.cli.job import Job
     from wellposed.cli.scan import open_volume
+    from wellposed.errors import InputError
 
     own = asdict(scan)
     if scan.flats is not None and os.path.isdir(scan.flats):  # noqa: PTH112  (never raises)
         own["flats"] = Path(scan.flats)  # an input, like a file
+    if output.lower().endswith(".dcm"):
+        raise InputError("DICOM is written only from DICOM, whose header it needs: write .tif")
     job = Job(source, output, options, common, own)
     job.run(open_volume(source, scan, job.settings, job.device))

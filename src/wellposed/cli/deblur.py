@@ -19,8 +19,9 @@ def deblur(
         float | None, Option(help="Pixels from this level up are unmeasured.  [default: found]")
     ] = None,
     linear: Annotated[
-        bool, Option("--linear", help="Take the values as light, even if tagged sRGB.")
+        bool, Option("--linear", help="Take the values as light, even under a tone curve.")
     ] = False,
+    file_format: o.Format = None,
     noise_from: o.NoiseFrom = None,
     repair: o.Repair = True,
     clean_psf: Annotated[
@@ -45,4 +46,4 @@ def deblur(
             shape, psf_for(image), boundary, background, saturation, repair
         )
 
-    job.run_on_photos(camera, not linear)
+    job.run_on_photos(camera, file_format, not linear)

@@ -17,15 +17,16 @@ def demo(
     """Compare with the classical methods on sample images."""
     from wellposed.api.demo import comparisons
     from wellposed.cli import parse
-    from wellposed.cli.output import print_json
+    from wellposed.cli.output import check_outputs, print_json
     from wellposed.reports.panels import write_panels
     from wellposed.storage import make_folder
 
     device = parse.device(common.device)
     make_folder(output)
+    picture = output / "demo.png"
+    check_outputs([picture], [], common.overwrite)
     log.info("running; the first time, compiling the kernels takes half a minute")
     rows = comparisons(device, common.seed)
-    picture = output / "demo.png"
     write_panels(picture, [[(p.caption, p.image, p.window) for p in row] for row in rows.values()])
     scores = {task: {p.name: p.psnr for p in row if p.psnr} for task, row in rows.items()}
     for task, row in scores.items():

@@ -6,6 +6,7 @@ def denoise(
     source: o.Source,
     output: o.Target,
     *,
+    file_format: o.Format = None,
     noise_from: o.NoiseFrom = None,
     repair: o.Repair = True,
     options: MethodOptions,
@@ -16,4 +17,4 @@ def denoise(
     from wellposed.instruments import Camera
 
     job = Job(source, output, options, common, {"noise_from": noise_from, "repair": repair})
-    job.run_on_photos(lambda shape, _: Camera.for_denoising(shape, repairs=repair))
+    job.run_on_photos(lambda shape, _: Camera.for_denoising(shape, repairs=repair), file_format)

@@ -15,7 +15,8 @@ from wellposed.cli.summary import noise_in_words
 from wellposed.instruments import Camera
 from wellposed.instruments.camera import mosaic, sky
 from wellposed.instruments.scanner import Field
-from wellposed.io.scans import instrument_frames
+from wellposed.io.image import Image
+from wellposed.io.scan_formats import instrument_frames
 from wellposed.jobs import estimate
 from wellposed.jobs.photos import Photos
 from wellposed.noise import Noise
@@ -25,7 +26,7 @@ CPU = torch.device("cpu")
 
 
 def facts(source: Path, given: ScanOptions) -> dict[str, Any]:
-    is_scan = given != ScanOptions() or (source.is_file() and instrument_frames(source))
+    is_scan = given != ScanOptions() or (not source.is_dir() and instrument_frames(source))
     has_angles = source.is_dir() and any(source.glob("angle*"))
     found, costs = _scan(source, given) if is_scan or has_angles else _photos(source)
     return found | {f"estimated_{name}": float(f"{cost:.2g}") for name, cost in costs.items()}
@@ -50,7 +51,7 @@ def _photos(source: Path) -> tuple[dict[str, Any], dict[str, float]]:
         + (" images" if work.lead else " image"),
         "shape": work.lead + image.values.shape,
         "type": image.values.dtype.name,
-        "unit": image.unit or ("sRGB code values" if image.srgb else "not stated: taken as linear"),
+        "unit": image.unit or _kind_of_values(image),
         "pixel_size": spacing and f"{spacing.across:g} × {spacing.down:g} {spacing.unit}",
         "not_finite": int((~known).sum()) or None,
     }
@@ -65,6 +66,12 @@ def _photos(source: Path) -> tuple[dict[str, Any], dict[str, float]]:
             "notes": " ".join(noise.notes) or None,
         }
     return found, estimate.for_photo(y.numel(), len(work.names))
+
+
+def _kind_of_values(image: Image) -> str:
+    if image.curve is None:
+        return "not stated: taken as linear"
+    return "sRGB code values" if image.srgb else "code values with a tone curve"
 
 
 def _background(values: np.ndarray, noise: Noise) -> float:

@@ -17,6 +17,9 @@ class Common:
     json: o.Json = False
     device: o.Device = None
     seed: o.Seed = 0
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace files that wellposed did not write.")
+    ] = False
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import logging
 import os
 import time
 import warnings
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from wellposed import __version__, distributed
 from wellposed.choices.settings import Settings
 from wellposed.cli import parse, summary
 from wellposed.cli.groups import Common, MethodOptions
-from wellposed.cli.output import check_folder, check_outputs, check_report_name
+from wellposed.cli.output import check_folder, check_outputs, check_report_name, mark_of
 from wellposed.errors import FitWarning, InputError
 from wellposed.io.files import split_name
 from wellposed.io.folders import image_paths
@@ -25,6 +25,7 @@ from wellposed.io.images import check_writable, open_image, read_image, write_im
 from wellposed.jobs.photos import CameraFor, NoiseSource, Photos
 from wellposed.jobs.work import Solved, Work, stamp
 from wellposed.jobs.workspace import Workspace
+from wellposed.locks import owning
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +49,8 @@ class Job:
             check_folder(self.output, self.source)
         else:
             check_writable(self.output)
-        check_outputs(
-            [None if self.to_folder else self.output, s.report], [self.source, *self.inputs]
-        )
+        outputs = [None if self.to_folder else self.output, s.report]
+        check_outputs(outputs, [self.source, *self.inputs], self.common.overwrite)
 
     @cached_property
     def device(self) -> torch.device:
@@ -63,7 +63,12 @@ class Job:
             given["mask"] = read_image(str(self.options.mask)).gray() != 0
         return Settings.among(given)
 
-    def run_on_photos(self, camera: CameraFor, linear_light: bool = False) -> None:
+    def run_on_photos(
+        self, camera: CameraFor, file_format: str | None, linear_light: bool = False
+    ) -> None:
+        suffix = file_format and "." + file_format.lstrip(".").lower()
+        if suffix and not self.to_folder:
+            raise InputError("--format is for a FOLDER/: one file's name says its format")
         excluded = (*map(Path, self.inputs), self.output)
         photos = Photos(
             self.source,
@@ -74,7 +79,13 @@ class Job:
             linear_light,
             excluded,
             self._noise_source(),
+            suffix,
         )
+        if self.to_folder:
+            lead = () if photos.as_stack else photos.first.lead
+            check_writable(Path(photos.names[0]), lead, photos.first)
+        else:
+            check_writable(self.output, photos.lead, photos.first)
         self.run(photos)
 
     @property
@@ -96,6 +107,11 @@ class Job:
         return None if self.options.reference is None else open_image(self.options.reference)
 
     def run(self, work: Work) -> None:
+        with owning(self.output, self.to_folder):
+            self._run(work)
+
+    def _run(self, work: Work) -> None:
+        mark = mark_of(self.given)
         started, count = time.perf_counter(), len(work.names)
         warnings.simplefilter("ignore", FitWarning)  # the verdict on all images comes at the end
 
@@ -112,14 +128,14 @@ class Job:
                     )
             else:
                 check_writable(self.output, work.lead)
-            workspace = Workspace(self.output, self.to_folder, work)
-            records = workspace.run(self._settings(), record)
+            workspace = Workspace(self.output, self.to_folder, work, self.common.overwrite)
+            records = workspace.run(self._settings(), mark, record)
             if records and self.options.report is not None:
                 self._report(self._one(work, workspace.choices), records)
         elif distributed.rank() == 0:
             item = self._one(work, work.choose())
             self._report(item, records := [record(item)])
-            write_image(self.output, item.values, item.like)
+            write_image(self.output, item.values, replace(item.like, settings=mark))
         if distributed.rank() == 0:
             seconds = time.perf_counter() - started
             method, as_json = self.options.method, self.common.json

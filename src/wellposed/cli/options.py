@@ -97,3 +97,7 @@ SimulatedNoise = Annotated[
     float | None,
     Option("--noise", help="Standard deviation, where 8-bit and 16-bit images run from 0 to 1."),
 ]
+Format = Annotated[
+    str | None,
+    Option("--format", metavar="SUFFIX", help="Of the files in an output folder, such as dcm."),
+]

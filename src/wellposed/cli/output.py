@@ -8,12 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from wellposed.errors import InputError
-from wellposed.io.files import split_name
+from wellposed.io.files import split_name, suffix_of
 from wellposed.io.images import READERS
+from wellposed.io.replacing import check_replaceable
 
 
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | None]) -> None:
-    """Refuse, before any work, outputs that cannot be written or would replace an input."""
+def check_outputs(
+    outputs: Iterable[Path | None], inputs: Iterable[str | Path | None], overwrite: bool
+) -> None:
+    """Refuse, before any work, outputs that cannot be written, or would replace an input or
+    another program's file. An NPY has no room for a mark, so it is replaced."""
     taken = [split_name(path)[0] for path in inputs if path is not None]
     for output in filter(None, outputs):
         if output.is_dir():
@@ -21,13 +25,24 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | 
         if not output.parent.is_dir() or not os.access(output.parent, os.W_OK):
             raise InputError(f"cannot write {output}: {output.parent} is not a writable folder")
         for path in taken:
-            is_image = output.exists() and output.suffix.lower() in READERS
+            is_image = output.exists() and suffix_of(output) in READERS
             if is_image and path.resolve() in output.resolve().parents:
                 raise InputError(f"{output} is in the input folder {path}: choose a new name")
             both_exist = output.exists() and os.path.exists(path)  # noqa: PTH110  (never raises)
             if output.samefile(path) if both_exist else output.absolute() == path.absolute():
                 raise InputError(f"{output} is also an input or another output: choose a new name")
+        if not overwrite and output.suffix.lower() != ".npy":
+            check_replaceable(output)
         taken.append(output)
+
+
+def mark_of(options: dict[str, Any]) -> dict[str, Any]:
+    """The options as an output records them. Of a path, only the last name is anyone's business."""
+    given = {name: value for name, value in options.items() if value is not None}
+    return {
+        name: Path(value).name if isinstance(value, str | Path) else value
+        for name, value in given.items()
+    }
 
 
 def check_folder(output: Path, source: Path) -> None:

@@ -19,8 +19,7 @@ import torch
 from wellposed import distributed
 from wellposed.errors import InputError
 from wellposed.instruments.camera.psf import Prepared, prepared_psf
-from wellposed.io import srgb
-from wellposed.io.files import split_name
+from wellposed.io.files import split_name, suffix_of
 from wellposed.io.image import Image
 from wellposed.io.images import READERS, open_image, read_array
 from wellposed.io.tables import TEXT_SUFFIXES, read_angles, read_matrix
@@ -65,7 +64,7 @@ def angles(text: str, views: int | None) -> np.ndarray:
 
 def _angle_file(text: str) -> np.ndarray:
     path = split_name(text)[0]
-    values = read_array(text).squeeze() if path.suffix.lower() in READERS else read_angles(path)
+    values = read_array(text).squeeze() if suffix_of(path) in READERS else read_angles(path)
     if values.ndim > 1 or values.dtype.kind not in "iuf":
         raise InputError(f"{text} holds {values.dtype} {values.shape}, not a list of angles")
     return np.atleast_1d(values)
@@ -122,8 +121,8 @@ def _stored_psf(text: str, linear_light: bool) -> tuple[np.ndarray, Image | None
     if math.prod((image := open_image(text)).lead) > 1:
         raise InputError(f"{text} is {image.values.shape}: 3-D deconvolution is not offered")
     image = image.plane((0,) * len(image.lead))
-    if linear_light and image.is_curved:
-        image = replace(image, values=srgb.to_linear(image.values, image.full_scale))
+    if linear_light:
+        image = replace(image, values=image.in_linear_light())
     return image.gray(), image
 
 

@@ -31,9 +31,10 @@ def reproduce(
     from importlib import import_module
 
     from wellposed.cli import parse
-    from wellposed.cli.output import print_json
+    from wellposed.cli.output import check_outputs, print_json
     from wellposed.errors import InputError
     from wellposed.experiments.run import Run
+    from wellposed.locks import owning
     from wellposed.storage import atomic
     from wellposed.training.recipe import check_preset
 
@@ -42,9 +43,13 @@ def reproduce(
     folder = output or Path("reproduced", check_preset(preset))
     run = Run(data, folder, check_preset(preset), parse.device(common.device), common.seed)
     module, *arguments = EXPERIMENTS[experiment]
-    table = import_module(f"wellposed.experiments.{module}").reproduce(run, *arguments)
-    with atomic(folder / f"{experiment}.md") as partial:
-        partial.write_text(f"{table}\n![]({experiment}.png)\n", "utf-8")
+    with owning(folder, is_folder=True):
+        if not (folder / "settings.json").exists():  # then no run has been here
+            names = (f"{experiment}.md", f"{experiment}.png")
+            check_outputs([folder / name for name in names], [], common.overwrite)
+        table = import_module(f"wellposed.experiments.{module}").reproduce(run, *arguments)
+        with atomic(folder / f"{experiment}.md") as partial:
+            partial.write_text(f"{table}\n![]({experiment}.png)\n", "utf-8")
     if common.json:
         print_json({"output": folder, "rows": table.figures, "notes": table.notes})
     else:

@@ -20,7 +20,7 @@ def open_volume(
     file, mask = open_scan(source, given.flats, given.darks, given.axis), settings.mask
     frames, (views, rows, bins) = file.frames, file.shape
     if given.angles is not None:
-        frames = replace(frames, degrees=parse.angles(given.angles, views))
+        frames = frames.with_degrees(parse.angles(given.angles, views))
     if frames.degrees is None:
         raise InputError(f"{source} does not hold its angles: give them, as in --angles 0:180")
     if rows > 1:

@@ -16,12 +16,12 @@ def simulate(
     common: Common,
 ) -> None:
     """Make noisy, blurred or projected data from a clean image."""
-    from dataclasses import replace
+    from dataclasses import asdict, replace
 
     from wellposed.arrays import as_tensor, seeded
     from wellposed.cli import parse
     from wellposed.cli.operator import build_operator, check_noise, required_noise
-    from wellposed.cli.output import check_outputs, print_json
+    from wellposed.cli.output import check_outputs, mark_of, print_json
     from wellposed.errors import InputError
     from wellposed.io.image import Image
     from wellposed.io.images import check_writable, read_image, write_image
@@ -30,7 +30,7 @@ def simulate(
     from wellposed.training.patches import simulate as with_noise
 
     check_writable(output)
-    check_outputs([output], [source, noise_from, operator.psf, operator.angles])
+    check_outputs([output], [source, noise_from, operator.psf, operator.angles], common.overwrite)
     image = read_image(source)
     x = as_tensor(image.values, str(source)).to(parse.device(common.device)) / image.full_scale
     x = x.movedim(-1, -3) if image.color else x
@@ -44,20 +44,22 @@ def simulate(
         *x.shape[:-2], *A.data_shape
     )
     noise = level_of(simulated)
+    mark = mark_of(asdict(operator) | {"noise": noise, "seed": common.seed})
     is_scan = isinstance(A, Projection)
 
     if A.is_local and not A.complex_data:
         values = (y.movedim(-3, -1) if image.color else y).cpu().numpy()
         if output.suffix.lower() == ".png":
             values = values * image.full_scale
-        write_image(output, values, replace(image, alpha=None, srgb=False, profile=None))
+        plain = replace(image, alpha=None, srgb=False, profile=None, gamma=None, white=None)
+        write_image(output, values, replace(plain, settings=mark))
     else:
         if is_scan and image.color:
             raise InputError(f"{source} is in color, and CT needs a gray image")
         if output.suffix.lower() not in ((".npy", ".tif", ".tiff") if is_scan else (".npy",)):
             raise InputError(f"{output} cannot hold this data's values: write .npy")
         values = (y.movedim(-2, 0) if is_scan else y).cpu().numpy()
-        write_image(output, values, Image(values))
+        write_image(output, values, Image(values, settings=mark))
     log.info("wrote %s: %s, noise %g", output, A, noise)
     if common.json:
         print_json(

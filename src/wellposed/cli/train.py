@@ -82,7 +82,7 @@ def train(
     if output.suffix.lower() in READERS:
         raise InputError(f"{output} is an image's name: a model file ends in .safetensors")
     inputs = [images, extra, measured, noise_from, teacher, operator.psf, operator.angles]
-    check_outputs([output, checkpoint, api.start_checkpoint(checkpoint)], inputs)
+    check_outputs([output, checkpoint, api.start_checkpoint(checkpoint)], inputs, common.overwrite)
     if images is None and measured is None:
         raise InputError("give a folder of clean IMAGES, or --measured for renn and strenn")
     plan = api.resumed_recipe(method, preset, checkpoint)

@@ -1,7 +1,7 @@
-"""Bare arrays: NPY, NPZ, MAT and HDF5. A last axis of three is color."""
+"""Bare arrays: NPY, NPZ and MAT."""
 
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,29 +9,13 @@ from typing import Any
 import numpy as np
 
 from wellposed.errors import InputError
-from wellposed.io.files import Lazy, check_size
-from wellposed.io.image import Image, Spacing
-
-
-def _bare(values: Any) -> Image:
-    return Image(values, color=values.ndim > 2 and values.shape[-1] == 3)
-
-
-def _chosen(path: Path, shapes: Mapping[str, tuple[int, ...]], name: str | None) -> str:
-    """The named array, or the only one that could be an image."""
-    images = [key for key, shape in shapes.items() if sum(n > 1 for n in shape) > 1] or list(shapes)
-    if name is None and len(images) == 1:
-        return images[0]
-    if name is not None and name.strip("/") in shapes:
-        return name.strip("/")
-    if not images:
-        raise InputError(f"{path} holds no array of numbers")
-    listed = ", ".join(images[:8]) + ", …" * (len(images) > 8)
-    raise InputError(f"{path} holds {listed}: name one, as in {path}:{images[0]}")
+from wellposed.io import hdf5
+from wellposed.io.files import Lazy, check_size, chosen_array
+from wellposed.io.image import Image
 
 
 def read_npy(path: Path) -> Image:
-    return _bare(Lazy.raw(path, np.lib.format.open_memmap(path, "r")))  # refuses pickles
+    return Image.bare(Lazy.raw(path, np.lib.format.open_memmap(path, "r")))  # refuses pickles
 
 
 def read_npz(path: Path, name: str | None = None) -> Image:
@@ -42,9 +26,9 @@ def read_npz(path: Path, name: str | None = None) -> Image:
                 old = npy.read_magic(file) == (1, 0)
                 header = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
                 shapes[member.removesuffix(".npy")] = header[0]
-    check_size(path, shapes[key := _chosen(path, shapes, name)])
+    check_size(path, shapes[key := chosen_array(path, shapes, name)])
     with np.load(path, allow_pickle=False) as arrays:
-        return _bare(arrays[key])
+        return Image.bare(arrays[key])
 
 
 def read_variables(path: Path) -> dict[str, Any]:
@@ -53,7 +37,8 @@ def read_variables(path: Path) -> dict[str, Any]:
     from pymatreader import read_mat
     from scipy.io import whosmat
 
-    for shape in _datasets(path).values() if h5py.is_hdf5(path) else [v[1] for v in whosmat(path)]:
+    is_hdf5 = h5py.is_hdf5(path)
+    for shape in hdf5.shapes_in(path).values() if is_hdf5 else [v[1] for v in whosmat(path)]:
         check_size(path, shape)
     return read_mat(path)
 
@@ -68,44 +53,32 @@ def _leaves(variables: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def read_mat(path: Path, name: str | None = None) -> Image:
     arrays = dict(_leaves(read_variables(path)))
-    return _bare(arrays[_chosen(path, {key: a.shape for key, a in arrays.items()}, name)])
+    key = chosen_array(path, {key: array.shape for key, array in arrays.items()}, name)
+    return replace(Image.bare(arrays[key]), column_major=True)
 
 
-def _datasets(path: Path) -> dict[str, tuple[int, ...]]:
-    import h5py
+def with_slices_first(image: Image, path: Path) -> Image:
+    """MATLAB's stacks have their slices last, but those that Python saved have them first.
 
-    shapes = {}
-
-    def visit(name: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset) and item.dtype.kind in "biuf" and item.shape:
-            shapes[name] = item.shape
-
-    with h5py.File(path, "r") as file:
-        file.visititems(visit)
-    return shapes
-
-
-def lazy_dataset(path: Path, name: str) -> Lazy:
-    import h5py
-
-    def read(index: tuple[Any, ...]) -> np.ndarray:
-        with h5py.File(path, "r") as file:
-            return file[name][index]
-
-    with h5py.File(path, "r") as file:
-        data = file[name]
-        seekable = data.compression is None or data.ndim < 2 or data.chunks[-2] <= 32
-        return Lazy(path, data.shape, data.dtype, read, seekable)
-
-
-def read_hdf5(path: Path, name: str | None = None) -> Image:
-    import h5py
-
-    key = _chosen(path, _datasets(path), name)
-    with h5py.File(path, "r") as file:
-        size = file[key].attrs.get("element_size_um")  # as Fiji and ilastik write it
-    spacing = None if size is None else Spacing(*map(float, size[-2:]), "um", float(size[0]))  # type: ignore[call-arg,arg-type]
-    return replace(_bare(lazy_dataset(path, key)), spacing=spacing)
+    Square images tell which it is, and else an axis that is less than half as long as the others.
+    """
+    if not (image.column_major and image.lead):
+        return image
+    shape = image.values.shape
+    if len(shape) == 4 and shape[2] == 3 and not image.color:
+        return Image(np.moveaxis(image.values, -1, 0), color=True)
+    axes = shape[: len(shape) - image.color]
+    is_first, is_last = axes[-1] == axes[-2], axes[0] == axes[1]
+    if is_first == is_last:
+        is_first, is_last = 2 * max(axes[:-2]) < min(axes[-2:]), 2 * max(axes[2:]) < min(axes[:2])
+    if is_first == is_last:
+        raise InputError(
+            f"{path} is {shape}, and MATLAB keeps slices last, but other programs keep slices "
+            "first: save it as a TIFF stack, which says along which axis they lie"
+        )
+    if is_first:
+        return image
+    return Image(np.moveaxis(image.values, (0, 1), (len(axes) - 2, len(axes) - 1)), image.color)
 
 
 def write_npy(
@@ -116,20 +89,3 @@ def write_npy(
         np.lib.format.write_array_header_1_0(file, header | {"fortran_order": False})
         for plane in planes:
             file.write(np.ascontiguousarray(plane).data)
-
-
-def write_hdf5(
-    path: Path, image: Image, lead: tuple[int, ...], planes: Iterable[np.ndarray]
-) -> None:
-    import h5py
-
-    # Through a Python file, a full disk is an OSError like any other.
-    with path.open("wb+") as raw, h5py.File(raw, "w") as file:
-        data = file.create_dataset("data", lead + image.values.shape, image.values.dtype)
-        for index, plane in zip(np.ndindex(lead), planes, strict=True):
-            data[index] = plane
-        if (spacing := image.spacing) and (density := spacing.per("um")):
-            depth = (spacing.depth or spacing.across) / spacing.across / density[0]
-            data.attrs["element_size_um"] = [depth, 1 / density[1], 1 / density[0]]
-        if image.unit:
-            data.attrs["units"] = image.unit

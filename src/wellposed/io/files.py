@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from wellposed.spaces import LARGEST_IMAGE
 
 LARGEST_ARRAY = 2**31  # values read into memory at once
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".nx", ".nxs")
+FITS_SUFFIXES = (".fits", ".fit", ".fts")
+PACKED_FITS_SUFFIXES = (".fz", *(f"{suffix}.gz" for suffix in FITS_SUFFIXES))
 CONTAINER_SUFFIXES = (".npz", ".mat", *HDF5_SUFFIXES)  # of files that hold arrays by name
 
 
@@ -26,18 +28,42 @@ def reading(path: Path) -> Iterator[None]:
             fault = " is a folder, not a file" if path.is_dir() else ": no such file"
             raise InputError(f"{path}{fault}")
         yield
-    except InputError:
+    except InputError, MemoryError:
         raise
     except Exception as error:
         cause = " ".join(str(error).split()) or type(error).__name__
-        raise InputError(f"cannot read {path}; is it truncated or misnamed? ({cause})") from error
+        raise InputError(f"cannot read {path}: {cause}") from error
+
+
+def suffix_of(path: Path) -> str:
+    """In lower case. That of a gzipped file has two parts."""
+    return "".join(
+        path.suffixes[-2:] if path.suffix.lower() == ".gz" else path.suffixes[-1:]
+    ).lower()
 
 
 def split_name(source: str | Path) -> tuple[Path, str | None]:
     """FILE.npz:NAME as the file and the name of an array in it."""
-    suffixes = "|".join(map(re.escape, CONTAINER_SUFFIXES))
+    suffixes = "|".join(map(re.escape, CONTAINER_SUFFIXES + FITS_SUFFIXES + PACKED_FITS_SUFFIXES))
     named = re.fullmatch(f"(.*?(?:{suffixes})):(.+)", str(source), re.IGNORECASE)
     return (Path(named[1]), named[2]) if named else (Path(source), None)
+
+
+def chosen_array(path: Path, shapes: Mapping[str, tuple[int, ...]], name: str | None) -> str:
+    """The named array, or the only one that could be an image."""
+    images = [key for key, shape in shapes.items() if sum(n > 1 for n in shape) > 1] or list(shapes)
+    if name is None and len(images) == 1:
+        return images[0]
+    if name is not None and name.strip("/") in shapes:
+        return name.strip("/")
+    if not images:
+        raise InputError(f"{path} holds no array of numbers")
+    raise asking_for_a_name(path, images)
+
+
+def asking_for_a_name(path: Path, names: Sequence[str]) -> InputError:
+    listed = ", ".join(names[:8]) + ", …" * (len(names) > 8)
+    return InputError(f"{path} holds {listed}: name one, as in {path}:{names[0]}")
 
 
 def check_size(path: Path, shape: tuple[int, ...], in_memory: bool = True) -> None:
@@ -72,3 +98,33 @@ class Lazy:
         return cls(
             path, mapped.shape, mapped.dtype, lambda i: np.array(np.memmap(path, *layout)[i])
         )
+
+
+def converted(stack: Any, function: Callable[[np.ndarray], np.ndarray]) -> Any:
+    """An array or a lazy one, with a function applied to each value."""
+    if not isinstance(stack, Lazy):
+        return function(stack)
+    dtype = function(np.zeros(1, stack.dtype)).dtype
+    return replace(stack, dtype=dtype, read=lambda index: function(stack[index]))
+
+
+def rearranged(stack: Any, order: Sequence[int], flipped: Collection[int] = ()) -> Any:
+    """An array or a lazy one, transposed to this order of its axes, and then flipped along some."""
+    if list(order) == sorted(order) and not flipped:
+        return stack
+    if not isinstance(stack, Lazy):
+        return np.flip(np.transpose(stack, order), tuple(flipped))
+    shape = tuple(stack.shape[axis] for axis in order)
+
+    def read(index: tuple[Any, ...]) -> np.ndarray:
+        index += (slice(None),) * (len(shape) - len(index))
+        stored, picks = [slice(None)] * len(shape), []
+        for axis, (part, length) in enumerate(zip(index, shape, strict=True)):
+            places = range(length)[:: -1 if axis in flipped else 1][part]
+            picks.append(0 if isinstance(places, int) else slice(None, None, np.sign(places.step)))
+            rising = range(places, places + 1) if isinstance(places, int) else places[picks[-1]]
+            stored[order[axis]] = slice(rising.start, rising.stop, rising.step)
+        return stack[tuple(stored)].transpose(order)[tuple(picks)]
+
+    is_seekable = stack.seekable and order[-1] == len(shape) - 1
+    return replace(stack, shape=shape, read=read, seekable=is_seekable)

@@ -6,7 +6,8 @@ import numpy as np
 from natsort import natsorted, ns
 
 from wellposed.errors import InputError
-from wellposed.io import dicom
+from wellposed.io import dicom, tiff
+from wellposed.io.arrays import with_slices_first
 from wellposed.io.files import CONTAINER_SUFFIXES
 from wellposed.io.images import READERS, read_image, reader
 
@@ -28,7 +29,8 @@ def image_paths(source: Path, natural: bool = False) -> list[Path]:
     if not paths:
         raise InputError(f"{source} holds no images ({', '.join(READERS)})")
     paths = [path for path in paths if path.suffix.lower() not in CONTAINER_SUFFIXES] or paths
-    return natsorted(paths, alg=ns.PATH | ns.IGNORECASE) if natural else paths
+    paths = natsorted(paths, alg=ns.PATH | ns.IGNORECASE) if natural else paths
+    return tiff.without_companions(paths)
 
 
 def read_clean_images(source: Path, color: bool = False) -> list[np.ndarray]:
@@ -47,7 +49,7 @@ def read_clean_images(source: Path, color: bool = False) -> list[np.ndarray]:
 
 def read_data(path: Path, color: bool = False) -> np.ndarray:
     """A file as gray planes (count, rows, columns), where 8 and 16 bits run from 0 to 1."""
-    image = read_image(path)
+    image = with_slices_first(read_image(path), path)
     color = color and image.color
     values = np.moveaxis(image.values, -1, -3) if color else image.gray()
     values = (values / image.full_scale).astype(np.float32, order="C")

@@ -1,5 +1,6 @@
 """An image as its file holds it."""
 
+import math
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -8,15 +9,27 @@ from typing import Any
 import numpy as np
 
 from wellposed.arrays import white_level
+from wellposed.io.curves import LINEAR, SRGB, Curve, curve_of
 
-MILLIMETERS = {"m": 1e3, "cm": 10, "mm": 1, "um": 1e-3, "nm": 1e-6, "inch": 25.4}
+MILLIMETERS = {"m": 1e3, "cm": 10, "mm": 1, "um": 1e-3, "nm": 1e-6, "angstrom": 1e-7, "pm": 1e-9}
+MILLIMETERS |= {"inch": 25.4}
 _SPELLINGS = {"µm": "um", "μm": "um", "\\u00b5m": "um", "micron": "um", "micrometer": "um"}
 _SPELLINGS |= {"millimeter": "mm", "centimeter": "cm", "nanometer": "nm", "meter": "m"}
+_SPELLINGS |= dict.fromkeys(("å", "\\u00c5", "\\u212b", "ångström"), "angstrom")
+_SPELLINGS |= {"picometer": "pm", "in": "inch", "inche": "inch"}
 
 
 def length_unit(text: str) -> str:
     word = text.strip().lower().removesuffix("s").replace("metre", "meter")
     return _SPELLINGS.get(word, word)
+
+
+def in_length_unit(length: float, unit: str, wanted: str) -> float:
+    """It is 0 if the one unit cannot be converted to the other."""
+    unit = length_unit(unit)
+    if unit == wanted:
+        return length
+    return length * MILLIMETERS.get(unit, 0) / MILLIMETERS.get(wanted, math.inf)
 
 
 @dataclass(frozen=True)
@@ -28,12 +41,25 @@ class Spacing:
     unit: str
     depth: float | None = None  # from one slice to the next
 
+    @classmethod
+    def of(cls, down: Any, across: Any, unit: str, depth: Any = None) -> Spacing | None:
+        """From a file's numbers, where zero and NaN stand for a length that is not known."""
+        down, across, depth = (
+            float(n) if n and 0 < n < math.inf else None for n in (down, across, depth)
+        )
+        return cls(down, across, unit, depth) if down and across else None
+
+    def in_unit(self, unit: str) -> Spacing | None:
+        """None if this is no known length."""
+        down, across, depth = (
+            in_length_unit(n or 0, self.unit, unit) for n in (self.down, self.across, self.depth)
+        )
+        return Spacing.of(down, across, unit, depth)
+
     def per(self, unit: str) -> tuple[float, float] | None:
-        """Pixels to the unit, across and down, if this is a known length."""
-        if self.unit not in MILLIMETERS:
-            return None
-        factor = MILLIMETERS[unit] / MILLIMETERS[self.unit]
-        return factor / self.across, factor / self.down
+        """Pixels to the unit, across and down."""
+        spacing = self.in_unit(unit)
+        return spacing and (1 / spacing.across, 1 / spacing.down)
 
 
 @dataclass(frozen=True)
@@ -47,11 +73,23 @@ class Image:
     unit: str | None = None  # of the values
     srgb: bool = False  # whether the file says that they follow the sRGB curve
     profile: bytes | None = None  # ICC
+    gamma: float | None = None  # of a PNG: code = light ** gamma
+    white: float | None = None  # of floats that came from 8 or 16 bits with such a curve
     inverted: bool = False  # whether low values are shown white
     axes: str | None = None  # a hyperstack's leading axes, as in "TZC"
+    interval: float | None = None  # seconds from frame to frame
+    column_major: bool = False  # whether it comes from MATLAB, whose stacks have their slices last
     header: Any = None  # FITS
+    extensions: Any = None  # of a FITS file
+    dicom: Any = None  # its dataset, without the pixels
+    settings: dict[str, Any] | None = None  # that made these values, which an output records
     mosaic: bool = False  # whether the file says that this is a color camera's raw Bayer frame
     pattern: str | None = None  # of a mosaic, if it is known: the first 2×2 colors, as in "RGGB"
+
+    @classmethod
+    def bare(cls, values: Any) -> Image:
+        """From an array of which nothing else is known. A last axis of three is color."""
+        return cls(values, color=values.ndim > 2 and values.shape[-1] == 3)
 
     @classmethod
     def with_samples(cls, samples: np.ndarray) -> Image:
@@ -67,10 +105,27 @@ class Image:
         """The value of white in an 8-bit or 16-bit image, and otherwise 1."""
         return white_level(self.values)
 
+    def with_profile(self, profile: bytes | None) -> Image:
+        """A profile overrules what else the file says of its curve, unless it is damaged."""
+        if not profile or (curve := curve_of(profile)) is None:
+            return self
+        return replace(self, profile=profile, srgb=curve.is_like(SRGB), gamma=None)
+
     @property
-    def is_curved(self) -> bool:
-        """Whether the values are sRGB codes, and not amounts of light."""
-        return self.srgb and self.full_scale > 1
+    def curve(self) -> Curve | None:
+        """From the values to amounts of light. None if they are those, or the file does not say."""
+        curve = Curve.of_gamma(self.gamma) if self.gamma else None
+        curve = SRGB if self.srgb else curve_of(self.profile) if self.profile else curve
+        return None if curve is None or curve.is_like(LINEAR) else curve
+
+    def in_linear_light(self) -> np.ndarray:
+        curve = self.curve
+        return curve.to_linear(self.values, self.white or self.full_scale) if curve else self.values
+
+    def encoded(self, light: np.ndarray) -> np.ndarray:
+        """The values that stand for this light."""
+        curve = self.curve
+        return curve.from_linear(light, self.white or self.full_scale) if curve else light
 
     @property
     def pixel_size(self) -> tuple[str, np.ndarray] | None:

@@ -1,25 +1,24 @@
 """Scans: from an instrument's files to line integrals, a few detector rows at a time."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from wellposed.errors import InputError, positive
-from wellposed.io import scan_formats
 from wellposed.io.counts import as_counts, line_integrals, typical_frame
-from wellposed.io.files import HDF5_SUFFIXES, Lazy, check_size
+from wellposed.io.files import Lazy, check_size
 from wellposed.io.folders import image_paths
 from wellposed.io.image import Image
 from wellposed.io.images import open_image, write_planes
-from wellposed.io.scan_formats import Frames, stack_of
+from wellposed.io.scan_formats import Frames, from_folder, instrument_frames, stack_of
+from wellposed.io.tables import read_angles
 
 ALL, AIR = slice(None), "air"
-SCAN_READERS = dict.fromkeys(HDF5_SUFFIXES, scan_formats.from_hdf5) | {
-    ".mat": scan_formats.from_mat
-}
 
 
 @dataclass(frozen=True)
@@ -75,6 +74,29 @@ class ScanFile:
         return chosen
 
     def read(self, rows: range, views: slice = ALL) -> Scan:
+        """Recorded shifts are undone after the flats, which stay with the detector."""
+        if self.frames.shifts is None:
+            return self._as_recorded(rows, views)
+        shifts = self.frames.shifts[views]
+        reach = math.ceil(np.abs(shifts[:, 0]).max())
+        wider = range(max(0, rows[0] - reach), min(self.shape[1], rows[-1] + 1 + reach))
+        scan = self._as_recorded(wider, views)
+        own = slice(rows[0] - wider.start, rows[-1] + 1 - wider.start, rows.step)
+
+        def unshifted(stack: np.ndarray) -> np.ndarray:
+            pairs = zip(stack.astype(np.float32, copy=False), shifts, strict=True)
+            return np.stack([ndimage.shift(v, -s, order=1, mode="nearest")[own] for v, s in pairs])
+
+        assert scan.heights is not None
+        return replace(
+            scan,
+            projections=unshifted(scan.projections),
+            unmeasured=None if scan.unmeasured is None else unshifted(scan.unmeasured) > 0.5,
+            exposure=None if scan.exposure is None else scan.exposure[own],
+            heights=scan.heights[own],
+        )
+
+    def _as_recorded(self, rows: range, views: slice) -> Scan:
         frames, part = self.frames, slice(rows.start, rows.stop, rows.step)
         check_size(self.path, (len(range(self.shape[0])[views]), len(rows), self.shape[2]))
         scan = Scan(
@@ -82,7 +104,7 @@ class ScanFile:
             None if frames.degrees is None else frames.degrees[views],
             geometry=frames.geometry,
             unit=frames.unit,
-            heights=np.array(rows) - (self.shape[1] - 1) / 2,
+            heights=(np.array(rows) - (self.shape[1] - 1) / 2) * frames.aspect,
             needs_air=self.needs_air,
         )
         if frames.flats is None:
@@ -105,25 +127,19 @@ class ScanFile:
     def spooled(self, rows: range, folder: Path) -> ScanFile:
         """The same, with these rows unpacked once into `folder`, if each read would unpack all."""
         data = self.frames.data
-        if not isinstance(data, Lazy) or data.seekable:
+        if not isinstance(data, Lazy) or data.seekable or self.frames.shifts is not None:
             return self
         planes = (Image(data[k, rows.start : rows.stop]) for k in range(data.shape[0]))
         write_planes(folder / "rows.npy", data.shape[:1], planes)
         raw = open_image(folder / "rows.npy").values
 
         def read(index: tuple[Any, ...]) -> np.ndarray:
-            views, part = index
+            views, part = index[:2]
             return raw[views, part.start - rows.start : part.stop - rows.start : part.step]
 
         return replace(
             self, frames=replace(self.frames, data=replace(data, read=read, seekable=True))
         )
-
-
-def instrument_frames(path: Path) -> Frames | None:
-    """Those of a file in one of the scan formats."""
-    read = SCAN_READERS.get(path.suffix.lower())
-    return read(path) if read else None
 
 
 def open_scan(
@@ -139,10 +155,11 @@ def open_scan(
     named = {"flats": None if level else flats, "darks": darks}
     files = {name: Path(str(given)) for name, given in named.items() if given}
     if path.is_dir():
-        frames = scan_formats.from_folder(path, list(files.values()))
+        frames = from_folder(path, list(files.values()))
     elif (found := instrument_frames(path)) is not None:
-        if found.flats is not None and (flats or darks):
-            raise InputError(f"{path} has its own flats and darks: leave out --flats and --darks")
+        for name, given in {"flats": flats, "darks": darks}.items():
+            if given and getattr(found, name) is not None:
+                raise InputError(f"{path} has its own {name}: leave out --{name}")
         if found.flats is None and not flats and found.data.dtype.kind in "iu":
             raise InputError(
                 f"{path} holds counts but no flat fields: give --flats a file, or the word air"
@@ -151,6 +168,7 @@ def open_scan(
     else:
         stack = stack_of([path])
         frames = Frames(stack if open_image(path).lead else stack[0][:, None])
+        frames = replace(frames, degrees=_tilt_angles(path))
     frames = replace(frames, **{name: stack_of(image_paths(file)) for name, file in files.items()})
     if level:
         beam = _air_level(frames.data) if level == AIR else level
@@ -160,6 +178,12 @@ def open_scan(
     if axis == "horizontal" and frames.data.shape[1] == 1:
         raise InputError(f"{path} is one sinogram, whose axis has no direction: leave out --axis")
     return ScanFile(path, frames.turned() if axis == "horizontal" else frames, level == AIR)
+
+
+def _tilt_angles(path: Path) -> np.ndarray | None:
+    """IMOD keeps them beside a tilt series: the refined ones, or else the microscope's."""
+    lists = (path.with_suffix(suffix) for suffix in (".tlt", ".rawtlt"))
+    return next((read_angles(each) for each in lists if each.is_file()), None)
 
 
 def _as_level(flats: str | Path | float | None) -> str | float | None:

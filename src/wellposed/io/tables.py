@@ -13,6 +13,8 @@ from wellposed.io.files import reading
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".dat", ".asc")
 LARGEST_TEXT = 2**26  # bytes
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
+_BAD_CELL = re.compile(r"n/?a|null|none|[-?.]+|[-+.]?\d[\w.]*", re.IGNORECASE)
+_SPREADSHEET_ERROR = re.compile(r"#(N/A\b|(DIV/0|VALUE|REF|NUM|NULL)!|NAME\?)")
 
 
 def _lines(path: Path) -> tuple[str, list[tuple[int, str]]]:
@@ -23,18 +25,50 @@ def _lines(path: Path) -> tuple[str, list[tuple[int, str]]]:
         if path.stat().st_size > LARGEST_TEXT:
             raise InputError(f"{path} is past the limit of 64 MB for text")
         text = str(from_path(path).best() or "")
-    header = ""
+    header, before = "", None
     lines: list[tuple[int, str]] = []
     for number, line in enumerate(text.replace("−", "-").replace("°", "").splitlines(), 1):
-        content = re.split("#|%|//", line)[0].strip().strip("[]")
-        words = re.findall(r"[^\s,;\"'\[\]]+", content)
+        if error := _SPREADSHEET_ERROR.search(line):
+            raise InputError(f"{path}, line {number}: {error[0]!r} is not a finite number")
+        content = re.split("#|%|//", line)[0].strip(" ").strip("[]")
+        words = _words(content)
         if words and (lines or all(map(_is_number, words))):
             lines.append((number, content.replace("[", "").replace("]", "")))
         elif not lines:
             header += line + "\n"
+            before = (number, content) if words else before
     if not lines:
         raise InputError(f"{path} holds no line of numbers")
-    return header, lines
+    if before is not None and _is_data(before[1], lines[0][1]):
+        lines.insert(0, before)  # so that its bad cell is named
+    elif before is not None and _lacks_a_column(before[1], lines[0][1]):
+        raise InputError(f"{path}, line {lines[0][0]}: a value is missing")
+    return header, [(number, line.strip()) for number, line in lines]
+
+
+def _words(line: str) -> list[str]:
+    return re.findall(r"[^\s,;\"'\[\]]+", line)
+
+
+def _is_data(line: str, following: str) -> bool:
+    """Whether the line above the numbers is a row of them with a bad cell, and no header."""
+    words, others = _words(line), _words(following)
+    is_numeric = [_is_number(word) or bool(_BAD_CELL.fullmatch(word)) for word in words]
+    has_labels = len(words) > 3 and all(is_numeric[1:]) and not is_numeric[0]
+    if has_labels and words[1:] == [str(k) for k in range(len(words) - 1)]:  # of a data frame
+        return False
+    is_row = len(words) == len(others) or _cells(line) == _cells(following)
+    return is_row and 2 * sum(is_numeric) >= len(words)
+
+
+def _cells(line: str) -> int:
+    """How many a line has, with the empty ones. Commas count only if nothing else parts them."""
+    return len(re.split(r"[;\t]" if re.search(r"[;\t]", line) else ",", line))
+
+
+def _lacks_a_column(header: str, line: str) -> bool:
+    named = re.search(r"[,;\t]\s*[^\s,;]+[^,;\t]*$", header)
+    return bool(named and _cells(header) == _cells(line) and re.search(r"[,;\t] *$", line))
 
 
 def _is_number(word: str) -> bool:
@@ -105,6 +139,8 @@ def read_angles(path: Path) -> np.ndarray:
     if len(rows) > 1 and max(map(len, rows)) > 1:
         if {len(row) for row in rows} == {2} and _counts(angles[::2]):
             angles = angles[1::2]
+        elif short := [k for k, row in enumerate(rows[:-1]) if len(row) != len(rows[0])]:
+            raise InputError(f"{path}, line {lines[short[0]][0]}: a value is missing or extra")
         elif not ((np.diff(angles) > 0).all() or (np.diff(angles) < 0).all()):
             raise InputError(f"{path} has several columns: keep only the angles")
     return np.rad2deg(angles) if re.search(r"(?<![a-z])rad(ians?)?\b", header.lower()) else angles

@@ -18,11 +18,12 @@ from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
 from wellposed.instruments import Instrument
 from wellposed.instruments.camera import mosaic
-from wellposed.io import dicom, srgb
-from wellposed.io.files import check_size
+from wellposed.io import dicom
+from wellposed.io.arrays import with_slices_first
+from wellposed.io.files import check_size, suffix_of
 from wellposed.io.folders import image_paths
 from wellposed.io.image import Image
-from wellposed.io.images import WRITERS, open_image, read_image, reader
+from wellposed.io.images import READERS, WRITERS, open_image, read_image, reader
 from wellposed.jobs.work import Solved, numbered, stamp
 from wellposed.noise import NoiseModel
 
@@ -47,9 +48,10 @@ class Photos:
         linear_light: bool,
         excluded: tuple[Path, ...] = (),
         noise_from: NoiseSource | None = None,
+        suffix: str | None = None,
     ) -> None:
         """`camera` gives the instrument for planes of some shape from an image. `linear_light`
-        undoes the sRGB curve of the files that say that they have it."""
+        undoes the tone curve of the files that state one. `suffix` is that of a folder's files."""
         self.noise_from = noise_from
         self.source, self.camera, self.settings, self.device = source, camera, settings, device
         self.linear_light, self.paths, self.depth = linear_light, [], None
@@ -61,15 +63,20 @@ class Photos:
             ]
             if not self.paths:
                 raise InputError(f"{source} holds no images to work on")
-            if self.as_stack and all(reader(path) is dicom.read for path in self.paths):
-                self.paths, self.depth = dicom.series(self.paths)
-        self.first = open_image(self.paths[0] if self.paths else source)
-        self.lead = (len(self.paths),) if self.paths else self.first.lead
+        if self.as_stack and len(self.paths) == 1:  # which may be a stack itself
+            source = self.source = self.paths.pop()
+        self.lead: tuple[int, ...] = (len(self.paths),)
+        if self.as_stack and self.paths and all(reader(p) is dicom.read for p in self.paths):
+            order, self.lead, self.depth = dicom.series(self.paths)
+            self.paths = [self.paths[k] for k in order]
+        first = self.paths[0] if self.paths else source
+        self.first = with_slices_first(open_image(first), first)
+        self.lead = self.lead if self.paths else self.first.lead
         count = int(np.prod(self.lead))
         self.lead = self.lead if count > 1 else ()
-        self.names, self.typical = numbered(range(count)), count // 2
+        self.names, self.typical = numbered(range(count), suffix), count // 2
         if not self.as_stack:
-            self.names = [_output_name(path.relative_to(source)) for path in self.paths]
+            self.names = [_output_name(path.relative_to(source), suffix) for path in self.paths]
             if len({name.lower() for name in self.names}) < count:
                 raise InputError(f"two files in {source} would get the same name: rename one")
         if isinstance(noise_from, Image) and np.prod(noise_from.lead) not in (1, count):
@@ -111,7 +118,7 @@ class Photos:
         if not self.paths:
             check_size(self.source, self.first.values.shape[len(self.first.lead) :])
             return self.first.plane(self.first.place(index))
-        image = read_image(self.paths[index])
+        image = with_slices_first(read_image(self.paths[index]), self.paths[index])
         if self.as_stack and (image.lead or image.values.shape != self.first.values.shape):
             raise InputError(
                 f"{self.paths[index]} is {image.values.shape}, which does not stack with the "
@@ -131,8 +138,8 @@ class Photos:
         if isinstance(level, float) and 0 < level < 0.25 and white > 1:  # rounding alone adds 0.29
             log.info("--noise %g is taken as a share of %d, this file's white", level, white)
             settings = replace(settings, noise=level * white)
-        if is_curved := self._is_curved(image):
-            log.info("sRGB is deblurred in linear light, where the settings and the proof hold")
+        if self.linear_light and image.curve:
+            log.info("the tone curve is undone: the settings and the proof hold in linear light")
         values = self._light(image)
         name = self.paths[index] if self.paths else self.source
         data = as_tensor(values, f"the data in {name}", finite=not settings.has_gaps)
@@ -153,16 +160,12 @@ class Photos:
             values = mosaic.joined(values, image.values.shape)
             note = "The frame is a Bayer mosaic, so each of its four planes is an item of its own."
             result = replace(result, notes=(note, *result.notes))
-        values = srgb.from_linear(values, white) if is_curved else values
+        values = image.encoded(values) if self.linear_light else values
         return Solved(index, values, image, result, data)
-
-    def _is_curved(self, image: Image) -> bool:
-        return self.linear_light and image.is_curved
 
     def _light(self, image: Image) -> np.ndarray:
         """The values that are solved for."""
-        values = image.values
-        values = srgb.to_linear(values, image.full_scale) if self._is_curved(image) else values
+        values = image.in_linear_light() if self.linear_light else image.values
         return mosaic.split(values) if image.mosaic else values
 
     def _without_masked(self, planes: Tensor) -> Tensor:
@@ -206,10 +209,11 @@ class Photos:
         return find_noise(picture(image), region=other, channel_axis=axis)
 
 
-def _output_name(path: Path) -> str:
-    """A file keeps its name. JPEG becomes PNG, and what else cannot be written becomes TIFF."""
-    if path.suffix.lower() in WRITERS:
-        return str(path)
-    if not path.suffix[1:].isalpha():
-        return f"{path}.tif"
-    return str(path.with_suffix(".png" if path.suffix.lower() in (".jpg", ".jpeg") else ".tif"))
+def _output_name(path: Path, suffix: str | None) -> str:
+    """A file keeps its name. JPEG becomes PNG, and DICOM and what cannot be written become TIFF."""
+    path = path.with_suffix("") if suffix_of(path).endswith(".gz") else path
+    own = path.suffix.lower()
+    if suffix is None:
+        is_kept = own in WRITERS and own != ".dcm"
+        suffix = path.suffix if is_kept else ".png" if own in (".jpg", ".jpeg") else ".tif"
+    return str(path.with_suffix(suffix)) if own in READERS else f"{path}{suffix}"

@@ -102,7 +102,7 @@ class Volume:
         if window.pitch > 1:
             own.pop("size", None)
         g = geometry.over(own)
-        self.row_pitch = g.spacing * rows.step
+        self.row_pitch = g.spacing * rows.step * file.frames.aspect
         center = None if g.center is None else window.to_binned(g.center)
         g = replace(g, bin_width=(g.bin_width or 1) * window.pitch, center=center)
         bins = len(window.bins) // window.binning

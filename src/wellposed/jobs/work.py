@@ -62,5 +62,5 @@ def stamp(source: str | Path | None) -> Any:
     )
 
 
-def numbered(indices: Sequence[int]) -> list[str]:
-    return [f"slice_{index:05d}.tif" for index in indices]
+def numbered(indices: Sequence[int], suffix: str | None = None) -> list[str]:
+    return [f"slice_{index:05d}{suffix or '.tif'}" for index in indices]

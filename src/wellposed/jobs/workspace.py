@@ -9,12 +9,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from wellposed import distributed, progress
 from wellposed.errors import InputError
 from wellposed.io.image import Image
-from wellposed.io.images import read_image, write_image, write_planes
+from wellposed.io.images import open_image, read_image, write_image, write_planes
+from wellposed.io.replacing import check_replaceable
 from wellposed.jobs.work import Solved, Work
-from wellposed.storage import atomic, check_resumable, make_folder
+from wellposed.storage import atomic, changed_keys, check_resumable, make_folder
 
 log = logging.getLogger("wellposed")
 
@@ -31,79 +34,101 @@ class Workspace:
     An item is finished once its record exists, which is written after its image.
     """
 
-    def __init__(self, output: Path, is_folder: bool, work: Work) -> None:
-        self.output, self.is_folder, self.work = output, is_folder, work
+    def __init__(self, output: Path, is_folder: bool, work: Work, overwrite: bool = False) -> None:
+        self.output, self.is_folder, self.work, self.overwrite = output, is_folder, work, overwrite
         self.folder = output if is_folder else output.with_name(f".{output.name}.parts")
         self.notes = self.folder / ".wellposed"
         self.manifest, self.scratch = self.notes / "job.json", self.notes / "scratch"
 
-    def run(self, settings: dict[str, Any], record: Callable[[Solved], Record]) -> list[Record]:
-        """Solve this process's share. The first process then gets every item's record."""
+    def run(
+        self, settings: dict[str, Any], mark: dict[str, Any], record: Callable[[Solved], Record]
+    ) -> list[Record]:
+        """Solve this process's share, and give the first process every item's record.
+
+        The processes tell each other what they know: a shared disk may show new files late.
+        """
         existed = self.folder.exists()
         try:
-            choices = self._begin(settings)
-            self._solve(choices, record)
+            self.choices, records = distributed.from_first(lambda: self._begin(settings))
+            fresh = self._solve(set(records), mark, record)
         except InputError:
             if distributed.count() == 1 and not any(self.notes.glob("*.item")):  # nothing to resume
                 shutil.rmtree(self.notes if existed else self.folder, ignore_errors=True)
             raise
-        distributed.wait()
+        for each in distributed.from_all(fresh):
+            records |= each
         if distributed.rank() > 0:
             return []
         shutil.rmtree(self.scratch, ignore_errors=True)
-        records = [json.loads(self._record(k).read_text()) for k in range(len(self.work.names))]
         if not self.is_folder:
             make_folder(self.scratch)
-            write_planes(self.output, self.work.lead, self._planes(), self.scratch)
+            write_planes(self.output, self.work.lead, self._planes(mark), self.scratch)
             shutil.rmtree(self.folder)
-        return records
+        return [records[index] for index in range(len(self.work.names))]
 
-    def _begin(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """The first process chooses, once, and the rest read what it chose."""
+    def _begin(self, settings: dict[str, Any]) -> tuple[dict[str, Any], dict[int, Record]]:
+        """The choices, which are made once, and the records of the items that are finished."""
         settings = settings | {"input": self.work.stamp(None)}
         digests = {name: _digest(value) for name, value in settings.items()}
-        if distributed.rank() == 0:
-            if self.manifest.exists():
-                saved = json.loads(self.manifest.read_text())["settings"]
+        if self.manifest.exists():
+            saved = json.loads(self.manifest.read_text())["settings"]
+            if self.overwrite and changed_keys(saved, digests):
+                shutil.rmtree(self.notes)
+            else:
                 check_resumable(self.folder, saved, digests)
-            shutil.rmtree(self.scratch, ignore_errors=True)
-            make_folder(self.scratch)
-            if not self.manifest.exists():
-                self._write(self.manifest, {"settings": digests, "choices": self.work.choose()})
-        distributed.wait()
-        self.choices = json.loads(self.manifest.read_text())["choices"]
-        return self.choices
+        if self.is_folder and not self.overwrite:
+            self._check_replaceable()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        make_folder(self.scratch)
+        if not self.manifest.exists():
+            self._write(self.manifest, {"settings": digests, "choices": self.work.choose()})
+        records = {k: self._finished(k) for k in range(len(self.work.names))}
+        choices = json.loads(self.manifest.read_text())["choices"]
+        return choices, {index: record for index, record in records.items() if record}
 
-    def _solve(self, choices: dict[str, Any], record: Callable[[Solved], Record]) -> None:
+    def _check_replaceable(self) -> None:
+        """A file that cannot be marked is known by its record."""
+        for index, name in enumerate(self.work.names):
+            if not (name.lower().endswith(".npy") and self._record(index).exists()):
+                check_replaceable(self.folder / name)
+
+    def _solve(
+        self, finished: set[int], mark: dict[str, Any], record: Callable[[Solved], Record]
+    ) -> dict[int, Record]:
         count, rank, ranks = len(self.work.names), distributed.rank(), distributed.count()
         share = range(count * rank // ranks, count * (rank + 1) // ranks)
-        wanted = {index for index in share if not self._is_finished(index)}
-        if len(wanted) < len(share):
-            log.info("resuming: %d of %d are finished", len(share) - len(wanted), len(share))
+        wanted, records = set(share) - finished, {}
+        if finished:
+            log.info("resuming: %d of %d are finished", len(finished), count)
         make_folder(scratch := self.scratch / str(rank))
         with progress.bar(f"{len(wanted)} to do") as show:
-            for done, item in enumerate(self.work.solved(choices, share, wanted, scratch), 1):
+            for item in self.work.solved(self.choices, share, wanted, scratch):
                 entry = record(item) | {"stamp": self.work.stamp(item.index)}
                 make_folder((path := self.folder / self.work.names[item.index]).parent)
-                write_image(path, item.values, item.like, scratch=scratch)
+                write_image(path, item.values, replace(item.like, settings=mark), scratch=scratch)
                 self._write(self._record(item.index), entry)
-                show(done / len(wanted))
+                records[item.index] = json.loads(json.dumps(entry))
+                show(len(records) / len(wanted))
                 del item  # before the next is solved
+        return records
 
     def _record(self, index: int) -> Path:
         return self.notes / f"{_digest(self.work.names[index])}.item"
 
-    def _is_finished(self, index: int) -> bool:
+    def _finished(self, index: int) -> Record | None:
         if not (self._record(index).exists() and (self.folder / self.work.names[index]).exists()):
-            return False
-        return json.loads(self._record(index).read_text())["stamp"] == self.work.stamp(index)
+            return None
+        record = json.loads(self._record(index).read_text())
+        return record if record["stamp"] == self.work.stamp(index) else None
 
     def _write(self, path: Path, values: Record) -> None:
         with atomic(path, self.scratch) as partial:
             partial.write_text(json.dumps(values))
 
-    def _planes(self) -> Iterator[Image]:
-        like = self.work.like(self.choices)
-        for name in self.work.names:
-            part = read_image(self.folder / name)
-            yield replace(like, values=part.values, alpha=part.alpha)
+    def _planes(self, mark: dict[str, Any]) -> Iterator[Image]:
+        """In the finest type that any of them has."""
+        like, paths = self.work.like(self.choices), [self.folder / n for n in self.work.names]
+        dtype = np.result_type(*{open_image(path).values.dtype for path in paths})
+        for part in map(read_image, paths):
+            values = part.values.astype(dtype, copy=False)
+            yield replace(like, values=values, alpha=part.alpha, white=part.white, settings=mark)

@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from wellposed.arrays import Array, as_tensor
+from wellposed.io.marks import SOFTWARE
 from wellposed.methods.certificate import round_up
 from wellposed.storage import atomic
 
@@ -30,7 +31,7 @@ def write_page(path: Path, template: str, **values: Any) -> None:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"number": number, "round_up": round_up}
-    page = environment.get_template(template).render(values)
+    page = environment.get_template(template).render(values, software=SOFTWARE)
     with atomic(path) as partial:
         partial.write_text(page, "utf-8", errors="replace")
 

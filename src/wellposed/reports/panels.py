@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from wellposed.io.marks import SOFTWARE
 from wellposed.storage import atomic
 
 # A caption, an image, and the values shown as black and white (None: its own range).
@@ -22,4 +23,4 @@ def write_panels(path: Path, rows: list[list[Cell]]) -> None:
             axis.set_title(caption)
             axis.set_axis_off()
     with atomic(path) as partial:
-        figure.savefig(partial, dpi=100)
+        figure.savefig(partial, dpi=100, metadata={"Software": SOFTWARE})

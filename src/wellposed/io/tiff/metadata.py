@@ -1,0 +1,82 @@
+"""What a TIFF's tags, ImageJ and OME say of its lengths, times and values."""
+
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import tifffile
+
+from wellposed.errors import InputError
+from wellposed.io.files import converted
+from wellposed.io.image import Image, Spacing, in_length_unit, length_unit
+
+CFA_COLORS = "RGBCMYW"  # by their numbers in TIFF/EP
+SETTINGS_TAG, WHITE_TAG = 65020, 65021  # from the range that is free for private use
+SECONDS = {"h": 3600, "min": 60, "s": 1, "sec": 1, "ms": 1e-3, "msec": 1e-3, "µs": 1e-6, "us": 1e-6}
+RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
+IMAGEJ_POLYNOMIALS = range(4)  # its calibration functions of degree 1 to 4
+
+
+def with_lengths_and_times(image: Image, file: tifffile.TiffFile) -> Image:
+    if (pixels := _ome_pixels(file)) is not None:
+        interval = _seconds(pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))
+        return replace(image, spacing=_ome_spacing(pixels) or _spacing(file), interval=interval)
+    imagej = file.imagej_metadata or {}
+    interval = _seconds(imagej.get("finterval"), imagej.get("tunit", "s"))
+    return replace(image, spacing=_spacing(file), interval=interval)
+
+
+def _ome_pixels(file: tifffile.TiffFile) -> ElementTree.Element | None:
+    return ElementTree.fromstring(xml).find(".//{*}Pixels") if (xml := file.ome_metadata) else None
+
+
+def _seconds(amount: str | float | None, unit: str) -> float | None:
+    return float(amount or 0) * SECONDS.get(unit, 0) or None
+
+
+def _ome_spacing(pixels: ElementTree.Element) -> Spacing | None:
+    unit = length_unit(pixels.get("PhysicalSizeXUnit", "um"))
+    down, across, depth = (
+        in_length_unit(
+            float(pixels.get(f"PhysicalSize{axis}", 0)),
+            pixels.get(f"PhysicalSize{axis}Unit", "um"),
+            unit,
+        )
+        for axis in "YXZ"
+    )
+    return Spacing.of(down or across, across, unit, depth)
+
+
+def _spacing(file: tifffile.TiffFile) -> Spacing | None:
+    page, imagej = file.pages.first, file.imagej_metadata or {}
+    name = str(imagej.get("unit") or RESOLUTION_UNITS.get(page.resolutionunit, ""))
+    if not name or "XResolution" not in page.tags or min(page.resolution) <= 0:
+        return None
+    unit, (across, down) = length_unit(name), 1 / np.array(page.resolution)
+    down = in_length_unit(down, str(imagej.get("yunit", name)), unit)
+    depth = in_length_unit(abs(imagej.get("spacing", 0)), str(imagej.get("zunit", name)), unit)
+    return Spacing.of(down, across, unit, depth)
+
+
+def calibrated(image: Image, path: Path, file: tifffile.TiffFile) -> Image:
+    """With the values that ImageJ shows. That is also how it stores signed ones."""
+    imagej = file.imagej_metadata or {}
+    unit = str(imagej.get("vunit", ""))
+    image = replace(image, unit=None if unit.lower() in ("", "gray value") else unit)
+    if "cf" not in imagej or image.color or image.values.dtype.kind == "f":
+        return image
+    if imagej["cf"] not in IMAGEJ_POLYNOMIALS:
+        raise InputError(
+            f"{path} has an ImageJ calibration that is no polynomial: convert it to 32-bit there"
+        )
+    terms = np.polynomial.Polynomial([imagej.get(f"c{k}", 0) for k in range(imagej["cf"] + 2)])
+    return replace(image, values=converted(image.values, lambda x: terms(x).astype(np.float32)))
+
+
+def with_mosaic(image: Image, page: tifffile.TiffPage) -> Image:
+    is_bayer = page.tags.valueof("CFARepeatPatternDim", (2, 2)) == (2, 2)
+    if page.photometric != tifffile.PHOTOMETRIC.CFA or not is_bayer:
+        return image
+    pattern = "".join(CFA_COLORS[k : k + 1] for k in page.tags.valueof("CFAPattern", b""))
+    return replace(image, mosaic=True, pattern=pattern if len(pattern) == 4 else None)

@@ -1,0 +1,135 @@
+"""A TIFF's planes, in the order that its metadata gives them."""
+
+import math
+import warnings
+import weakref
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tifffile
+from tifffile import PHOTOMETRIC
+
+from wellposed.errors import InputError
+from wellposed.io import marks
+from wellposed.io.files import Lazy, check_size, reading
+from wellposed.io.image import Image
+from wellposed.io.tiff import metadata, samples
+
+
+class Planes(NamedTuple):
+    shape: tuple[int, ...]
+    axes: str
+    parts: list[Any]  # the series, or if those would lose the file's order, the pages
+
+
+def read(path: Path) -> Image:
+    with tifffile.TiffFile(path) as file:
+        page = file.pages.first
+        image = metadata.calibrated(_pixels(path, file), path, file)
+        image = metadata.with_mosaic(metadata.with_lengths_and_times(image, file), page)
+        image = replace(image, inverted=page.photometric == PHOTOMETRIC.MINISWHITE)
+        if page.photometric not in samples.LAB:
+            image = image.with_profile(page.iccprofile)
+        if marks.is_ours(page.software):
+            image = replace(image, white=page.tags.valueof(metadata.WHITE_TAG))
+        return image.upright(page.tags.valueof("Orientation", 1))
+
+
+def _planes(path: Path, file: tifffile.TiffFile) -> Planes:
+    parts: list[Any] = [s for s in file.series if not s.keyframe.is_reduced] or list(file.series)
+    if len(parts) > 1 and parts[0].kind == "generic":  # which sorts pages by their compression
+        parts = [page.aspage() for page in file.pages if not page.aspage().is_reduced]
+    elif file.is_ome:
+        _check_whole(path, file, parts)
+    if len({(part.shape, part.dtype) for part in parts}) > 1:
+        raise InputError(f"{path} holds images of different shapes or types: save one series alone")
+    # Positions have a series each, and so do pages that were written one at a time.
+    count = (len(parts),) * (len(parts) > 1)
+    return Planes(count + parts[0].shape, "Q" * len(count) + parts[0].axes, parts)
+
+
+def _named_files(file: tifffile.TiffFile) -> set[str]:
+    from xml.etree import ElementTree
+
+    uuids = ElementTree.fromstring(file.ome_metadata or "<none/>").iterfind(".//{*}UUID")
+    return {name for uuid in uuids if (name := uuid.get("FileName"))}
+
+
+def _check_whole(path: Path, file: tifffile.TiffFile, series: Sequence[Any]) -> None:
+    """tifffile reads the planes that it cannot find as zeros."""
+    if any(page is None for each in series for page in each):
+        gone = sorted(name for name in _named_files(file) if not (path.parent / name).is_file())
+        cause = f"{gone[0]} is missing" if gone else "was the acquisition stopped?"
+        raise InputError(f"{path} lacks some of the planes that its OME metadata lists: {cause}")
+
+
+def without_companions(paths: Sequence[Path]) -> list[Path]:
+    """Each file of an OME-TIFF set reads as the whole set, so the first stands for all."""
+    kept, covered = [], set()
+    for path in paths:
+        if path in covered:
+            continue
+        kept.append(path)
+        if path.name.lower().endswith((".ome.tif", ".ome.tiff")):
+            with reading(path), tifffile.TiffFile(path) as file:
+                if any(series.is_multifile for series in file.series):
+                    covered |= {path.parent / name for name in _named_files(file)}
+    return kept
+
+
+def _pixels(path: Path, file: tifffile.TiffFile) -> Image:
+    page, (shape, axes, parts) = file.pages.first, _planes(path, file)
+    if page.photometric == PHOTOMETRIC.SEPARATED:
+        raise InputError(f"{path} is CMYK: convert it to RGB")
+    # ImageJ keeps a gray image's display colors as a palette.
+    palette = page.photometric == PHOTOMETRIC.PALETTE and not file.is_imagej
+    plain = not (palette or "S" in axes or len(page.shape) > 2)
+    check_size(path, shape, in_memory=not plain)
+    is_one = len(parts) == 1 and isinstance(parts[0], tifffile.TiffPageSeries)
+    if plain and is_one and not parts[0].is_multifile and (offset := parts[0].dataoffset):
+        mapped = np.memmap(path, file.byteorder + parts[0].dtype.char, "r", offset, shape)
+        image = Image(Lazy.raw(path, mapped))
+    elif plain and len(shape) > 2 and len(_pages(parts)) == math.prod(shape[:-2]):
+        image = Image(_by_page(path, shape, parts[0].dtype))
+    else:
+        values = np.stack([part.asarray() for part in parts]).reshape(shape)
+        image = Image(values)
+        if palette and page.colormap is not None:
+            image = Image(page.colormap.T[values], color=True)
+        elif "S" in axes and samples.has_bands(page):
+            image = Image(np.moveaxis(values, axes.index("S"), -3))
+            axes = axes.replace("S", "")[:-2] + "CYX"
+        elif "S" in axes:
+            image = samples.interpreted(np.moveaxis(values, axes.index("S"), -1), page)
+    lead = axes.replace("S", "")[:-2]
+    is_known = len(set(lead) & set("TZC")) == len(lead) > 0
+    return replace(image, axes=lead if is_known else None)
+
+
+def _pages(parts: Sequence[Any]) -> list[tuple[Any, int]]:
+    """A sequence and an index for each, so that none is parsed before it is read."""
+    sequences = [part if isinstance(part, tifffile.TiffPageSeries) else [part] for part in parts]
+    return [(sequence, k) for sequence in sequences for k in range(len(sequence))]
+
+
+def _by_page(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> Lazy:
+    file, rank = tifffile.TiffFile(path), len(shape) - 2
+    pages = _pages(_planes(path, file).parts)
+    numbers = np.arange(len(pages)).reshape(shape[:rank])
+
+    def plane(number: int) -> np.ndarray:
+        sequence, k = pages[number]
+        with warnings.catch_warnings(action="ignore"):  # that another file of the set is reopened
+            return sequence[k].asarray()
+
+    def read(index: tuple[Any, ...]) -> np.ndarray:
+        chosen = numbers[index[:rank]]
+        planes = [plane(k)[index[rank:]].copy() for k in np.ravel(chosen)]
+        return np.reshape(planes, np.shape(chosen) + planes[0].shape)
+
+    lazy = Lazy(path, shape, dtype, read, seekable=False)
+    weakref.finalize(read, file.close)
+    return lazy
