@@ -1,6 +1,10 @@
 """Small problems, and oracles that share no code with the library."""
 
+import inspect
+import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -117,3 +121,21 @@ def chords(shape, A):
     )
     a, b, c = (d * d).sum(-1), (p * d).sum(-1), (p * p).sum(-1) - 1
     return 2 * np.sqrt(np.maximum(b * b - a * c, 0)) / a
+
+
+def in_a_new_process(function, **environment):
+    """What a test module's function returns, if it changes its process or may end it."""
+    file = inspect.getfile(function)
+    paths = [environment.pop("PYTHONPATH", ""), Path(__file__).parent, Path(file).parent]
+    environment["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, paths)))
+    call = f"{Path(file).stem}.{function.__name__}()"
+    code = f"import json, {Path(file).stem}; print(json.dumps({call}, default=float))"
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        env=os.environ | {name: str(value) for name, value in environment.items()},
+        capture_output=True,
+        text=True,
+        timeout=240,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)

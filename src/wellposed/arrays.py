@@ -1,8 +1,9 @@
 """The public edge, where arrays become tensors, and arithmetic on each item of a batch."""
 
 import cmath
+import os
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, partial, wraps
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ from wellposed.errors import InputError
 Array = Any  # a tensor, or anything that NumPy can read
 Map = Callable[[Tensor], Tensor]
 Shape = tuple[int, ...]
+
+if hasattr(os, "register_at_fork"):  # a fork has none of OpenMP's threads, and would wait for them
+    os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))
 
 
 def as_tensor(array: Array, name: str = "the data", *, finite: bool = True) -> Tensor:
@@ -38,6 +42,7 @@ def as_tensor(array: Array, name: str = "the data", *, finite: bool = True) -> T
         array = array.resolve_conj().to(torch.promote_types(array.dtype, torch.complex64))
     elif array.dtype != torch.float64:
         exact = array.is_floating_point() or array.element_size() <= 2
+        exact |= not has_float64(array.device)
         array = array.to(torch.float32 if exact else torch.float64)
     if array.numel() == 0:
         raise InputError(f"{name} is empty: its shape is {tuple(array.shape)}")
@@ -83,11 +88,30 @@ def in_precision(array: Tensor, precision: torch.dtype) -> Tensor:
     return array.to(precision.to_complex() if array.is_complex() else precision.to_real())
 
 
+@cache
+def has_float64(device: torch.device) -> bool:
+    """Apple's GPUs have not."""
+    try:
+        torch.zeros((), dtype=torch.float64, device=device)
+    except RuntimeError, TypeError:
+        return False
+    return True
+
+
+def in_float64(array: Tensor) -> Tensor:
+    """Or its complex twin. It moves to the CPU if its device has no such numbers."""
+    return in_precision(array if has_float64(array.device) else array.cpu(), torch.float64)
+
+
 def full_precision[**P, R](function: Callable[P, R]) -> Callable[P, R]:
-    """Turn a caller's autocast off within the function. Solvers and proofs need every bit."""
+    """Turn a caller's autocast and default device off within the function. Solvers and proofs need
+    every bit, and keep their tables on the CPU."""
 
     @wraps(function)
     def precise(*arguments: P.args, **keywords: P.kwargs) -> R:
+        if torch.get_default_device().type != "cpu":
+            with torch.device("cpu"):
+                return precise(*arguments, **keywords)
         for device in ("cpu", "cuda", "mps"):
             if torch.is_autocast_enabled(device):
                 with torch.autocast(device, enabled=False):

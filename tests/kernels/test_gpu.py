@@ -33,7 +33,7 @@ BEAMS = {
 def triton():
     with pytest.MonkeyPatch.context() as patch:
         if DEVICE == "cpu":
-            patch.setattr(kernels, "on_triton", lambda like: True)
+            patch.setattr(kernels, "_suits_triton", lambda like: True)
         yield
 
 

@@ -2,7 +2,7 @@ import numpy as np
 
 from wellposed.api.result import Result
 from wellposed.api.steps import run, shape_without_channels
-from wellposed.arrays import Array
+from wellposed.arrays import Array, full_precision
 from wellposed.choices.methods import Method
 from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
@@ -11,6 +11,7 @@ from wellposed.io.scans import Scan, check_central
 from wellposed.operators.projection import checked_degrees
 
 
+@full_precision
 def ct(
     sinogram: Array | Scan,
     degrees: Array | None = None,

@@ -6,7 +6,7 @@ import numpy as np
 
 from wellposed.api.result import Result
 from wellposed.api.steps import run, shape_without_channels
-from wellposed.arrays import Array, as_tensor
+from wellposed.arrays import Array, as_tensor, full_precision
 from wellposed.choices.methods import Method
 from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
@@ -15,6 +15,7 @@ from wellposed.instruments.camera.psf import pixel_ratio, prepared_psf
 from wellposed.noise import NoiseModel
 
 
+@full_precision
 def denoise(
     image: Array,
     *,
@@ -54,6 +55,7 @@ def denoise(
     return run(image, camera, settings)
 
 
+@full_precision
 def deblur(
     image: Array,
     psf: Array,

@@ -2,7 +2,7 @@ import numpy as np
 
 from wellposed.api.result import Result
 from wellposed.api.steps import run
-from wellposed.arrays import Array
+from wellposed.arrays import Array, full_precision
 from wellposed.choices.methods import Method
 from wellposed.choices.settings import Settings
 from wellposed.instruments import instrument_for
@@ -11,6 +11,7 @@ from wellposed.operators import Operator
 from wellposed.operators.base import checked_operator
 
 
+@full_precision
 def reconstruct(
     y: Array,
     A: Operator,

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from wellposed import progress
 from wellposed.api.result import Result
-from wellposed.arrays import Array, as_tensor, product, seeded
+from wellposed.arrays import Array, as_tensor, in_float64, product, seeded
 from wellposed.choices.conditions import measure
 from wellposed.errors import InputError, positive
 from wellposed.instruments.sampling import busiest
@@ -92,7 +92,7 @@ def trust(
         noise_map=picture((squares / draws).sqrt()),
         from_prior=picture(from_prior),
         noise=level,
-        misfit=float(residual.abs().double().square().sum() / count) ** 0.5,
+        misfit=float(in_float64(residual).abs().square().sum() / count) ** 0.5,
         draws=draws,
         certificate=result.certificate,
     )

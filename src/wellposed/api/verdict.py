@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
+from wellposed.arrays import in_float64
 from wellposed.choices.settings import Settings
 from wellposed.instruments import Model
 from wellposed.noise import structure
@@ -51,7 +52,7 @@ def _verdict(model: Model, y: Tensor, x: Tensor, settings: Settings) -> Verdict:
     for residual, data, counted in _residuals(model, y.detach(), x.detach()):
         pairs.append((residual * counted, data))
         count += float(counted.expand(residual.shape).sum())
-    size = math.hypot(*(float(torch.linalg.vector_norm(r, dtype=_wide(r))) for r, _ in pairs))
+    size = math.hypot(*(float(in_float64(r).norm()) for r, _ in pairs))
     level = noise.level or 0
     misfit = size / math.sqrt(max(count, 1)) / level if level else math.inf if size else 0
 
@@ -63,10 +64,6 @@ def _verdict(model: Model, y: Tensor, x: Tensor, settings: Settings) -> Verdict:
     if excuse and not instrument.is_inconsistent(model.operator, y.detach(), noise):
         return Verdict(misfit, True, f"The result fits the data only loosely, {excuse}.")
     return Verdict(misfit, False, f"The result does not fit the data: {instrument.likely_cause}.")
-
-
-def _wide(values: Tensor) -> torch.dtype:
-    return torch.promote_types(values.dtype, torch.float64)
 
 
 def _excuse(settings: Settings) -> str | None:

@@ -163,7 +163,7 @@ def _largest_edge(edges: Tensor, sky: Sky | None) -> float:
     A few bright stars must not set the weight for a galaxy. On an empty sky, they are all there is.
     """
     sample = edges.flatten()[:: 1 + edges.numel() // 2**16]
-    return 4 * float(sample.quantile(0.99)) * 1000 ** (0 if sky is None else sky.emptiness)
+    return 4 * float(sample.cpu().quantile(0.99)) * 1000 ** (0 if sky is None else sky.emptiness)
 
 
 def _pieces(A: Operator, y: Tensor) -> list[tuple[Operator, Tensor]]:

@@ -87,7 +87,7 @@ def _caution(plan: Plan, removed: Tensor, faintness: np.ndarray) -> np.ndarray:
     always = np.interp(noisiness, [0.12, 0.25], [0.6, 0])
     # A flat place shows the noise, and there the guide removes all of it.
     of_patches = avg_pool2d(removed.nan_to_num(1).mean(1, keepdim=True), 12, 6)
-    without_flats = np.interp(float(of_patches.quantile(0.95)), [0.6, 0.8], [1.1, 0])
+    without_flats = np.interp(float(of_patches.cpu().quantile(0.95)), [0.6, 0.8], [1.1, 0])
     # A color camera's faint noise is often shared, but little other is.
     sharing = 0 if plan.tints else _doubt_of_spectrum(plan.conditions)
     if_shared = np.interp(noisiness, [0.17, 0.24, 0.343], [1.1, 0.6, 0])

@@ -12,6 +12,8 @@ from wellposed.instruments.base import Instrument
 from wellposed.instruments.model import Model
 from wellposed.instruments.smooth_fits import check_real_image, residual_noise
 from wellposed.layout import Layout
+from wellposed.memory import FIXED_MAP_BYTES, SOLVER_BYTES, check_memory
+from wellposed.methods.tiled import LARGEST_WHOLE, needs_tiles
 from wellposed.noise import Noise, NoiseModel
 from wellposed.noise.patches import patch_noise
 from wellposed.operators import Operator, Weighted
@@ -55,6 +57,7 @@ class Generic(Instrument):
                 f"an item of the data has shape {tuple(y.shape[2:])}, but the operator gives "
                 f"{A.data_shape}"
             )
+        _check_memory(A, y, settings)
         y, noises = A.fill_unmeasured(A.as_data(y.detach())), []
         operators = tuple(self.operator_of(A, index) for index in range(len(y)))
         for index, item in enumerate(y.split(1)):
@@ -136,6 +139,15 @@ class Generic(Instrument):
     @property
     def axis(self) -> Axis:
         return Axis([None], None, None)
+
+
+def _check_memory(A: Operator, y: Tensor, settings: Settings) -> None:
+    """For one item's solve, and for all results. A GPU says by itself when it is full."""
+    values = A.image_space.unknowns * y.shape[1]
+    solved = min(values, LARGEST_WHOLE) if needs_tiles(A, y.shape[1]) else values
+    working = solved * (SOLVER_BYTES if settings.adapts else FIXED_MAP_BYTES)
+    if y.is_cpu:
+        check_memory(working + 8 * values * len(y), "take fewer or smaller images at once")
 
 
 def _backprojected_noise(A: Operator, y: Tensor) -> float:

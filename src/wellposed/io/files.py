@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from wellposed.errors import InputError
+from wellposed.memory import check_memory
 from wellposed.spaces import LARGEST_IMAGE
 
 LARGEST_ARRAY = 2**31  # values read into memory at once
@@ -71,6 +72,8 @@ def check_size(path: Path, shape: tuple[int, ...], in_memory: bool = True) -> No
         raise InputError(f"{path}: {shape} is past the limit of 16384² pixels an image")
     if in_memory and math.prod(shape) > LARGEST_ARRAY:
         raise InputError(f"{path}: {shape} is past the limit of 2³¹ values; select a part of it")
+    if in_memory:
+        check_memory(4 * math.prod(shape), f"select a part of {path}")
 
 
 @dataclass(frozen=True)

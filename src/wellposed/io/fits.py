@@ -47,8 +47,8 @@ def read(path: Path, name: str | None = None) -> Image:
         headers = [_fresh(unit.header) for unit in units]
         primary = None if units[0] is file[0] else _fresh(file[0].header)
         header = headers[0] if primary is None else _inheriting(headers[0], primary)
-        tables = {value for each in headers for value in each["PS*_0*"].values()}
-        tables = [unit.copy() for unit in file if unit.name in (*DISTORTIONS, *tables)]
+        named = {value for each in headers for value in each["PS*_0*"].values()}
+        tables = [unit.copy() for unit in file if unit.name in (*DISTORTIONS, *named)]
     extensions = Extensions(primary, headers if len(units) > 1 else [], tables)
     # Three planes are the colors of a frame that was demosaiced, and kept its header.
     pattern = str(header.get("BAYERPAT", header.get("COLORTYP", ""))).strip().upper()

@@ -65,7 +65,7 @@ def whole(dataset: Any, depth: int = 0) -> Any:
 def _source_file(virtual: Path, source: Path) -> Path | None:
     """In the order in which HDF5 looks for it."""
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(virtual.parent))
-    folders = [*filter(None, prefixes.split(os.pathsep)), virtual.parent, "."]
+    folders = [*filter(None, prefixes.split(os.pathsep)), str(virtual.parent), "."]
     relative = source.name if source.is_absolute() else source
     places = [source] * source.is_absolute() + [Path(folder, relative) for folder in folders]
     return next((place for place in places if place.is_file()), None)

@@ -59,7 +59,7 @@ class Spacing:
     def per(self, unit: str) -> tuple[float, float] | None:
         """Pixels to the unit, across and down."""
         spacing = self.in_unit(unit)
-        return spacing and (1 / spacing.across, 1 / spacing.down)
+        return (1 / spacing.across, 1 / spacing.down) if spacing else None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from wellposed.errors import InputError, positive
 from wellposed.io.counts import as_counts, line_integrals, typical_frame
-from wellposed.io.files import Lazy, check_size
+from wellposed.io.files import Lazy, check_size, rearranged
 from wellposed.io.folders import image_paths
 from wellposed.io.image import Image
 from wellposed.io.images import open_image, write_planes
@@ -166,9 +166,9 @@ def open_scan(
             )
         frames = found
     else:
-        stack = stack_of([path])
-        frames = Frames(stack if open_image(path).lead else stack[0][:, None])
-        frames = replace(frames, degrees=_tilt_angles(path))
+        stack = stack_of([path])  # of which a sinogram is the one plane
+        stack = stack if open_image(path).lead else rearranged(stack, (1, 0, 2))
+        frames = Frames(stack, degrees=_tilt_angles(path))
     frames = replace(frames, **{name: stack_of(image_paths(file)) for name, file in files.items()})
     if level:
         beam = _air_level(frames.data) if level == AIR else level

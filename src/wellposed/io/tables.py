@@ -1,6 +1,7 @@
 """Numbers in text files, as people and spreadsheets save them."""
 
 import csv
+import json
 import math
 import re
 from pathlib import Path
@@ -19,15 +20,16 @@ _SPREADSHEET_ERROR = re.compile(r"#(N/A\b|(DIV/0|VALUE|REF|NUM|NULL)!|NAME\?)")
 
 def _lines(path: Path) -> tuple[str, list[tuple[int, str]]]:
     """The header, and the numbered lines after it, without blanks and comments."""
-    from charset_normalizer import from_path
-
     with reading(path):
         if path.stat().st_size > LARGEST_TEXT:
             raise InputError(f"{path} is past the limit of 64 MB for text")
-        text = str(from_path(path).best() or "")
+        raw = path.read_bytes()
+    # Numbers are ASCII, as JSON's first characters are. Other letters matter only as degree signs.
+    text = raw.decode(json.detect_encoding(raw), "replace").replace("−", "-")
+    text = re.sub(r"(?<=\d) ?[°\ufffd]+(?!\d)", "", text)
     header, before = "", None
     lines: list[tuple[int, str]] = []
-    for number, line in enumerate(text.replace("−", "-").replace("°", "").splitlines(), 1):
+    for number, line in enumerate(text.splitlines(), 1):
         if error := _SPREADSHEET_ERROR.search(line):
             raise InputError(f"{path}, line {number}: {error[0]!r} is not a finite number")
         content = re.split("#|%|//", line)[0].strip(" ").strip("[]")

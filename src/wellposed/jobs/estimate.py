@@ -9,13 +9,14 @@ import torch
 
 from wellposed.arrays import seeded
 from wellposed.choices.methods import shipped_prior
+from wellposed.memory import SOLVER_BYTES
 from wellposed.methods.tiled import LARGEST_WHOLE, TILE
 from wellposed.operators import Projection
 
 # Typical of `convex` with its defaults, choosing included.
 PRIOR_CALLS = {"denoise": 45, "deblur": 150, "ct": 130}  # the time, in gradients of the prior
 PROJECTIONS = 75  # forward and back
-LIBRARY_BYTES, SOLVER_BYTES, FILE_BYTES = 0.45e9, 230, 28  # the last two for each value
+LIBRARY_BYTES, FILE_BYTES = 0.45e9, 28  # the second for each value
 
 
 def _seconds(function: Callable[[], object]) -> float:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from wellposed.arrays import has_float64
 from wellposed.kernels.rays import Bundle
 
 
@@ -18,7 +19,7 @@ class PlainProjector:
 
     def _crossings(self, like: Tensor) -> Iterator[tuple[int, Tensor, Tensor]]:
         """For each row, every ray's left neighbor in the zero-padded row, and its distance."""
-        precise = torch.float32 if like.device.type == "mps" else torch.float64
+        precise = torch.float64 if has_float64(like.device) else torch.float32
         intercept, slope = (a.to(like.device, precise) for a in (self.intercept, self.slope))
         for row in range(self.rows):
             position = (intercept + slope * row + 1).clamp(0, self.columns + 1)

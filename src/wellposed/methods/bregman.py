@@ -8,6 +8,7 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from wellposed.arrays import in_float64
 from wellposed.errors import InputError
 from wellposed.methods.base import Reconstructor
 from wellposed.methods.certificate import Certificate
@@ -40,7 +41,7 @@ def steps_to_noise(
 ) -> int:
     """The first step whose residual, over all of y, is at most the noise's norm."""
     for step, (_, solution) in enumerate(islice(bregman(method, y), most), 1):
-        if (y - method.operator.forward(solution.x)).abs().double().norm() <= noise_norm:
+        if in_float64(y - method.operator.forward(solution.x)).norm() <= noise_norm:
             return step
     return most
 

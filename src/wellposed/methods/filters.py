@@ -36,7 +36,7 @@ class LinearFilter(Reconstructor):
             raise InputError("the denoiser's operator must be Identity")
         super().__init__(A)
         self.denoiser, self.extended = denoiser, _extended(A)
-        self.response = self.extended.transfer(kernel.detach().double().cpu())
+        self.response = self.extended.transfer(kernel.detach().cpu().double())
 
     def solve(
         self,

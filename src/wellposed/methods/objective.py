@@ -106,7 +106,7 @@ class Objective:
 
     def inverse(self, prior: Tensor, penalty: float = 0) -> Map:
         """The preconditioner: the FFT inverse of AᵀA + Q + penalty·cover + prior."""
-        data = self.cap.spectrum().to(prior.device) + penalty
+        data = self.cap.spectrum().to(prior) + penalty
         if not (self.A.circulant and self.regularizer.circulant):
             prior = prior + 1e-7
         if self.A.spectrum_leaks:

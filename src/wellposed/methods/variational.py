@@ -1,11 +1,20 @@
 import math
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from wellposed.arrays import Map, full_precision, in_precision, magnitude, per_item
+from wellposed.arrays import (
+    Map,
+    full_precision,
+    has_float64,
+    in_float64,
+    in_precision,
+    magnitude,
+    per_item,
+)
 from wellposed.errors import InputError, positive
 from wellposed.methods.base import Reconstructor, warn_if_unconverged
 from wellposed.methods.caps import cap_for
@@ -76,6 +85,9 @@ class Variational(Reconstructor):
         periodic = A.circulant and self.cap.circulant and regularizer.circulant
         self.is_convolution = periodic and not nonnegative and not self._learning()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_filters": {}}
+
     def as_variational(self) -> Variational:
         return self
 
@@ -125,7 +137,11 @@ class Variational(Reconstructor):
         """For a convex regularizer, `start` changes the result only within the tolerance."""
         if self.is_convolution:
             return Solution.exact(self._filter(y))
-        working, callback = in_precision(y, self._precision(y)), lasting(callback)
+        precision = self._precision(y)
+        if precision == torch.float64 and not has_float64(y.device):
+            solution = self.solve(y.cpu(), start, callback, with_slack=with_slack)
+            return replace(solution, residual=solution.residual.float(), dual=None).to(y.device)
+        working, callback = in_precision(y, precision), lasting(callback)
         with torch.no_grad():
             if start is None and self.start_from is not None:
                 start = self.start_from.solve(y, callback=callback).x
@@ -172,7 +188,8 @@ class Variational(Reconstructor):
             return torch.full((len(y),), math.inf, dtype=torch.float64)
         if self.is_convolution:
             return torch.zeros(len(y), dtype=torch.float64)
-        solver = self._minimizer(in_precision(y, torch.float64))
+        y = in_float64(y)
+        solver, solution = self._minimizer(y), solution.to(y.device)
         unit = solver.objective.unit
         dual = None if solution.dual is None else in_precision(solution.dual, torch.float64)
         residual, gap = solver.optimality(replace(solution, x=solution.x / unit, dual=dual))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from wellposed.arrays import Map, checked_finite, white_noise
+from wellposed.arrays import Map, checked_finite, in_float64, white_noise
 from wellposed.noise.picture import NoiseModel
 from wellposed.noise.spectrum import total_power
 from wellposed.operators import Operator, Weighted
@@ -120,7 +120,7 @@ class Noise:
     def shaded(self) -> Noise:
         """With a prior that follows `spread`."""
         assert self.spread is not None
-        return replace(self, shading=_shading(self.spread[None, None].double().square()))
+        return replace(self, shading=_shading(in_float64(self.spread[None, None]).square()))
 
     def times(self, weights: Tensor) -> Noise:
         """With further weights."""
@@ -132,7 +132,7 @@ class Noise:
         """With these standard deviations, and weights that fall as that power of them."""
         weights = (deviations.min() / deviations) ** power
         whitened = (weights * deviations)[(weights > 0) & deviations.isfinite()]
-        level = float(whitened.double().square().mean().sqrt())
+        level = float(in_float64(whitened).square().mean().sqrt())
         noise = self.times(weights.float()) if power else self
         if not power and deviations.isinf().any():
             noise = self.times(deviations.isfinite().float())

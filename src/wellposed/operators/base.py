@@ -18,7 +18,7 @@ from wellposed.arrays import (
     Shape,
     as_tensor,
     dot,
-    in_precision,
+    in_float64,
     leading_shape,
     norm,
     real_values,
@@ -226,7 +226,7 @@ class Operator(ABC):
             values, vectors = eigh_tridiagonal(diagonal, off_diagonal[1:])
             yield values, vectors[0] ** 2
             w = w - diagonal[-1] * v - off_diagonal[-1] * previous
-            off_diagonal.append(float(norm(in_precision(w, torch.float64))))
+            off_diagonal.append(float(norm(in_float64(w))))
             if off_diagonal[-1] <= 1e-5 * values[-1]:
                 return
             v, previous = w / off_diagonal[-1], v

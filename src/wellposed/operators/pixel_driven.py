@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from wellposed.kernels import backprojector
+from wellposed.kernels import backprojector, launched
 from wellposed.operators.base import Operator
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class PixelDriven(Operator):
         self.views = A.pixel_map(self.margin)
 
     def _forward(self, x: Tensor) -> Tensor:
-        return backprojector(x).spread(self.views, x, self.data_shape)
+        return launched(lambda: backprojector(x).spread(self.views, x, self.data_shape), x)
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return backprojector(y).backproject(self.views, y, self.image_shape)
+        return launched(lambda: backprojector(y).backproject(self.views, y, self.image_shape), y)

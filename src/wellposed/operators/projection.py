@@ -57,9 +57,8 @@ class Projection(Operator, Immutable):
         self.axis = self._middle if axis is None else np.array(axis, float)
         self.degrees.flags.writeable = self.axis.flags.writeable = False
         self.data_shape = (len(self.degrees), self.bins)
-        if len(self.degrees) * self.bins > LARGEST_SINOGRAM:
-            raise InputError(f"a sinogram of {self.data_shape} is past the limit of 8192² rays")
-        self._projectors: dict[torch.device, Any] = {}
+        check_sinogram(self.data_shape)
+        self._projectors: dict[tuple[torch.device, bool], Any] = {}
         self._backprojections: dict[int, FilteredBackprojection] = {}
 
     @abstractmethod
@@ -129,7 +128,8 @@ class Projection(Operator, Immutable):
         return self.pixel_size / self.spacing * slant / nearest
 
     def _projector(self, like: Tensor) -> Any:
-        if like.device not in self._projectors:
+        key = like.device, kernels.on_triton(like)
+        if key not in self._projectors:
             if kernels.on_triton(like):
                 from wellposed.kernels.gpu.project import GpuProjector
 
@@ -139,14 +139,18 @@ class Projection(Operator, Immutable):
             else:
                 kernel = self._cpu_kernel() if like.is_cpu else PlainProjector
                 projector = Projector(self.rays(), kernel, like.device)
-            self._projectors[like.device] = projector
-        return self._projectors[like.device]
+            self._projectors[key] = projector
+        return self._projectors[key]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A projector's tables suit only the processor that they were made on."""
+        return self.__dict__ | {"_projectors": {}}
 
     def _forward(self, x: Tensor) -> Tensor:
-        return self._projector(x).forward(x)
+        return kernels.launched(lambda: self._projector(x).forward(x), x)
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return self._projector(y).adjoint(y)
+        return kernels.launched(lambda: self._projector(y).adjoint(y), y)
 
     def filtered_backprojection(self, overhang: int = 0) -> FilteredBackprojection:
         if overhang not in self._backprojections:
@@ -166,6 +170,11 @@ class Projection(Operator, Immutable):
             "center": self.center,
             "axis_offset": (self.axis - self._middle).tolist(),
         }
+
+
+def check_sinogram(shape: Sequence[int]) -> None:
+    if math.prod(shape) > LARGEST_SINOGRAM:
+        raise InputError(f"a sinogram of {shape} is past the limit of 8192² rays")
 
 
 def checked_degrees(degrees: Array) -> np.ndarray:

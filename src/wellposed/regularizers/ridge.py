@@ -175,7 +175,10 @@ class Ridge(Regularizer):
         terms: list[Derivative] = [partial(_plain_derivative, *level, parts) for level in levels]
         if fused and kernels.on_triton(like):
             if like.dtype == torch.float32:
-                terms = [_gpu_derivative(f.detach(), h.detach(), g) for f, h, g in levels]
+                terms = [
+                    _gpu_derivative(*level, plain)
+                    for level, plain in zip(levels, terms, strict=True)
+                ]
         elif fused and like.is_cpu:
             from wellposed.kernels.cpu import pyramid as steps  # type: ignore[no-redef]
             from wellposed.kernels.cpu import ridge
@@ -285,16 +288,20 @@ def _plain_derivative(
     return fold(spread, _margins(filters), x.shape[-2:]).view(x.shape)
 
 
-def _gpu_derivative(filters: Tensor, heights: Tensor, gains: Tensor | None) -> Derivative:
+def _gpu_derivative(
+    filters: Tensor, heights: Tensor, gains: Tensor | None, plain: Derivative
+) -> Derivative:
     from wellposed.kernels.gpu import ridge
 
-    bank, margins = ridge.pack(filters, heights, gains), _margins(filters)
+    bank, margins = ridge.pack(filters.detach(), heights.detach(), gains), _margins(filters)
 
-    def derivative(*images: Tensor) -> Tensor:
+    def step(*images: Tensor) -> Tensor:
+        if not kernels.on_triton(images[0]):
+            return plain(*images).detach()
         padded = ridge.derivative(bank, *(mirror(x, margins) for x in images))
         return fold(padded, margins, images[0].shape[-2:])
 
-    return derivative
+    return lambda *images: kernels.launched(partial(step, *images), images[0])
 
 
 @cache

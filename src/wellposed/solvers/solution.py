@@ -40,6 +40,12 @@ class Solution:
         slack = torch.zeros(len(x), dtype=torch.float64, device="cpu")
         return cls(x, zero.long(), zero, zero == 0, slack=slack)
 
+    def to(self, device: torch.device) -> Solution:
+        """The slack stays on the CPU."""
+        names = ("x", "iterations", "residual", "converged", "dual")
+        own = {name: value for name in names if (value := getattr(self, name)) is not None}
+        return replace(self, **{name: value.to(device) for name, value in own.items()})
+
     @classmethod
     def joined(cls, parts: Sequence[Solution]) -> Solution:
         """One batch from several, without their dual variables."""

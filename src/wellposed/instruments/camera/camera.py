@@ -1,6 +1,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from wellposed.instruments.camera.psf_error import blind_level, refitted
 from wellposed.instruments.camera.survey import SMALLEST_SIDE, Survey, survey
 from wellposed.instruments.generic import Generic
 from wellposed.instruments.model import Model
+from wellposed.methods.base import Reconstructor
 from wellposed.noise import Noise
 from wellposed.noise.colors import mixed
 from wellposed.noise.model import Guess
@@ -153,14 +155,7 @@ class Camera(Generic):
         model = Model(self, A, (noise,))
         plan = choose_item(model, y, Settings())
         method = build_item(model, plan)
-        assert noise.weights is not None
-        known = noise.weights.to(y.device) > 0
-
-        def fill(y: Tensor) -> Tensor:
-            data = noise.whiten(A, y)
-            return torch.where(known, data, method.solve(data).x) + noise.background
-
-        return fill
+        return partial(_inpainted, A, noise, method)
 
     def _for_deblurring(
         self,
@@ -194,6 +189,12 @@ class Camera(Generic):
         if self.psf_is_cut_out and is_found:
             noise = with_halos(noise, found.clean - noise.background, self.psf)
         return noise
+
+
+def _inpainted(A: Operator, noise: Noise, method: Reconstructor, y: Tensor) -> Tensor:
+    assert noise.weights is not None
+    known, data = noise.weights.to(y.device) > 0, noise.whiten(A, y)
+    return torch.where(known, data, method.solve(data).x) + noise.background
 
 
 def _guessed(found: Survey, noise: Noise, given: Noise) -> Noise:

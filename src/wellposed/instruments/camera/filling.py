@@ -1,6 +1,7 @@
 """Stand-ins for missing values, from the values around them."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -96,8 +97,11 @@ def filling_by_channel(holes: np.ndarray, scene: np.ndarray) -> Map | None:
         return None
     if (holes == holes[0]).all():
         return Filling.of(holes[0], scene)
-    fillings = [Filling.of(each, scene) for each in holes]
-    return lambda y: torch.stack([fill(y[:, k]) for k, fill in enumerate(fillings)], 1)
+    return partial(_each_channel, [Filling.of(each, scene) for each in holes])
+
+
+def _each_channel(fillings: list[Filling], y: Tensor) -> Tensor:
+    return torch.stack([fill(y[:, k]) for k, fill in enumerate(fillings)], 1)
 
 
 def filled(values: np.ndarray, holes: np.ndarray) -> np.ndarray:

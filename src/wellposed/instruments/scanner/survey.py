@@ -20,6 +20,8 @@ from wellposed.instruments.scanner.rows import Rows
 from wellposed.instruments.scanner.sampling import FAINTEST, sampled_of, typical_slice
 from wellposed.instruments.scanner.scanner import Scanner
 from wellposed.layout import Axes, Layout
+from wellposed.memory import FIXED_MAP_BYTES, SOLVER_BYTES, check_memory
+from wellposed.operators.projection import check_sinogram
 
 REVERSED = (
     "The sample turns against the given angles, so they were negated. If the detector was "
@@ -50,6 +52,7 @@ class Survey(Instrument):
 
     def __post_init__(self) -> None:
         sinograms.check_angles(self.degrees)
+        check_sinogram((len(self.degrees), self.bins))
         center = self.geometry.center
         if center is not None and not 0 <= center <= self.bins - 1:
             raise InputError(f"the center, {center}, is not on the detector's {self.bins} bins")
@@ -75,6 +78,7 @@ class Survey(Instrument):
 
     def locate(self, y: Tensor, settings: Settings) -> Field:
         """Find the axis and the sample's extent in a few slices, or in every item of a batch."""
+        self._check_memory(y, settings)
         sampled = sampled_of(y)
         typical, heights = typical_slice(y, sampled), self.rows.heights_of(len(y))
         views = self._corrected(y, typical, settings, rings=False)
@@ -117,6 +121,13 @@ class Survey(Instrument):
             notes=[REVERSED] * is_reversed + field.notes + [WIDER] * bool(overhang),
             doubts=[doubt for doubt in doubts if doubt],
         )
+
+    def _check_memory(self, y: Tensor, settings: Settings) -> None:
+        pixels = math.prod(self.geometry.spanning(self.bins).size)
+        working = pixels * (SOLVER_BYTES if settings.adapts else FIXED_MAP_BYTES)
+        remedy = "lower the size, bin the detector, or take fewer slices or the method fbp"
+        if y.is_cpu:
+            check_memory((working + 8 * pixels * len(y)) * y.shape[1], remedy)
 
     def _with_axis(self, centers: list[Estimate | None], heights: np.ndarray) -> Field:
         line = axis.fit_axis(centers, heights, self.bins, self.geometry.slope)

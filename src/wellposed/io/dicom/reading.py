@@ -112,7 +112,7 @@ def _unit(frame: ChainMap) -> str | None:
 
 
 def _spacing(frame: ChainMap, depth: float | None) -> Spacing | None:
-    pitch = frame.get("PixelSpacing") or frame.get("ImagerPixelSpacing")
+    pitch: Any = frame.get("PixelSpacing") or frame.get("ImagerPixelSpacing")
     steps = np.diff(np.array(frame.get("GridFrameOffsetVector") or [], float, ndmin=1))
     if len(steps) and np.allclose(steps, steps[0]):
         depth = abs(float(steps[0]))

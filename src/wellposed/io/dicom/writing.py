@@ -48,7 +48,8 @@ def write(path: Path, image: Image, lead: tuple[int, ...], planes: Iterable[np.n
 
     check_source(image, lead)
     file = pydicom.Dataset(copy.deepcopy(dict(image.dicom.items())))
-    file.set_original_encoding(*image.dicom.original_encoding, image.dicom.original_character_set)
+    is_implicit, is_little = image.dicom.original_encoding
+    file.set_original_encoding(is_implicit, is_little, image.dicom.original_character_set)
     frames = frames_of(file, math.prod(lead))
     bits = file.BitsStored
     dtype = np.dtype(f"{'ui'[file.PixelRepresentation]}{file.BitsAllocated // 8}")

@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 
 FLAT_WORDS = {"flat", "flats", "flatfield", "white", "whites", "bright", "ff", "ob"}
 DARK_WORDS = {"dark", "darks", "darkfield", "df"}
-NUMBER = re.compile(r"(?:(?<![^_ /])[-+])?\d+(?:\.\d+)?")  # a dash after a word is no sign
+WHOLE_NUMBER = r"(?:(?<![^_ /])[-+])?\d+"  # a dash after a word is no sign
+NUMBER = re.compile(rf"{WHOLE_NUMBER}(?:\.\d+)?")
 FEW = 0.1  # of the projections: another folder with fewer files holds previews or test views
 
 
@@ -37,7 +38,7 @@ def from_folder(folder: Path, excluded: Sequence[Path]) -> Frames:
     by_name = {name: path for path, name in names.items()}
     views = [by_name[series[k]] for k in order]
     data, *stacks = (stack_of(chosen) if chosen else None for chosen in (views, flats, darks))
-    frames = Frames(data, *stacks, labels=labels)
+    frames = Frames(data, stacks[0], stacks[1], labels=labels)
     lists = [
         p
         for p in folder.iterdir()
@@ -69,10 +70,10 @@ def _one_series(folder: Path, names: list[str]) -> list[str]:
 def _in_order(names: list[str]) -> tuple[np.ndarray, np.ndarray | None]:
     """By a running number in the names, or else by the values of their numbers. Without a running
     number, the names' own numbers come too, as they may be the angles."""
-    digits = [[int(part) for part in re.findall(r"\d+", name)] for name in names]
+    digits = [[int(part) for part in re.findall(WHOLE_NUMBER, name)] for name in names]
     numbers = np.array([[float(part) for part in NUMBER.findall(name)] for name in names])
     for column in reversed(list(zip(*digits, strict=False))):
-        if (np.diff(np.sort(column)) == 1).all() and not (numbers < 0).any():
+        if (np.diff(np.sort(column)) == 1).all():
             return np.argsort(column), None
     varying = numbers[:, np.ptp(numbers, 0) > 0]
     order = np.lexsort(varying.T[::-1]) if varying.size else np.arange(len(names))

@@ -57,8 +57,10 @@ def _scan(path: Path, file: Any, entry_name: str, detector_name: str) -> Frames:
     keys = np.asarray(detector.get("image_key_control") or hdf5.followed(detector, "image_key"))
     if keys.shape != stack.shape[:1] or not (keys == PROJECTION).any():
         raise InputError(f"{path}: image_key marks no projections among frames {stack.shape}")
-    stacks = (_some(stack, np.flatnonzero(keys == key)) for key in (PROJECTION, FLAT, DARK))
-    found = Frames(*stacks).rearranged(range(3), _flipped_axes(entry, detector))
+    data, flats, darks = (
+        _some(stack, np.flatnonzero(keys == key)) for key in (PROJECTION, FLAT, DARK)
+    )
+    found = Frames(data, flats, darks).rearranged(range(3), _flipped_axes(entry, detector))
     if (degrees := _angles(entry, detector_name.rpartition("/")[2], len(keys))) is not None:
         degrees = degrees[keys == PROJECTION] if len(degrees) == len(keys) else degrees
     geometry = _geometry(entry, detector, stack.shape[BINS])

@@ -41,17 +41,24 @@ def _in_type_of(stored: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def _from_lab(stored: np.ndarray, page: tifffile.TiffPage) -> np.ndarray:
-    from skimage.color import lab2rgb
-
     if stored.dtype.kind == "f":
-        return lab2rgb(stored).astype(stored.dtype)
+        return _as_srgb(stored).astype(stored.dtype)
     codes = stored.view(f"u{stored.itemsize}")
     white, lab = np.iinfo(codes.dtype).max, codes.astype(np.float32)
     lab[..., 0] *= 100 / white
     lab[..., 1:] *= 256 / (white + 1)
     is_signed = page.photometric == PHOTOMETRIC.CIELAB
     lab[..., 1:] = (lab[..., 1:] + 128 * is_signed) % 256 - 128
-    return _in_type_of(codes, white * lab2rgb(lab))
+    return _in_type_of(codes, white * _as_srgb(lab))
+
+
+def _as_srgb(lab: np.ndarray) -> np.ndarray:
+    import imagecodecs
+
+    profiles = imagecodecs.cms_profile("lab4"), imagecodecs.cms_profile("srgb")
+    rows = np.ascontiguousarray(lab.reshape(-1, *lab.shape[-2:]), np.float32)
+    rgb = imagecodecs.cms_transform(rows, *profiles, colorspace="lab", outcolorspace="rgb")
+    return rgb.reshape(lab.shape).clip(0, 1)
 
 
 def _from_ycbcr(stored: np.ndarray, page: tifffile.TiffPage) -> np.ndarray:

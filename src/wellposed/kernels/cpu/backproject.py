@@ -7,7 +7,7 @@ U = d·row + e·column + f and lies over bin (a·row + b·column + c)/U. Its wei
 import numpy as np
 from torch import Tensor
 
-from wellposed.kernels.cpu.jit import prange, serial, threaded, use_torch_threads
+from wellposed.kernels.cpu.jit import prange, serial, threaded
 from wellposed.kernels.cpu.simd import LANES, element, load, splat, store
 
 FEWEST_IN_LANES = 4  # slices
@@ -15,7 +15,6 @@ TILE_ROWS, TILE_COLUMNS = 8, 48
 
 
 def backproject(views: np.ndarray, y: Tensor, shape: tuple[int, ...]) -> Tensor:
-    use_torch_threads()
     x = y.new_zeros(len(y), *shape, device="cpu")
     for part, result in zip(y.cpu().split(LANES), x.split(LANES), strict=True):
         if len(part) < FEWEST_IN_LANES:
@@ -28,7 +27,6 @@ def backproject(views: np.ndarray, y: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 def spread(views: np.ndarray, x: Tensor, shape: tuple[int, ...]) -> Tensor:
-    use_torch_threads()
     y = x.new_zeros(len(x), *shape, device="cpu")
     _spread(views, x.cpu().contiguous().numpy(), y.numpy())
     return y.to(x.device)

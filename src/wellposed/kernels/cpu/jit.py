@@ -1,28 +1,72 @@
 """How every CPU kernel is compiled, and how many threads it gets.
 
-Numba caches machine code beside the source, or in the user's cache folder when the install is
-read-only. It notices edits to a kernel's own file only: after changing `simd.py`, delete
-`__pycache__`.
+Numba caches machine code beside the source, or else in the user's cache folder. Where neither can
+be written, each process compiles anew.
 """
 
+import hashlib
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numba
 import torch
+from numba.core.registry import cpu_target
 
-_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
+# The system, the processor's name and its features, as Numba compiles for them.
+TARGET: tuple[str, str, str] = cpu_target.target_context.codegen().magic_tuple()
+# In the names of the cache's files, so that unlike processors never write to the same one. Numba
+# would also miss an edit to `simd.py`.
+_SOURCE = Path(__file__).with_name("simd.py").read_bytes()
+_BUILD = hashlib.sha256(repr(TARGET).encode() + _SOURCE).hexdigest()[:8]
+_pool = threading.Lock()
 
-serial: Any = numba.njit(**_OPTIONS)
-threaded: Any = numba.njit(**_OPTIONS, parallel=True)
+
+def _compiled(function: Any, parallel: bool) -> Any:
+    copy = FunctionType(function.__code__, function.__globals__, function.__name__)
+    copy.__qualname__ += f"_{_BUILD}{'p' * parallel}"
+    compile_it = partial(numba.njit, copy, nogil=True, error_model="numpy", parallel=parallel)
+    try:
+        return compile_it(cache=True)
+    except RuntimeError:  # there is no folder for a cache
+        return compile_it()
+
+
+def threaded(function: Callable[..., None]) -> Callable[..., None]:
+    """A kernel whose `prange` runs in Numba's pool, or else in the caller's thread.
+
+    The pool is left alone if another thread has it, which would abort the process where Numba has
+    no OpenMP. It is also left alone under one thread, as in a forked process, where it is dead.
+    """
+    alone, together = _compiled(function, False), _compiled(function, True)
+
+    def run(*arguments: Any) -> None:
+        if thread_count() == 1 or not _pool.acquire(blocking=False):
+            return alone(*arguments)
+        try:
+            _use_torch_threads()
+            return together(*arguments)
+        finally:
+            _pool.release()
+
+    return run
+
+
+serial: Any = partial(_compiled, parallel=False)
 inlined: Any = numba.njit(inline="always")
 prange: Any = numba.prange
 
 
-def use_torch_threads() -> int:
-    """Make `torch.set_num_threads` govern the kernels too, and return the count."""
+def thread_count() -> int:
+    """`torch.set_num_threads` governs the kernels too."""
+    return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+
+
+def _use_torch_threads() -> None:
     wanted = torch.get_num_threads()
-    count = min(wanted, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
-    numba.set_num_threads(count)
+    numba.set_num_threads(thread_count())
     if torch.get_num_threads() != wanted:  # starting Numba's pool resets a shared OpenMP runtime
         torch.set_num_threads(wanted)
-    return count

@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import pad
 
-from wellposed.kernels.cpu.jit import prange, serial, threaded, use_torch_threads
+from wellposed.kernels.cpu.jit import prange, serial, thread_count, threaded
 from wellposed.kernels.cpu.simd import (
     FRACTION_BITS,
     PAIRS,
@@ -54,14 +54,13 @@ class MarchProjector:
         self.march = March(start, step, first, leave)
 
     def forward(self, x: Tensor) -> Tensor:
-        use_torch_threads()
         x = pad(x, (MARGIN, self.stride - MARGIN - self.columns, 0, self.height - self.rows))
         y = x.new_zeros(len(x), len(self.march.start))
         _forward(self.march, x.contiguous().flatten(1).numpy(), y.numpy(), self.height)
         return y
 
     def adjoint(self, y: Tensor) -> Tensor:
-        threads = use_torch_threads()
+        threads = thread_count()
         bands = -(-self.height // (BAND * threads)) * threads
         band = -(-self.height // (bands * PAIRS)) * PAIRS
         x = y.new_zeros(len(y), self.height, self.stride)

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from wellposed.kernels.cpu.jit import inlined, prange, serial, threaded, use_torch_threads
+from wellposed.kernels.cpu.jit import inlined, prange, serial, threaded
 from wellposed.kernels.cpu.simd import LANES, element, load, splat, sqrt, store
 
 GROUP = 4
@@ -50,7 +50,6 @@ def pack(filters: Tensor, heights: Tensor, gains: Tensor | None, paired: bool) -
 
 def derivative(bank: Bank, x: Tensor, direction: Tensor | None = None) -> Tensor:
     """∇R(x), or ∇²R(x)·direction, for images (..., rows, columns)."""
-    use_torch_threads()
     images = x.reshape(-1, *x.shape[-2:]).contiguous()
     v = images[:0] if direction is None else direction.reshape(images.shape).contiguous()
     out = torch.zeros_like(images)

@@ -7,12 +7,14 @@ kernels spell both out. Arrays are flat and contiguous, and nothing here checks 
 import operator
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-LANES = 32 if binding.get_host_cpu_features().get("avx512f") else 16  # two registers of float32
+from wellposed.kernels.cpu.jit import TARGET
+
+LANES = 32 if "+avx512f" in TARGET[2].split(",") else 16  # two registers of float32
 PAIRS = LANES // 2
 FRACTION_BITS = 32  # of the fixed-point positions that the pair functions take
 

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from wellposed.kernels.cpu.jit import prange, serial, threaded, use_torch_threads
+from wellposed.kernels.cpu.jit import prange, serial, thread_count, threaded
 from wellposed.kernels.cpu.simd import LANES, load, splat, store
 from wellposed.kernels.rays import Bundle
 
@@ -58,11 +58,11 @@ class SweepProjector:
     def forward(self, x: Tensor) -> Tensor:
         x = pad(x, (LANES, self.sweep.width + LANES - self.columns)).contiguous()
         y = x.new_zeros(len(x), *self.sweep.ray.shape)
-        _forward(self.sweep, x.flatten(1).numpy(), y.numpy(), use_torch_threads())
+        _forward(self.sweep, x.flatten(1).numpy(), y.numpy(), thread_count())
         return y.flatten(1)
 
     def adjoint(self, y: Tensor) -> Tensor:
-        shares = -(-use_torch_threads() // len(y))  # threads on one slice need a copy each
+        shares = -(-thread_count() // len(y))  # threads on one slice need a copy each
         x = y.new_zeros(len(y), shares, self.rows, self.sweep.width)
         y = y.reshape(len(y), *self.sweep.ray.shape).contiguous()
         _adjoint(self.sweep, y.numpy(), x.flatten(2).numpy())
