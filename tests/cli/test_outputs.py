@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
+import tifffile
+from astropy.io import fits
 from support import photo, random
 
 import wellposed as wp
@@ -35,8 +38,6 @@ def test_a_report_and_a_model_are_not_written_over_other_files(run, refused):
 
 @pytest.mark.parametrize("suffix", ["tif", "npy"])
 def test_the_originals_in_an_output_folder_stay(run, refused, suffix):
-    import tifffile
-
     for folder in ("noisy", "clean"):
         Path(folder).mkdir()
         (tifffile.imwrite if suffix == "tif" else np.save)(f"{folder}/a.{suffix}", NOISY)
@@ -54,3 +55,21 @@ def test_a_mark_names_no_folder(run):
     np.save("private/psf.npy", wp.gaussian_psf(0.5, 3))
     run("deblur in.npy --psf private/psf.npy -o a.tif --method tikhonov --noise 0.03")
     assert b"psf.npy" in Path("a.tif").read_bytes() and b"private" not in Path("a.tif").read_bytes()
+
+
+def test_a_file_is_the_users_once_they_have_made_it_from_ours(run, refused):
+    np.save("in.npy", NOISY)
+    run(f"{DENOISE} -o a.fits")
+    fits.writeto("mine.fits", 2 * NOISY, fits.getheader("a.fits"))
+    refused(f"{DENOISE} -o mine.fits", "--overwrite")
+    run(f"{DENOISE} -o a.h5")
+    with h5py.File("a.h5", "a") as file:
+        file["labels"] = [1, 2]
+    refused(f"{DENOISE} -o a.h5", "--overwrite")
+
+
+def test_starting_over_leaves_no_slice_of_the_run_before(run):
+    for count in (5, 2):
+        np.save("in.npy", np.stack([NOISY] * count))
+        run(f"{DENOISE} -o out/ --overwrite")
+    assert len(list(Path("out").glob("*.tif"))) == 2

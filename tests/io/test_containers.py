@@ -167,3 +167,20 @@ def test_mrc_has_its_axes_and_imods_unsigned_bytes():
 def test_a_real_tilt_series_brings_its_angles():
     scan = wp.read_scan(real_file("scans/tilt/HAADF.ali"), slices=slice(100, 101))
     assert scan.projections.shape == (77, 1, 256) and scan.degrees[[0, -1]].tolist() == [-76, 76]
+
+
+def test_an_mrc_map_keeps_its_place():
+    with mrcfile.new("a.mrc", random((4, 5, 6)).astype("f4")) as file:
+        file.voxel_size, file.header.origin, file.nstart = 1, (10, 20, 30), (-5, 0, 2)
+    image = wp.read_image("a.mrc")
+    wp.write_image("b.mrc", image.values, image)
+    with mrcfile.open("b.mrc") as file:
+        assert file.header.origin.item() == (10, 20, 30) and file.nstart.item() == (-5, 0, 2)
+        assert file.voxel_size.item() == (1, 1, 1)
+
+
+@pytest.mark.parametrize("name", ["a.fits", "a.ome.tif", "a.mrc"])
+@pytest.mark.parametrize("dtype", ["bool", "i1", "u2", "i8", "f2"])
+def test_values_of_any_type_are_written(name, dtype):
+    wp.write_image(name, values := PLANE.astype(dtype))
+    assert np.array_equal(wp.read_image(name).values, values)

@@ -165,3 +165,14 @@ def test_any_kind_of_source_is_written_as_it_was_read(name, tmp_path):
     image = wp.read_image(SAMPLES[name])
     wp.write_image(tmp_path / "a.dcm", image.values.astype("f4"), image)
     assert np.array_equal(wp.read_image(tmp_path / "a.dcm").values, image.values)
+
+
+@pytest.mark.parametrize(
+    ("odd", "cause"),
+    [({"ImageOrientationPatient": [1, 0, 0, 0, 0, 1]}, "is turned"), ({}, "shares its position")],
+)
+def test_a_scout_or_a_copy_is_no_slice(refused, odd, cause):
+    for z in range(3):
+        saved(f"in/{z}", ImagePositionPatient=[0, 0, z])
+    saved("in/odd", ImagePositionPatient=[0, 0, 1], **odd)
+    refused(f"denoise in -o a.npy {QUICKLY}", cause)

@@ -140,3 +140,14 @@ def test_each_file_of_a_folder_gets_its_own_angle(name):
     np.savetxt("scan/angles.txt", degrees)
     scan = wp.read_scan("scan")
     assert np.array_equal(scan.projections[:, 0, 0], scan.degrees)
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [("a_1_0 a_1_1 a_2_0 a_2_1", "two scans"), ("a0 a1 a2 a4 a5", "missing after the number 2")],
+)
+def test_a_folder_holds_one_whole_scan(refused, names, cause):
+    Path("scan").mkdir()
+    for name in names.split():
+        np.save(f"scan/{name}.npy", INTEGRALS[0])
+    refused("ct scan --angles 0:180 -o out.npy", cause)

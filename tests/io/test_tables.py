@@ -56,3 +56,38 @@ def test_numbers_of_rows_beside_an_empty_column_are_no_angles(tmp_path):
     (tmp_path / "a.csv").write_text("view,angle\n1,\n2,\n3,\n")
     with pytest.raises(wp.InputError, match="line 2: a value is missing"):
         read_angles(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"","V1","V2","V3"\n"1",0,1,2\n"2",1,4,1\n"3",2,1,0',
+        ",a,b,c\n0,0,1,2\n1,1,4,1\n2,2,1,0",
+        "[[0, 1, 2], [1, 4, 1], [2, 1, 0]]",
+        "[0 1 2; 1 4 1; 2 1 0]",
+        "0 1 2\n1 4 1\n2 1 0 % a comment",
+    ],
+)
+def test_a_matrix_as_r_pandas_python_and_matlab_write_it(text, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    assert read_matrix(tmp_path / "a.csv").tolist() == [[0, 1, 2], [1, 4, 1], [2, 1, 0]]
+
+
+@pytest.mark.parametrize("text", ["5%\t10%\n5%\t10%", "1,000\t2,000\n500\t4,000"])
+def test_percents_and_thousands_are_refused(text, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(wp.InputError, match=r"a\.csv"):
+        read_matrix(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "angle,exposure\n0,100\n1,100\n2,100",
+        "# from radians to degrees\n0\n1\n2",
+        ",0\n0,0.0\n1,1.0\n2,2.0",
+    ],
+)
+def test_a_header_says_which_numbers_are_degrees(text, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    assert read_angles(tmp_path / "a.csv").tolist() == [0, 1, 2]

@@ -141,3 +141,23 @@ def test_each_length_has_its_own_unit(dialect, target):
     if target.endswith("tif"):
         with tifffile.TiffFile(target) as file:
             assert again.interval == 0.25 and file.is_ome == ("ome" in target)
+
+
+@pytest.mark.parametrize("options", [{"imagej": True}, {"compression": "zlib", "metadata": None}])
+def test_a_stack_that_was_cut_short_is_refused(options):
+    tifffile.imwrite("a.tif", np.stack([PLANE] * 6), **options)
+    with tifffile.TiffFile("a.tif") as file:
+        end = file.pages[3].dataoffsets[0] if "imagej" in options else file.pages[3].offset
+    Path("a.tif").write_bytes(Path("a.tif").read_bytes()[:end])
+    with pytest.raises(wp.InputError, match="truncated"):
+        wp.read_image("a.tif")
+
+
+@pytest.mark.parametrize(("axes", "positions"), [("CZ", 1), ("C", 2), ("TZC", 2)])
+def test_axes_that_imagej_cannot_hold_are_kept_as_ome(axes, positions):
+    with tifffile.TiffWriter("a.ome.tif") as file:
+        for _ in range(positions):
+            metadata = {"axes": axes + "YX", "PhysicalSizeX": 2, "PhysicalSizeZ": 7}
+            file.write(np.tile(PLANE, (2,) * len(axes) + (1, 1)), metadata=metadata)
+    again = rewritten("a.ome.tif", "b.tif")
+    assert again.axes == "Q" * (positions > 1) + axes and again.spacing.depth == 7

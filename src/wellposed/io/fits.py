@@ -124,7 +124,7 @@ def write(path: Path, image: Image, lead: tuple[int, ...], planes: Iterable[np.n
 
 def _marked(primary: Any, image: Image) -> Any:
     primary.header["EXTEND"] = True
-    primary.header["WELLPOSE"] = marks.SOFTWARE, "the program that wrote this file"
+    primary.header["WELLPOSE"] = marks.signed(image.file_name), "the program that wrote this file"
     primary.header.add_history(f"{marks.SOFTWARE} {marks.as_text(image.settings)}")
     return primary
 
@@ -151,4 +151,4 @@ def _stream(
 def software(path: Path) -> str:
     from astropy.io import fits
 
-    return str(fits.getheader(path).get("WELLPOSE"))
+    return marks.if_signed(fits.getheader(path).get("WELLPOSE"), path.name)

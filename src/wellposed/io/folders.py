@@ -1,5 +1,6 @@
 """Folders of images, and their planes in the units of training and audits."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,13 @@ from wellposed.io.arrays import with_slices_first
 from wellposed.io.files import CONTAINER_SUFFIXES
 from wellposed.io.images import READERS, read_image, reader
 
+log = logging.getLogger(__name__)
+
 
 def image_paths(source: Path, natural: bool = False) -> list[Path]:
     """The images under a folder, without hidden ones, or the one file.
 
-    In `natural` order, 2 comes before 10. Files of named arrays count only if there is no other.
+    In `natural` order, 2 comes before 10. Files of named arrays and other images are not mixed.
     """
     if not source.is_dir():
         return [source]
@@ -28,7 +31,12 @@ def image_paths(source: Path, natural: bool = False) -> list[Path]:
     )
     if not paths:
         raise InputError(f"{source} holds no images ({', '.join(READERS)})")
-    paths = [path for path in paths if path.suffix.lower() not in CONTAINER_SUFFIXES] or paths
+    containers = [path for path in paths if path.suffix.lower() in CONTAINER_SUFFIXES]
+    if 0 < len(containers) < len(paths):
+        # The fewer of the two are previews, or notes on the others.
+        others = sorted(set(paths) - set(containers))
+        paths, left = sorted([others, containers], key=len, reverse=True)
+        log.info("%d files of another kind were left out, such as %s", len(left), left[0])
     paths = natsorted(paths, alg=ns.PATH | ns.IGNORECASE) if natural else paths
     return tiff.without_companions(paths)
 

@@ -115,7 +115,7 @@ def read(path: Path, name: str | None = None) -> Image:
         size = file[name].attrs.get("element_size_um")  # as Fiji and ilastik write it
         unit = units_of(file[name]) or None
     image = replace(Image.bare(lazy_dataset(path, name)), unit=unit)
-    if size is None:
+    if np.size(size) < 2:
         return image
     depth = float(size[0]) if len(size) > 2 else None
     return replace(image, spacing=Spacing.of(size[-2], size[-1], "um", depth))
@@ -130,7 +130,7 @@ def write(path: Path, image: Image, lead: tuple[int, ...], planes: Iterable[np.n
         data = file.create_dataset("data", lead + image.values.shape, image.values.dtype)
         for index, plane in zip(np.ndindex(lead), planes, strict=True):
             data[index] = plane
-        if spacing := image.spacing and image.spacing.in_unit("um"):
+        if spacing := image.spacing_in("um"):
             depth = spacing.depth or spacing.across
             data.attrs["element_size_um"] = [depth, spacing.down, spacing.across]
         if image.unit:
@@ -138,5 +138,6 @@ def write(path: Path, image: Image, lead: tuple[int, ...], planes: Iterable[np.n
 
 
 def software(path: Path) -> str:
+    """A file that someone has added to is theirs."""
     with opened(path) as file:
-        return text_of(file.attrs.get("creator", ""))
+        return text_of(file.attrs.get("creator", "")) if list(file) == ["data"] else ""

@@ -76,12 +76,14 @@ class Image:
     gamma: float | None = None  # of a PNG: code = light ** gamma
     white: float | None = None  # of floats that came from 8 or 16 bits with such a curve
     inverted: bool = False  # whether low values are shown white
-    axes: str | None = None  # a hyperstack's leading axes, as in "TZC"
+    axes: str | None = None  # a hyperstack's leading axes, as in "TZC". "Q" is for positions.
     interval: float | None = None  # seconds from frame to frame
     column_major: bool = False  # whether it comes from MATLAB, whose stacks have their slices last
     header: Any = None  # FITS
     extensions: Any = None  # of a FITS file
     dicom: Any = None  # its dataset, without the pixels
+    mrc: Any = None  # its header
+    file_name: str = ""  # under which it is being written
     settings: dict[str, Any] | None = None  # that made these values, which an output records
     mosaic: bool = False  # whether the file says that this is a color camera's raw Bayer frame
     pattern: str | None = None  # of a mosaic, if it is known: the first 2×2 colors, as in "RGGB"
@@ -127,12 +129,15 @@ class Image:
         curve = self.curve
         return curve.from_linear(light, self.white or self.full_scale) if curve else light
 
+    def spacing_in(self, unit: str) -> Spacing | None:
+        """None if the file states no length. Dots to the inch are only for print."""
+        return self.spacing.in_unit(unit) if self.spacing and self.spacing.unit != "inch" else None
+
     @property
     def pixel_size(self) -> tuple[str, np.ndarray] | None:
-        """ "mm" or "degrees", and the size down and across. Dots to the inch are only for print."""
-        spacing = self.spacing
-        if spacing and spacing.unit != "inch" and (density := spacing.per("mm")):
-            return "mm", 1 / np.array(density[::-1])
+        """ "mm" or "degrees", and the size down and across."""
+        if spacing := self.spacing_in("mm"):
+            return "mm", np.array([spacing.down, spacing.across])
         if self.header is None:
             return None
         from astropy import wcs

@@ -131,6 +131,13 @@ def write_image(
     from 0 to 1, or from the minimum to the maximum if the values do not roughly span that.
     """
     path, like = Path(path), like or Image.bare(values)
+    if path.suffix.lower() in FITS_SUFFIXES or values.dtype.name in (
+        "bool",
+        "float16",
+        "int64",
+        "uint64",
+    ):
+        values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
     white = like.white or (like.full_scale if like.curve and values.dtype.kind == "f" else None)
     image = replace(like, values=values, white=white)
     if path.suffix.lower() == ".png":
@@ -144,7 +151,7 @@ def write_planes(
     """Write a stack of shape `lead` without holding it."""
     check_writable(path, lead)
     writer, remaining = WRITERS[path.suffix.lower()], iter(planes)
-    first = next(remaining)
+    first = replace(next(remaining), file_name=path.name)
 
     def samples(plane: Image) -> np.ndarray:
         """In the first plane's type, and with alpha if that has it."""

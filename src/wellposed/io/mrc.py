@@ -14,6 +14,7 @@ from wellposed.io.image import Image, Spacing
 
 SUFFIXES = (".mrc", ".mrcs", ".st", ".ali", ".rec")
 IMOD_STAMP = 1146047817  # word 39 of the header. Word 40 then says whether bytes are signed.
+STARTS = "nxstart", "nystart", "nzstart"  # of the columns, the rows and the sections
 LABEL_LENGTH, LABELS = 80, 10
 
 
@@ -33,9 +34,10 @@ def read(path: Path) -> Image:
     if values.ndim == 3 and sorted(stored_axes) == [1, 2, 3]:
         values = rearranged(values, [stored_axes.index(axis) for axis in (3, 2, 1)])
     across, down, depth = map(float, size.item())
-    is_stated = across != 1  # which programs write if they know nothing
+    is_stated = across != 1 or header["ispg"]  # cameras write 1 if they know nothing
     depth = depth if header["ispg"] else 0  # a stack of images has none
-    return Image(values, spacing=Spacing.of(down, across, "angstrom", depth) if is_stated else None)
+    spacing = Spacing.of(down, across, "angstrom", depth) if is_stated else None
+    return Image(values, spacing=spacing, mrc=header)
 
 
 def _has_unsigned_bytes(header: Any) -> bool:
@@ -52,13 +54,17 @@ def write(path: Path, image: Image, lead: tuple[int, ...], planes: Iterable[np.n
         for index, plane in zip(np.ndindex(lead), planes, strict=True):
             file.data[index] = plane
         file.reset_header_stats()  # to "not determined": finding them would hold the whole stack
-        spacing = image.spacing and image.spacing.in_unit("angstrom")
+        spacing = image.spacing_in("angstrom")
         if spacing:
             file.voxel_size = spacing.across, spacing.down, spacing.depth or spacing.across
         if len(lead) == 1 and not (spacing and spacing.depth):
             size = file.voxel_size.item()
             file.set_image_stack()
             file.voxel_size = size
+        if image.mrc is not None:  # so that a map still fits its model
+            file.header.origin, file.header.cellb = image.mrc["origin"], image.mrc["cellb"]
+            for stored, axis in zip(STARTS, ("mapc", "mapr", "maps"), strict=True):
+                file.header[STARTS[image.mrc[axis] - 1]] = image.mrc[stored]
         text = marks.SOFTWARE.ljust(LABEL_LENGTH) + marks.as_text(image.settings)
         starts = range(0, len(text), LABEL_LENGTH)[:LABELS]
         file.header.label[: len(starts)] = [text[k : k + LABEL_LENGTH] for k in starts]

@@ -14,7 +14,7 @@ from wellposed.io.files import reading
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".dat", ".asc")
 LARGEST_TEXT = 2**26  # bytes
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
-_BAD_CELL = re.compile(r"n/?a|null|none|[-?.]+|[-+.]?\d[\w.]*", re.IGNORECASE)
+_BAD_CELL = re.compile(r"n/?a|null|none|[-?.]+|[-+.]?\d[\w.]*%?", re.IGNORECASE)
 _SPREADSHEET_ERROR = re.compile(r"#(N/A\b|(DIV/0|VALUE|REF|NUM|NULL)!|NAME\?)")
 
 
@@ -27,18 +27,22 @@ def _lines(path: Path) -> tuple[str, list[tuple[int, str]]]:
     # Numbers are ASCII, as JSON's first characters are. Other letters matter only as degree signs.
     text = raw.decode(json.detect_encoding(raw), "replace").replace("−", "-")
     text = re.sub(r"(?<=\d) ?[°\ufffd]+(?!\d)", "", text)
+    if not re.search(r"[\r\n]", text.strip()):  # a matrix on one line, as Python or MATLAB has it
+        text = re.sub(r"\],? *\[", "\n", text)
+        text = text.replace(";", "\n") if re.match(r"\s*\[[^;]*\d[ ,]+\S+;", text) else text
     header, before = "", None
     lines: list[tuple[int, str]] = []
     for number, line in enumerate(text.splitlines(), 1):
         if error := _SPREADSHEET_ERROR.search(line):
             raise InputError(f"{path}, line {number}: {error[0]!r} is not a finite number")
-        content = re.split("#|%|//", line)[0].strip(" ").strip("[]")
+        content = re.split(r"#|(?<!\d)%|//", line)[0].strip(" ").strip("[]")
         words = _words(content)
-        if words and (lines or all(map(_is_number, words))):
+        is_index = line[:1] in ",;\t" and words == [str(k) for k in range(len(words))]  # of pandas
+        if words and (lines or (all(map(_is_number, words)) and not is_index)):
             lines.append((number, content.replace("[", "").replace("]", "")))
         elif not lines:
             header += line + "\n"
-            before = (number, content) if words else before
+            before = None if is_index and words else (number, content) if words else before
     if not lines:
         raise InputError(f"{path} holds no line of numbers")
     if before is not None and _is_data(before[1], lines[0][1]):
@@ -101,16 +105,29 @@ def _has_decimal_commas(lines: list[tuple[int, str]]) -> bool:
     return all(_NUMBER.fullmatch(word) and "." not in word and word[-1] != "," for word in words)
 
 
-def _counts(values: np.ndarray) -> bool:
-    return len(values) > 2 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+def _may_part_thousands(text: str) -> bool:
+    """As in 1,000 beside 500."""
+    words = re.split(r"[;\s]+", text)
+    is_grouped = all(re.fullmatch(r"\d{1,3}(,\d{3})*", word) for word in words)
+    return is_grouped and "," in text and any(len(word) == 3 for word in words)
+
+
+def _counts(values: np.ndarray, least: int = 3) -> bool:
+    return len(values) >= least and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
 
 
 def read_matrix(path: Path) -> np.ndarray:
     """A table, less the numbers of its rows and columns that a data frame adds."""
-    _, lines = _lines(path)
+    header, lines = _lines(path)
     separated = any(re.search(r"[;\s]", line) for _, line in lines)
-    rows = _rows(path, lines, separated and _has_decimal_commas(lines))
-    if len(rows) > 1 and rows[0][:1] == [0] and _counts(np.array(rows[0])):
+    decimal_comma = separated and _has_decimal_commas(lines)
+    if decimal_comma and _may_part_thousands(" ".join(line for _, line in lines)):
+        raise InputError(f"{path}: its commas could be decimal points, or part the thousands")
+    rows = _rows(path, lines, decimal_comma)
+    has_corner = re.match(r'("")? *[,;\t]', header.rstrip("\n").rpartition("\n")[2])
+    if has_corner and _counts(np.array([row[0] for row in rows]), least=2):
+        rows = [row[1:] for row in rows]
+    elif rows[0][0] == 0 and _counts(np.array(rows[0])) and len(rows) not in (1, len(rows[0])):
         width, rows, lines = len(rows[0]), rows[1:], lines[1:]
         rows = [
             row[1:] if len(row) == width + 1 and row[0] == k else row for k, row in enumerate(rows)
@@ -139,10 +156,15 @@ def read_angles(path: Path) -> np.ndarray:
     rows = _rows(path, lines, decimal_comma)
     angles = np.array([value for row in rows for value in row])
     if len(rows) > 1 and max(map(len, rows)) > 1:
-        if {len(row) for row in rows} == {2} and _counts(angles[::2]):
+        names = re.split(r"[,;\t]", header.lower().rstrip().rpartition("\n")[2])
+        named = [k for k, name in enumerate(names) if re.search("angle|theta|tilt", name)]
+        if {len(row) for row in rows} == {len(names)} and len(named) == 1:
+            angles = angles[named[0] :: len(names)]
+        elif {len(row) for row in rows} == {2} and _counts(angles[::2]):
             angles = angles[1::2]
         elif short := [k for k, row in enumerate(rows[:-1]) if len(row) != len(rows[0])]:
             raise InputError(f"{path}, line {lines[short[0]][0]}: a value is missing or extra")
         elif not ((np.diff(angles) > 0).all() or (np.diff(angles) < 0).all()):
             raise InputError(f"{path} has several columns: keep only the angles")
-    return np.rad2deg(angles) if re.search(r"(?<![a-z])rad(ians?)?\b", header.lower()) else angles
+    units = re.findall(r"(?<![a-z-])(rad|deg)(?:ians?|rees?)?\b", header.lower())
+    return np.rad2deg(angles) if set(units) == {"rad"} else angles

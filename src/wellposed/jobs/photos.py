@@ -124,6 +124,11 @@ class Photos:
                 f"{self.paths[index]} is {image.values.shape}, which does not stack with the "
                 "rest: write to a FOLDER/"
             )
+        if self.as_stack and (image.unit, image.inverted) != (self.first.unit, self.first.inverted):
+            raise InputError(
+                f"the values of {self.paths[index]} mean something else than those of "
+                f"{self.paths[0].name}: write to a FOLDER/"
+            )
         return image
 
     def solved(

@@ -14,7 +14,7 @@ import numpy as np
 from wellposed import distributed, progress
 from wellposed.errors import InputError
 from wellposed.io.image import Image
-from wellposed.io.images import open_image, read_image, write_image, write_planes
+from wellposed.io.images import has_our_mark, open_image, read_image, write_image, write_planes
 from wellposed.io.replacing import check_replaceable
 from wellposed.jobs.work import Solved, Work
 from wellposed.storage import atomic, changed_keys, check_resumable, make_folder
@@ -73,7 +73,7 @@ class Workspace:
         if self.manifest.exists():
             saved = json.loads(self.manifest.read_text())["settings"]
             if self.overwrite and changed_keys(saved, digests):
-                shutil.rmtree(self.notes)
+                self._start_over()
             else:
                 check_resumable(self.folder, saved, digests)
         if self.is_folder and not self.overwrite:
@@ -85,6 +85,14 @@ class Workspace:
         records = {k: self._finished(k) for k in range(len(self.work.names))}
         choices = json.loads(self.manifest.read_text())["choices"]
         return choices, {index: record for index, record in records.items() if record}
+
+    def _start_over(self) -> None:
+        """The earlier run's items go too, or they would pass for a part of this one."""
+        for path in list(self.folder.rglob("*")):
+            was_item = self._record_of(str(path.relative_to(self.folder))).exists()
+            if was_item and (path.suffix == ".npy" or has_our_mark(path)):
+                path.unlink()
+        shutil.rmtree(self.notes)
 
     def _check_replaceable(self) -> None:
         """A file that cannot be marked is known by its record."""
@@ -113,7 +121,10 @@ class Workspace:
         return records
 
     def _record(self, index: int) -> Path:
-        return self.notes / f"{_digest(self.work.names[index])}.item"
+        return self._record_of(self.work.names[index])
+
+    def _record_of(self, name: str) -> Path:
+        return self.notes / f"{_digest(name)}.item"
 
     def _finished(self, index: int) -> Record | None:
         if not (self._record(index).exists() and (self.folder / self.work.names[index]).exists()):

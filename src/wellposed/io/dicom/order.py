@@ -1,6 +1,7 @@
 """Where the files of a series, or the frames of one file, lie in a stack."""
 
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -71,4 +72,23 @@ def series(paths: Sequence[Path]) -> Stack:
     if len(names := {file.get("SeriesInstanceUID") for file in files}) > 1:
         raise InputError(f"{paths[0].parent} mixes {len(names)} DICOM series: write to a folder")
     with reading(paths[0]):
+        _check_one_volume(paths, files)
         return stacked(files)
+
+
+def _check_one_volume(paths: Sequence[Path], files: Sequence[Any]) -> None:
+    """A scout view, a copy of a file, or an echo that lacks a slice would pass for more slices."""
+    oddities = {
+        "ImageOrientationPatient": "is turned against the other slices",
+        "ImagePositionPatient": "shares its position with more files than other slices do",
+    }
+    for name, oddity in oddities.items():
+        own = [tuple(np.array(file.get(name) or [], float).round(2)) for file in files]
+        counts = Counter(own)
+        if len(set(counts.values())) > 1:
+            odd = (min if name == "ImageOrientationPatient" else max)(
+                counts, key=counts.__getitem__
+            )
+            raise InputError(
+                f"{paths[own.index(odd)]} {oddity}: mend the series, or write to a FOLDER/"
+            )

@@ -1,6 +1,7 @@
 """A result as a DICOM image that is derived from its source."""
 
 import copy
+import hashlib
 import logging
 import math
 from collections.abc import Iterable
@@ -36,7 +37,9 @@ def check_source(image: Image, lead: tuple[int, ...]) -> None:
     file = image.dicom
     if file is None:
         raise InputError("DICOM is written only from DICOM, whose header it needs: write .tif")
-    if math.prod(lead) != int(file.get("NumberOfFrames") or 1):
+    if math.prod(lead) < (frames := int(file.get("NumberOfFrames") or 1)):
+        raise InputError("the frames of one DICOM file are written to one file, as in -o out.dcm")
+    if math.prod(lead) > frames:
         raise InputError("a DICOM series is written to a FOLDER/, with --format dcm")
     if file.BitsAllocated not in (8, 16) or file.get("ModalityLUTSequence"):
         raise InputError("DICOM is written only with 8 or 16 bits and a linear scale: write .tif")
@@ -65,7 +68,9 @@ def write(path: Path, image: Image, lead: tuple[int, ...], planes: Iterable[np.n
     kind = "RGB" if image.color else file.PhotometricInterpretation
     pixels = np.stack(stored) if len(stored) > 1 else stored[0]
     file.set_pixel_data(pixels, kind, bits, generate_instance_uid=False)
-    _derive(file, marks.as_text(image.settings))
+    settings = marks.as_text(image.settings)
+    _derive(file, settings)
+    file.DerivationDescription = f"{marks.signed(image.file_name)} {settings}"[:1024]
     pydicom.dcmwrite(path, file, enforce_file_format=True)
 
 
@@ -87,13 +92,14 @@ def _derive(file: Any, settings: str) -> None:
     source.ReferencedSOPClassUID = file.SOPClassUID
     source.ReferencedSOPInstanceUID = file.SOPInstanceUID
     file.SourceImageSequence = [source]
-    for name in ("SeriesInstanceUID", "SOPInstanceUID"):
-        sources = [name, str(file.get(name)), marks.SOFTWARE, settings]
+    pixels = hashlib.sha256(file.PixelData).hexdigest()
+    for name, content in {"SeriesInstanceUID": "", "SOPInstanceUID": pixels}.items():
+        sources = [name, str(file.get(name)), marks.SOFTWARE, settings, content]
         setattr(file, name, pydicom.uid.generate_uid(entropy_srcs=sources))
     file.ImageType = ["DERIVED", "SECONDARY", *np.ravel(file.get("ImageType", []))[2:].tolist()]
     file.SeriesDescription = f"{str(file.get('SeriesDescription', ''))[:52]} ({marks.NAME})".strip()
-    file.DerivationDescription = f"{marks.SOFTWARE} {settings}"[:1024]
 
 
 def software(path: Path) -> str:
-    return str(dataset(path, stop_before_pixels=True).get("DerivationDescription"))
+    text = dataset(path, stop_before_pixels=True).get("DerivationDescription")
+    return marks.if_signed(text, path.name)

@@ -24,7 +24,10 @@ def frames(path: Path, file: Any, name: str | None) -> Frames | None:
     if data is None or data.ndim != 3:
         raise InputError(f"{path} is not a Data Exchange scan: it has no 3-D {group}/data")
     count = data.shape[0]
-    theta = hdf5.followed(file, f"{group}/theta")
+    scales = [axis for axis in stated.split(":") if axis not in ("x", "y")]
+    theta = hdf5.followed(file, f"{group}/{scales[0]}") or hdf5.followed(file, f"{group}/theta")
+    if flats is not None and not (flats[0].any() or flats[flats.shape[0] - 1].any()):
+        flats = darks = None  # they only hold the place
     # The standard says that a scan without angles spans half a turn.
     degrees = np.linspace(0, 180, count) if theta is None else degrees_of(theta)
     width, height = (millimeters(file, f"{DETECTOR}/actual_pixel_size_{axis}") for axis in "xy")

@@ -74,7 +74,12 @@ def _in_order(names: list[str]) -> tuple[np.ndarray, np.ndarray | None]:
     numbers = np.array([[float(part) for part in NUMBER.findall(name)] for name in names])
     for column in reversed(list(zip(*digits, strict=False))):
         if (np.diff(np.sort(column)) == 1).all():
-            return np.argsort(column), None
+            return np.argsort(column), np.sort(column) if min(column) < 0 else None
     varying = numbers[:, np.ptp(numbers, 0) > 0]
+    if varying.shape[1] > 1 and all(len(set(column)) < len(column) for column in varying.T):
+        other = names[np.argmax(varying[:, 0] != varying[0, 0])]
+        raise InputError(
+            f"{names[0]} and {other} seem to be of two scans: give each its own folder"
+        )
     order = np.lexsort(varying.T[::-1]) if varying.size else np.arange(len(names))
     return order, varying[order, 0] if varying.shape[1] == 1 else None

@@ -42,6 +42,16 @@ class Frames:
         turned = self.rearranged((0, 2, 1))
         return replace(turned, geometry=geometry, aspect=1 / self.aspect, shifts=shifts)
 
+    def check_none_is_missing(self) -> None:
+        """Angles can be spread evenly over the files only if their numbers have no gap."""
+        if self.labels is None or len(steps := np.diff(self.labels)) < 2:
+            return
+        if steps.max() > 1.5 * np.median(steps):
+            raise InputError(
+                f"a file is missing after the number {self.labels[steps.argmax()]:g}: give the "
+                "angles of those that are there in a list"
+            )
+
     def with_degrees(self, degrees: np.ndarray) -> Frames:
         """If the files are named by these very angles, each gets the one in its name."""
         labels = self.labels
@@ -58,6 +68,10 @@ def stack_of(paths: Sequence[Path]) -> Any:
     shape = first.values.shape
     if first.color or len(shape) > 3:
         raise InputError(f"{paths[0]} is {shape}, not gray (views, [rows,] bins)")
+    if first.column_major and len(shape) == 3 and shape[0] == shape[1] != shape[2]:
+        raise InputError(
+            f"{paths[0]} is {shape}: are its views last, as in MATLAB? Save them first"
+        )
     if len(shape) == 3:
         return (
             first.values if len(paths) == 1 else np.concatenate([stack_of([p])[:] for p in paths])

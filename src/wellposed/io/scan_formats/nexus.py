@@ -34,6 +34,8 @@ def frames(path: Path, file: Any, name: str | None) -> Frames | None:
             hdf5.followed(file, f"{detector}/data")  # names a file that is missing
         if cameras:
             return _scan(path, file, entry, cameras[0])
+    for link in [name] if name else file:  # the scan may be in a file that is missing
+        hdf5.followed(file, link)
     return None
 
 
@@ -41,7 +43,7 @@ def _detectors(file: Any) -> Iterator[tuple[str, list[str]]]:
     """Each entry's path, and those of its detectors that have image keys."""
     seen = set()
     for name in file:
-        if not hasattr(group := hdf5.followed(file, name), "keys") or group.id in seen:
+        if not hasattr(group := file.get(name), "keys") or group.id in seen:
             continue
         seen.add(group.id)
         entry = f"{name}/tomo_entry" if "tomo_entry/instrument" in group else name

@@ -28,7 +28,10 @@ def with_lengths_and_times(image: Image, file: tifffile.TiffFile) -> Image:
 
 
 def _ome_pixels(file: tifffile.TiffFile) -> ElementTree.Element | None:
-    return ElementTree.fromstring(xml).find(".//{*}Pixels") if (xml := file.ome_metadata) else None
+    series = ElementTree.fromstring(file.ome_metadata or "<none/>").findall(".//{*}Pixels")
+    if len(set(map(_ome_spacing, series))) > 1:
+        raise InputError(f"{file.filename} holds images of different scales: save one series alone")
+    return series[0] if series else None
 
 
 def _seconds(amount: str | float | None, unit: str) -> float | None:

@@ -18,6 +18,8 @@ from wellposed.io.files import Lazy, check_size, reading
 from wellposed.io.image import Image
 from wellposed.io.tiff import metadata, samples
 
+BYTE_ORDERS: dict[str, Any] = {"<": "little", ">": "big"}
+
 
 class Planes(NamedTuple):
     shape: tuple[int, ...]
@@ -48,7 +50,19 @@ def _planes(path: Path, file: tifffile.TiffFile) -> Planes:
         raise InputError(f"{path} holds images of different shapes or types: save one series alone")
     # Positions have a series each, and so do pages that were written one at a time.
     count = (len(parts),) * (len(parts) > 1)
+    _check_length(path, file, math.prod(count + parts[0].shape))
     return Planes(count + parts[0].shape, "Q" * len(count) + parts[0].axes, parts)
+
+
+def _check_length(path: Path, file: tifffile.TiffFile, values: int) -> None:
+    """tifffile gives the pages that it can reach. The last of a whole file points to no other."""
+    stated = (file.imagej_metadata or {}).get("images", 1) * file.pages.first.size
+    file.filehandle.seek(file.pages.next_page_offset or 0)
+    following = int.from_bytes(
+        file.filehandle.read(file.tiff.offsetsize), BYTE_ORDERS[file.byteorder]
+    )
+    if values < stated or following >= file.filehandle.size:
+        raise InputError(f"{path} is truncated: it ends before its last page")
 
 
 def _named_files(file: tifffile.TiffFile) -> set[str]:
@@ -68,16 +82,16 @@ def _check_whole(path: Path, file: tifffile.TiffFile, series: Sequence[Any]) -> 
 
 def without_companions(paths: Sequence[Path]) -> list[Path]:
     """Each file of an OME-TIFF set reads as the whole set, so the first stands for all."""
-    kept, covered = [], set()
-    for path in paths:
-        if path in covered:
-            continue
-        kept.append(path)
-        if path.name.lower().endswith((".ome.tif", ".ome.tiff")):
+    tiffs = [path for path in paths if path.suffix.lower() in (".tif", ".tiff")]
+    covered: set[Path] = set()
+    for path in tiffs:
+        if path not in covered:
             with reading(path), tifffile.TiffFile(path) as file:
+                if not file.is_ome:  # then the thousands that may follow need not be opened
+                    break
                 if any(series.is_multifile for series in file.series):
-                    covered |= {path.parent / name for name in _named_files(file)}
-    return kept
+                    covered |= {path.parent / name for name in _named_files(file)} - {path}
+    return [path for path in paths if path not in covered]
 
 
 def _pixels(path: Path, file: tifffile.TiffFile) -> Image:
@@ -97,15 +111,18 @@ def _pixels(path: Path, file: tifffile.TiffFile) -> Image:
     else:
         values = np.stack([part.asarray() for part in parts]).reshape(shape)
         image = Image(values)
-        if palette and page.colormap is not None:
-            image = Image(page.colormap.T[values], color=True)
+        if palette:
+            colors = [
+                pages[k].aspage().colormap.T[pages[k].asarray()] for pages, k in _pages(parts)
+            ]
+            image = Image(np.reshape(colors, (*shape, 3)), color=True)
         elif "S" in axes and samples.has_bands(page):
             image = Image(np.moveaxis(values, axes.index("S"), -3))
             axes = axes.replace("S", "")[:-2] + "CYX"
         elif "S" in axes:
             image = samples.interpreted(np.moveaxis(values, axes.index("S"), -1), page)
     lead = axes.replace("S", "")[:-2]
-    is_known = len(set(lead) & set("TZC")) == len(lead) > 0
+    is_known = len(set(lead) & set("TZC")) == len(lead.removeprefix("Q")) > 0
     return replace(image, axes=lead if is_known else None)
 
 

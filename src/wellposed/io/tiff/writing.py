@@ -1,7 +1,8 @@
-"""TIFF in the dialect that keeps the most of an image: OME by its name, ImageJ's, or plain."""
+"""TIFF in the dialect that keeps the most of an image: ImageJ's, OME, or plain."""
 
 import math
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,46 +20,56 @@ LARGEST_CLASSIC = 2**32 - 2**26  # bytes; beyond it, BigTIFF
 def write(path: Path, image: Image, lead: tuple[int, ...], planes: Iterable[np.ndarray]) -> None:
     first = image.samples()
     big = first.nbytes * math.prod(lead) > LARGEST_CLASSIC
-    axes = image.axes if image.axes and len(image.axes) == len(lead) else "TZC"[-1 - len(lead) : -1]
-    suits_imagej = first.ndim == 2 and first.dtype == np.float32 and not big and not image.mosaic
-    suits_imagej &= len(axes) == len(lead) and list(axes) == sorted(axes, key="TZC".index)
+    is_stated = image.axes is not None and len(image.axes) == len(lead)
+    guessed = "TZC"[-1 - len(lead) : -1] if len(lead) < 3 else "TZC".rjust(len(lead), "Q")
+    axes = str(image.axes) if is_stated else guessed
+    suits_imagej = first.ndim == 2 and first.dtype == np.float32 and not big
+    suits_imagej &= axes == "".join(axis for axis in "TZC" if axis in axes)
     has_odd_unit = image.spacing is not None and image.spacing.unit not in ("inch", "cm")
-    if ".ome." in path.name.lower() and not image.mosaic:
-        options = _as_ome(image, axes if len(axes) == len(lead) else "TZC"[-len(lead) :])
-    elif suits_imagej and (image.axes or has_odd_unit or image.unit or image.interval):
-        options = _as_imagej(image, axes)
+    has_steps = is_stated or image.interval or (lead and image.spacing and image.spacing.depth)
+    options: dict[str, Any] = {"software": marks.SOFTWARE, "extratags": _extra_tags(image)}
+    # A file has one series or several, and a series has this shape.
+    dialect, shape = {}, lead
+    if image.mosaic:  # tifffile takes its pages only one by one
+        options, shape = options | _as_plain(image), ()
+    elif ".ome." in path.name.lower() or (has_steps and not suits_imagej):
+        options, shape = options | _as_ome(image, axes.lstrip("Q")), lead[axes.count("Q") :]
+        dialect = {"ome": True}
+    elif suits_imagej and (has_steps or has_odd_unit or image.unit):
+        options, dialect = options | _as_imagej(image, axes), {"imagej": True}
     else:
-        options = _as_plain(image)
-    options |= {"software": marks.SOFTWARE, "extratags": _extra_tags(image)}
+        options |= _as_plain(image)
+
+    planes, count = iter(planes), math.prod(shape)
+    with tifffile.TiffWriter(path, bigtiff=big, **{"ome": False} | dialect) as file:  # type: ignore[arg-type]
+        for _ in range(math.prod(lead) // count):
+            series = islice(planes, count) if shape else next(planes)
+            file.write(
+                series, shape=shape + first.shape, dtype=first.dtype, **options, **_look(image)
+            )
+
+
+def _look(image: Image) -> dict[str, Any]:
     if image.mosaic:
-        with tifffile.TiffWriter(path, bigtiff=big, ome=False) as file:
-            for plane in planes:  # tifffile takes the pages of a mosaic only one by one
-                file.write(plane, photometric="cfa", **options)
-        return
+        return {"photometric": "cfa"}
     profile = image.profile
     if profile is None and (image.srgb or image.gamma):
         profile = profile_for(None if image.srgb else image.gamma, image.color)
-    tifffile.imwrite(
-        path,
-        iter(planes),
-        shape=lead + first.shape,
-        dtype=first.dtype,
-        bigtiff=big,
-        photometric="rgb" if image.color else "miniswhite" if image.inverted else "minisblack",
-        planarconfig="contig" if first.ndim > 2 else None,
-        extrasamples=None if image.alpha is None else ["unassalpha"],
-        iccprofile=profile,
-        **options,
-    )
+    return {
+        "photometric": "rgb" if image.color else "miniswhite" if image.inverted else "minisblack",
+        "planarconfig": "contig" if image.color or image.alpha is not None else None,
+        "extrasamples": None if image.alpha is None else ["unassalpha"],
+        "iccprofile": profile,
+    }
 
 
 def _as_ome(image: Image, axes: str) -> dict[str, Any]:
     metadata: dict[str, Any] = {"axes": axes + "YX" + "S" * (image.samples().ndim > 2)}
-    if spacing := image.spacing and image.spacing.in_unit("um"):  # OME's default unit
+    if spacing := image.spacing_in("um"):  # OME's default unit
         metadata |= {"PhysicalSizeX": spacing.across, "PhysicalSizeY": spacing.down}
         metadata |= {"PhysicalSizeZ": spacing.depth} if spacing.depth else {}
     metadata |= {"TimeIncrement": image.interval} if image.interval else {}
-    return {"ome": True, "metadata": metadata}
+    return {"metadata": metadata}
 
 
 def _as_imagej(image: Image, axes: str) -> dict[str, Any]:
@@ -68,7 +79,7 @@ def _as_imagej(image: Image, axes: str) -> dict[str, Any]:
         resolution = 1 / spacing.across, 1 / spacing.down
         metadata |= {"unit": _ascii(spacing.unit), "spacing": spacing.depth}
     stated = {name: value for name, value in metadata.items() if value}
-    return {"imagej": True, "metadata": stated, "resolution": resolution}
+    return {"metadata": stated, "resolution": resolution}
 
 
 def _as_plain(image: Image) -> dict[str, Any]:
