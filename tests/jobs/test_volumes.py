@@ -13,7 +13,7 @@ from scipy.io import savemat
 from support import error, phantom, photo
 
 import wellposed as wp
-from wellposed.io import tiff
+from wellposed.io.images import WRITERS
 from wellposed.jobs import volume
 from wellposed.storage import read_tensors
 
@@ -116,7 +116,7 @@ def test_htc_files_bring_their_geometry(run):
     ("fault", "status"), [(KeyboardInterrupt(), 130), (OSError(28, "No space"), 2)]
 )
 def test_an_interrupted_volume_resumes(output, fault, status, run, refused, monkeypatch):
-    command, calls, write = "ct scan.h5 --method fbp -o", [], tiff.tifffile.imwrite
+    command, calls, write = "ct scan.h5 --method fbp -o", [], WRITERS[".tif"].write
     run(f"{command} whole.tif")
 
     def failing(path, *arguments, **options):
@@ -126,7 +126,7 @@ def test_an_interrupted_volume_resumes(output, fault, status, run, refused, monk
             raise fault
         write(path, *arguments, **options)
 
-    monkeypatch.setattr(tiff.tifffile, "imwrite", failing)
+    monkeypatch.setitem(WRITERS, ".tif", WRITERS[".tif"]._replace(write=failing))
     run(f"{command} {output}", status)
     assert not Path("out.tif").exists() and not list(Path().rglob("slice_00005*"))
     refused(f"{command} {output} --center 19", "different center")

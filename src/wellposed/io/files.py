@@ -33,6 +33,8 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except Exception as error:
         cause = " ".join(str(error).split()) or type(error).__name__
+        if "greater than file size" in cause:  # as Python's mmap puts it
+            cause = "it is truncated, and ends before the values that its header states"
         raise InputError(f"cannot read {path}: {cause}") from error
 
 

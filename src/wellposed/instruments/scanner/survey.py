@@ -22,6 +22,7 @@ from wellposed.instruments.scanner.scanner import Scanner
 from wellposed.layout import Axes, Layout
 from wellposed.memory import FIXED_MAP_BYTES, SOLVER_BYTES, check_memory
 from wellposed.operators.projection import check_sinogram
+from wellposed.spaces import Space
 
 REVERSED = (
     "The sample turns against the given angles, so they were negated. If the detector was "
@@ -123,7 +124,7 @@ class Survey(Instrument):
         )
 
     def _check_memory(self, y: Tensor, settings: Settings) -> None:
-        pixels = math.prod(self.geometry.spanning(self.bins).size)
+        pixels = Space.checked(self.geometry.spanning(self.bins).size).pixels
         working = pixels * (SOLVER_BYTES if settings.adapts else FIXED_MAP_BYTES)
         remedy = "lower the size, bin the detector, or take fewer slices or the method fbp"
         if y.is_cpu:

@@ -4,6 +4,7 @@ import math
 import warnings
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -86,7 +87,8 @@ def without_companions(paths: Sequence[Path]) -> list[Path]:
     covered: set[Path] = set()
     for path in tiffs:
         if path not in covered:
-            with reading(path), tifffile.TiffFile(path) as file:
+            # A file that is damaged is named when its turn comes.
+            with suppress(InputError), reading(path), tifffile.TiffFile(path) as file:
                 if not file.is_ome:  # then the thousands that may follow need not be opened
                     break
                 if any(series.is_multifile for series in file.series):
