@@ -184,3 +184,20 @@ def test_an_mrc_map_keeps_its_place():
 def test_values_of_any_type_are_written(name, dtype):
     wp.write_image(name, values := PLANE.astype(dtype))
     assert np.array_equal(wp.read_image(name).values, values)
+
+
+def test_each_slice_of_a_cube_knows_its_place(run):
+    fits.writeto("a.fits", np.stack([PLANE] * 3), fits.Header({"CRPIX3": 1, "CDELT3": 5}))
+    run(f"denoise a.fits -o out/ --format fits {QUICKLY}")
+    assert [fits.getval(path, "CRPIX3") for path in sorted(Path("out").glob("*.fits"))] == [
+        1,
+        0,
+        -1,
+    ]
+
+
+def test_a_file_that_the_input_draws_on_is_an_input(refused):
+    with h5py.File("part.h5", "w") as file:
+        file["frames"] = PLANE
+    virtual("a.h5", "part.h5")
+    refused(f"denoise a.h5 -o part.h5 --overwrite {QUICKLY}", "also an input")

@@ -96,6 +96,18 @@ def _inheriting(own: Any, primary: Any) -> Any:
     return header
 
 
+def header_of_plane(image: Image, index: tuple[int, ...]) -> Any:
+    """That of its own extension, with the coordinates of its place in a cube."""
+    header = image.header
+    if headers := image.extensions.headers:
+        header, index = headers[index[0]], index[1:]
+    header = header.copy()
+    for axis, place in enumerate(reversed(index), 3):
+        if f"CRPIX{axis}" in header:
+            header[f"CRPIX{axis}"] -= place
+    return header
+
+
 def write(path: Path, image: Image, lead: tuple[int, ...], planes: Iterable[np.ndarray]) -> None:
     from astropy.io import fits
 

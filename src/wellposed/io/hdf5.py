@@ -10,7 +10,7 @@ import numpy as np
 
 from wellposed.errors import InputError
 from wellposed.io import marks
-from wellposed.io.files import Lazy, chosen_array
+from wellposed.io.files import Lazy, chosen_array, reading
 from wellposed.io.image import Image, Spacing
 
 DEEPEST = 16  # of virtual datasets that are made of others
@@ -106,6 +106,17 @@ def shapes_in(path: Path) -> dict[str, tuple[int, ...]]:
             for name in (name for name, item in items.items() if item is None):
                 followed(file, name)
     return shapes
+
+
+def linked_files(path: Path) -> set[Path]:
+    """Those from which the file takes values, by a link or a virtual dataset."""
+    found: set[Path | None] = set()
+    with reading(path), opened(path) as file:
+        for item in (item for _, item in _walk(file, "", set()) if _holds_numbers(item)):
+            found.add(own := Path(item.file.filename))
+            if item.is_virtual:
+                found |= {_source_file(own, Path(s.file_name)) for s in item.virtual_sources()}
+    return {each for each in found if each is not None}
 
 
 def read(path: Path, name: str | None = None) -> Image:

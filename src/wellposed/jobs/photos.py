@@ -18,7 +18,7 @@ from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
 from wellposed.instruments import Instrument
 from wellposed.instruments.camera import mosaic
-from wellposed.io import dicom
+from wellposed.io import dicom, fits
 from wellposed.io.arrays import with_slices_first
 from wellposed.io.files import check_size, suffix_of
 from wellposed.io.folders import image_paths
@@ -117,7 +117,10 @@ class Photos:
     def read(self, index: int) -> Image:
         if not self.paths:
             check_size(self.source, self.first.values.shape[len(self.first.lead) :])
-            return self.first.plane(self.first.place(index))
+            plane = self.first.plane(place := self.first.place(index))
+            if plane.header is None:
+                return plane
+            return replace(plane, header=fits.header_of_plane(self.first, place))
         image = with_slices_first(read_image(self.paths[index]), self.paths[index])
         if self.as_stack and (image.lead or image.values.shape != self.first.values.shape):
             raise InputError(
