@@ -16,7 +16,7 @@ from wellposed.choices.settings import Settings
 from wellposed.errors import FitWarning, InputError
 from wellposed.instruments import Instrument, instrument_for
 from wellposed.layout import Layout, from_the_end
-from wellposed.methods.base import Reconstructor, warn_if_unconverged
+from wellposed.methods.base import Reconstructor, level_of_the_caller, warn_if_unconverged
 from wellposed.operators import Operator
 
 
@@ -38,7 +38,7 @@ def run(
     image, judged = _like(image, data, model.operator), verdicts(model, y, solution.x, settings)
     result = Result.of(image, layout, model, plans, method, solution, judged)
     if not result.fits:
-        warnings.warn(result.verdict, FitWarning, stacklevel=4)
+        warnings.warn(result.verdict, FitWarning, stacklevel=level_of_the_caller())
     return result
 
 

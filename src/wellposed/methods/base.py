@@ -98,11 +98,11 @@ def warn_if_unconverged(solution: Solution) -> None:
             f"the solver stopped short of its tolerance after {int(solution.iterations.max())} "
             f"iterations, at a residual of {float(solution.residual.max()):.1e}",
             ConvergenceWarning,
-            stacklevel=_level_of_the_caller(),
+            stacklevel=level_of_the_caller(),
         )
 
 
-def _level_of_the_caller() -> int:
+def level_of_the_caller() -> int:
     """The `stacklevel` of the nearest frame outside this package."""
     level, frame = 0, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith("wellposed."):

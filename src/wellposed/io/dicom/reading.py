@@ -28,6 +28,8 @@ def read(path: Path) -> Image:
         raise InputError(
             f"{path} holds no pixels: it is {f'of the kind {kind}' if kind else 'no DICOM image'}"
         )
+    if "Rows" not in file or "Columns" not in file:
+        raise InputError(f"{path} has pixels, but does not say in how many rows and columns")
     decoding.register()
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of what pydicom mends
         check_size(path, (int(file.get("NumberOfFrames") or 1), file.Rows, file.Columns))
