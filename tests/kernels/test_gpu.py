@@ -18,6 +18,8 @@ from wellposed.operators.pixel_driven import PixelDriven
 from wellposed.solvers import solution
 
 pytest.importorskip("triton")
+# A broken kernel must not hide behind the fallback, which would compare the CPU with itself.
+pytestmark = pytest.mark.filterwarnings("error:slower kernels are used")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="there is no GPU")
 
