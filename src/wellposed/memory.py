@@ -22,6 +22,11 @@ def check_memory(needed: float, remedy: str) -> None:
         )
 
 
+def check_solvable(at_once: int, results: int, adapts: bool, remedy: str) -> None:
+    """For one solve of `at_once` values, and for all the values of the `results`."""
+    check_memory(at_once * (SOLVER_BYTES if adapts else FIXED_MAP_BYTES) + 8 * results, remedy)
+
+
 def _room() -> float:
     """What other programs hold now does not count, as they may let go of it."""
     process = psutil.Process()

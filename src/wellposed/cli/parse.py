@@ -41,9 +41,20 @@ def selection(text: str | None, option: str) -> slice:
     raise InputError(f"{option} takes whole numbers A:B:STEP, with STEP above 0, not {text!r}")
 
 
+def _is_range(text: str) -> bool:
+    if not re.fullmatch(r"[^/\\]*:[^/\\]*", text):
+        return False
+    return not split_name(text)[1] and not os.path.isfile(text)  # noqa: PTH113
+
+
+def is_spread(text: str) -> bool:
+    """Whether these angles are START:STOP, and so depend on the number of views."""
+    return _is_range(text) and text.count(":") == 1
+
+
 def angles(text: str, views: int | None) -> np.ndarray:
     """From a file, START:STOP:STEP, or START:STOP spread over `views`."""
-    if not re.fullmatch(r"[^/\\]*:[^/\\]*", text) or split_name(text)[1] or os.path.isfile(text):  # noqa: PTH113
+    if not _is_range(text):
         return _angle_file(text)
     try:
         start, stop, *step = numbers = [float(part) for part in text.replace(",", ".").split(":")]

@@ -21,7 +21,7 @@ def open_volume(
     frames, (views, rows, bins) = file.frames, file.shape
     if given.angles is not None:
         frames = frames.with_degrees(parse.angles(given.angles, views))
-        if given.angles.count(":") == 1 and not Path(given.angles).suffix[1:2].isalpha():
+        if parse.is_spread(given.angles):
             frames.check_none_is_missing()
     if frames.degrees is None:
         raise InputError(f"{source} does not hold its angles: give them, as in --angles 0:180")

@@ -12,7 +12,7 @@ from wellposed.instruments.base import Instrument
 from wellposed.instruments.model import Model
 from wellposed.instruments.smooth_fits import check_real_image, residual_noise
 from wellposed.layout import Layout
-from wellposed.memory import FIXED_MAP_BYTES, SOLVER_BYTES, check_memory
+from wellposed.memory import check_solvable
 from wellposed.methods.tiled import LARGEST_WHOLE, needs_tiles
 from wellposed.noise import Noise, NoiseModel
 from wellposed.noise.patches import patch_noise
@@ -145,9 +145,9 @@ def _check_memory(A: Operator, y: Tensor, settings: Settings) -> None:
     """For one item's solve, and for all results. A GPU says by itself when it is full."""
     values = A.image_space.unknowns * y.shape[1]
     solved = min(values, LARGEST_WHOLE) if needs_tiles(A, y.shape[1]) else values
-    working = solved * (SOLVER_BYTES if settings.adapts else FIXED_MAP_BYTES)
+    remedy = "take fewer or smaller images at once"
     if y.is_cpu:
-        check_memory(working + 8 * values * len(y), "take fewer or smaller images at once")
+        check_solvable(solved, values * len(y), settings.adapts, remedy)
 
 
 def _backprojected_noise(A: Operator, y: Tensor) -> float:

@@ -131,12 +131,8 @@ def write_image(
     from 0 to 1, or from the minimum to the maximum if the values do not roughly span that.
     """
     path, like = Path(path), like or Image.bare(values)
-    if path.suffix.lower() in FITS_SUFFIXES or values.dtype.name in (
-        "bool",
-        "float16",
-        "int64",
-        "uint64",
-    ):
+    is_rare_type = values.dtype.name in ("bool", "float16", "int64", "uint64")
+    if is_rare_type or path.suffix.lower() in FITS_SUFFIXES:
         values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
     white = like.white or (like.full_scale if like.curve and values.dtype.kind == "f" else None)
     image = replace(like, values=values, white=white)
@@ -157,8 +153,8 @@ def write_planes(
         """In the first plane's type, and with alpha if that has it."""
         if not writer.has_alpha or first.alpha is None:
             return plane.values.astype(first.values.dtype, copy=False)
-        opaque = np.full_like(first.alpha, first.alpha.max())
-        plane = plane if plane.alpha is not None else replace(plane, alpha=opaque)
+        if plane.alpha is None:
+            plane = replace(plane, alpha=np.full_like(first.alpha, first.alpha.max()))
         return plane.samples().astype(first.values.dtype, copy=False)
 
     with atomic(path, scratch) as partial:

@@ -52,9 +52,8 @@ def find_stripes(
 def _of_any_shape(views: np.ndarray, degrees: np.ndarray, center: float) -> np.ndarray:
     """Opposite views are the surer test. An image stands in where many bins have none."""
     offsets, is_checked = lopsided_stripes(views, degrees, center)
-    if len(degrees) < FEWEST_VIEWS or np.count_nonzero(~is_checked) < WINDOW * 2 + MARGIN * len(
-        offsets
-    ):
+    too_few = 2 * WINDOW + MARGIN * len(offsets)
+    if len(degrees) < FEWEST_VIEWS or np.count_nonzero(~is_checked) < too_few:
         return offsets
     return offsets + stripes_from_arcs(views - offsets, degrees, center, ~is_checked)
 

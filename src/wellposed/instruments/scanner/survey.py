@@ -20,7 +20,7 @@ from wellposed.instruments.scanner.rows import Rows
 from wellposed.instruments.scanner.sampling import FAINTEST, sampled_of, typical_slice
 from wellposed.instruments.scanner.scanner import Scanner
 from wellposed.layout import Axes, Layout
-from wellposed.memory import FIXED_MAP_BYTES, SOLVER_BYTES, check_memory
+from wellposed.memory import check_solvable
 from wellposed.operators.projection import check_sinogram
 from wellposed.spaces import Space
 
@@ -124,11 +124,10 @@ class Survey(Instrument):
         )
 
     def _check_memory(self, y: Tensor, settings: Settings) -> None:
-        pixels = Space.checked(self.geometry.spanning(self.bins).size).pixels
-        working = pixels * (SOLVER_BYTES if settings.adapts else FIXED_MAP_BYTES)
+        values = Space.checked(self.geometry.spanning(self.bins).size).pixels * y.shape[1]
         remedy = "lower the size, bin the detector, or take fewer slices or the method fbp"
         if y.is_cpu:
-            check_memory((working + 8 * pixels * len(y)) * y.shape[1], remedy)
+            check_solvable(values, values * len(y), settings.adapts, remedy)
 
     def _with_axis(self, centers: list[Estimate | None], heights: np.ndarray) -> Field:
         line = axis.fit_axis(centers, heights, self.bins, self.geometry.slope)

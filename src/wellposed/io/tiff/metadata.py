@@ -27,8 +27,17 @@ def with_lengths_and_times(image: Image, file: tifffile.TiffFile) -> Image:
     return replace(image, spacing=_spacing(file), interval=interval)
 
 
+def _ome_elements(file: tifffile.TiffFile, tag: str) -> list[ElementTree.Element]:
+    return ElementTree.fromstring(file.ome_metadata or "<none/>").findall(".//{*}" + tag)
+
+
+def named_files(file: tifffile.TiffFile) -> set[str]:
+    """The files of the OME-TIFF set that this one belongs to."""
+    return {name for uuid in _ome_elements(file, "UUID") if (name := uuid.get("FileName"))}
+
+
 def _ome_pixels(file: tifffile.TiffFile) -> ElementTree.Element | None:
-    series = ElementTree.fromstring(file.ome_metadata or "<none/>").findall(".//{*}Pixels")
+    series = _ome_elements(file, "Pixels")
     if len(set(map(_ome_spacing, series))) > 1:
         raise InputError(f"{file.filename} holds images of different scales: save one series alone")
     return series[0] if series else None

@@ -66,17 +66,11 @@ def _check_length(path: Path, file: tifffile.TiffFile, values: int) -> None:
         raise InputError(f"{path} is truncated: it ends before its last page")
 
 
-def _named_files(file: tifffile.TiffFile) -> set[str]:
-    from xml.etree import ElementTree
-
-    uuids = ElementTree.fromstring(file.ome_metadata or "<none/>").iterfind(".//{*}UUID")
-    return {name for uuid in uuids if (name := uuid.get("FileName"))}
-
-
 def _check_whole(path: Path, file: tifffile.TiffFile, series: Sequence[Any]) -> None:
     """tifffile reads the planes that it cannot find as zeros."""
     if any(page is None for each in series for page in each):
-        gone = sorted(name for name in _named_files(file) if not (path.parent / name).is_file())
+        named = metadata.named_files(file)
+        gone = sorted(name for name in named if not (path.parent / name).is_file())
         cause = f"{gone[0]} is missing" if gone else "was the acquisition stopped?"
         raise InputError(f"{path} lacks some of the planes that its OME metadata lists: {cause}")
 
@@ -92,7 +86,7 @@ def without_companions(paths: Sequence[Path]) -> list[Path]:
                 if not file.is_ome:  # then the thousands that may follow need not be opened
                     break
                 if any(series.is_multifile for series in file.series):
-                    covered |= {path.parent / name for name in _named_files(file)} - {path}
+                    covered |= {path.parent / name for name in metadata.named_files(file)} - {path}
     return [path for path in paths if path not in covered]
 
 
@@ -110,15 +104,13 @@ def _pixels(path: Path, file: tifffile.TiffFile) -> Image:
         image = Image(Lazy.raw(path, mapped))
     elif plain and len(shape) > 2 and len(_pages(parts)) == math.prod(shape[:-2]):
         image = Image(_by_page(path, shape, parts[0].dtype))
+    elif palette:
+        colors = [pages[k].aspage().colormap.T[pages[k].asarray()] for pages, k in _pages(parts)]
+        image = Image(np.reshape(colors, (*shape, 3)), color=True)
     else:
         values = np.stack([part.asarray() for part in parts]).reshape(shape)
         image = Image(values)
-        if palette:
-            colors = [
-                pages[k].aspage().colormap.T[pages[k].asarray()] for pages, k in _pages(parts)
-            ]
-            image = Image(np.reshape(colors, (*shape, 3)), color=True)
-        elif "S" in axes and samples.has_bands(page):
+        if "S" in axes and samples.has_bands(page):
             image = Image(np.moveaxis(values, axes.index("S"), -3))
             axes = axes.replace("S", "")[:-2] + "CYX"
         elif "S" in axes:
