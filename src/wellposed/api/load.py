@@ -6,6 +6,7 @@ import torch
 from wellposed.choices.build import build_item, build_variational
 from wellposed.choices.choose import complete, for_variational
 from wellposed.choices.conditions import Conditions
+from wellposed.choices.floor import with_floor
 from wellposed.choices.learned import Learned
 from wellposed.choices.networks import Trained
 from wellposed.choices.plan import Plan
@@ -57,7 +58,8 @@ def learned(
     model = Model(instrument, A, (Noise(level),))
     draft = Plan(prior, level, conditions, nonnegative=prior.nonnegative and A.keeps_sign)
     settings = Settings(prior, max_gain=max_gain)
-    method = build_item(model, complete(model, draft, settings))
+    blank = torch.zeros(1, 1, *A.data_shape)
+    method = build_item(model, with_floor(complete(model, draft, settings), A, blank, max_gain))
     variational = method.as_variational()
     if variational is None:
         plan = for_variational(A, instrument, draft, settings)

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -45,7 +46,7 @@ class Result:
     notes: tuple[str, ...]  # sentences that say what was found and corrected
     operator: Operator
     method: Frozen  # every choice frozen: method(y) is `image`
-    certificate: Certificate | None
+    certificate: Certificate | None  # None also if the solve did not converge
     model: Model = field(repr=False)
     plans: list[Plan] = field(repr=False)
     verdicts: list[Verdict] = field(repr=False)  # of each item
@@ -69,8 +70,7 @@ class Result:
         noise = collect([plan.noise for plan in plans])
         if model.noise_varies:
             noise = _noise_map(model, layout)
-        assert solution.slack is not None
-        certificate, worst = method.certificate, overall(verdicts)
+        worst = overall(verdicts)
         return cls(
             image=image,
             converged=bool(solution.converged.all()),
@@ -97,11 +97,28 @@ class Result:
             repaired=sum(noise.repaired for noise in model.noises),
             operator=model.operator,
             method=method,
-            certificate=certificate and replace(certificate, slack=float(solution.slack.norm())),
+            certificate=_certificate(method, model, solution),
             model=model,
             plans=plans,
             verdicts=verdicts,
         )
+
+
+def _certificate(method: Frozen, model: Model, solution: Solution) -> Certificate | None:
+    """The method's, with what puts it into the units of this data."""
+    if (proof := method.certificate) is None or not solution.converged.all():
+        return None
+    assert solution.slack is not None
+    items, channels = solution.x.shape[:2]
+    levels = [noise.level or 0 for noise in model.noises]
+    return replace(
+        proof,
+        slack=math.hypot(*solution.slack.tolist()),
+        operator_norm=model.operator.norm,
+        data_size=items * channels * model.operator.value_count,
+        image_size=method.view(solution.x).numel(),
+        noise=math.hypot(*levels) / math.sqrt(len(levels)),
+    )
 
 
 def _background(noise: Noise, plan: Plan) -> float:

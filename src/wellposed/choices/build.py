@@ -1,5 +1,7 @@
 """The fourth step of a call: from the model and the plans to one fixed map. It sees no data."""
 
+import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
@@ -62,7 +64,7 @@ def build(model: Model, plans: list[Plan], layout: Layout) -> Frozen:
 def build_item(model: Model, plan: Plan) -> Reconstructor:
     """The method for one item's whitened data."""
     if not adapts(plan.method):
-        return fixed_map(plan.method, model, plan.white)
+        return fixed_map(plan.method, model, plan.white, _floor(model.weighted_operator, plan))
     A, instrument, maps = model.weighted_operator, model.instrument, Maps.of(model.noise, plan)
     if not plan.tiled:
         return _in_one_piece(A, instrument.priors, plan, instrument.frame, maps)
@@ -79,7 +81,11 @@ def _in_one_piece(A: Operator, priors: str, plan: Plan, frame: bool, maps: Maps)
         assert blur is not None and plan.max_gain is not None
         kernel = capped_wiener(blur, plan.filter_weight, plan.max_gain)
         identity = Identity(A.data_shape, spacing=A.image_space.spacing)
-        return LinearFilter(blur, kernel, build_variational(identity, priors, plan, frame, maps))
+        # The stages share the floor. The denoiser's counts after the filter has amplified the data.
+        peak = float(torch.fft.rfftn(kernel).abs().max())
+        share = replace(plan, floor=0.9 * plan.floor * peak)
+        denoiser = build_variational(identity, priors, share, frame, maps)
+        return LinearFilter(blur, kernel, denoiser, floor=0.1 * _floor(A, plan))
     method = build_variational(A, priors, plan, frame, maps)
     if plan.bregman_steps:
         return Bregman(method, plan.bregman_steps)
@@ -112,9 +118,14 @@ def build_variational(
         anchor=plan.anchor,
         frame=frame,
         tolerance=plan.tolerance,
+        floor=_floor(A, plan),
         iterations=iterations,
         start_from=start,
     )
+
+
+def _floor(A: Operator, plan: Plan) -> float:
+    return plan.floor * math.sqrt(A.value_count)
 
 
 def _regularizer(A: Operator, priors: str, plan: Plan) -> Regularizer:

@@ -10,6 +10,7 @@ from torch import Tensor
 from wellposed.choices import held_out_views, rules
 from wellposed.choices.build import Maps, build_variational
 from wellposed.choices.conditions import Conditions, measure
+from wellposed.choices.floor import LEAST_ROUNDINGS, leeway, with_floor
 from wellposed.choices.methods import fixed_map, prior_of
 from wellposed.choices.plan import Plan
 from wellposed.choices.settings import Settings
@@ -17,6 +18,7 @@ from wellposed.choices.sign import allows_nonnegative
 from wellposed.choices.trials import relief, strengths
 from wellposed.errors import InputError
 from wellposed.methods.bregman import MOST_STEPS, convex_method, steps_to_noise
+from wellposed.methods.fbp import FBP
 from wellposed.methods.filters import capped_wiener, filterable
 from wellposed.methods.tiled import Tiling, needs_tiles
 from wellposed.noise import Noise
@@ -44,7 +46,15 @@ def choose(model: Model, y: Tensor, settings: Settings) -> list[Plan]:
 def choose_item(model: Model, y: Tensor, settings: Settings) -> Plan:
     """For one item of data, (1, channels, *data_shape)."""
     if not settings.adapts:
-        return _for_fixed_map(model, settings)
+        return _for_fixed_map(model, y, settings)
+    plan = _for_prior(model, y, settings)
+    A, factor = model.weighted_operator, 1.0
+    if settings.tolerance is not None or settings.weight is not None:
+        factor = leeway(plan, A, model.instrument.priors)
+    return with_floor(plan, A, y, settings.max_gain, factor)
+
+
+def _for_prior(model: Model, y: Tensor, settings: Settings) -> Plan:
     A, level = model.weighted_operator, model.noise.level or 0
     y = model.noise.whiten(model.operator, y.detach())
     draft = Plan(
@@ -112,7 +122,7 @@ def _measured_by_plane(draft: Plan, A: Operator, y: Tensor, noise: Noise) -> Pla
     return replace(draft, tint_strengths=(1.0,) * len(draft.tints))
 
 
-def _for_fixed_map(model: Model, settings: Settings) -> Plan:
+def _for_fixed_map(model: Model, y: Tensor, settings: Settings) -> Plan:
     name = settings.method if settings.method == "fbp" else "a network"
     refusal = InputError(f"{name} takes no weight, scale, maximum gain or constraint")
     if settings.nonnegative or settings.weight is not None or settings.scale is not None:
@@ -120,11 +130,14 @@ def _for_fixed_map(model: Model, settings: Settings) -> Plan:
     if settings.bregman or settings.solver != "fast":
         raise InputError("Bregman iteration and gradient descent need a variational method")
     plan = Plan(settings.method, model.noise.level or 0, white=settings.white or 1)
+    method = fixed_map(plan.method, model, plan.white)
     if settings.max_gain is not None:  # which is no demand if the method has proved it already
-        proof = fixed_map(plan.method, model, plan.white).certificate
+        proof = method.certificate
         if (proof.gain if proof else math.inf) > settings.max_gain:
             raise refusal
-    return plan
+    # Data four times as large must still be within FBP's floor.
+    roundings = 8 * method.roundings if isinstance(method, FBP) else LEAST_ROUNDINGS
+    return with_floor(plan, model.weighted_operator, y, settings.max_gain, roundings=roundings)
 
 
 def _mean_level(A: Operator, y: Tensor) -> complex:

@@ -1,5 +1,6 @@
 """The table of method names, and what a name, a model file or a trained model stands for."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -61,8 +62,8 @@ def _tikhonov(A: Operator, priors: str) -> Penalty:
     return Penalty(SquaredNorm(), rules.IDENTITY_WEIGHT)
 
 
-def _fbp(model: Model) -> Reconstructor:
-    return FBP(model.weighted_operator, model.instrument.overhang)
+def _fbp(model: Model, floor: float) -> Reconstructor:
+    return FBP(model.weighted_operator, model.instrument.overhang, floor=floor)
 
 
 # Each takes the operator, and the name of the instrument's family of priors.
@@ -73,7 +74,8 @@ REGULARIZED: dict[str, Callable[[Operator, str], Penalty | Prior]] = {
     "tikhonov": _tikhonov,
     "tikhonov-differences": _tikhonov_differences,
 }
-FIXED: dict[str, Callable[[Model], Reconstructor]] = {"fbp": _fbp}  # these have no settings
+# These have no settings. Each takes the model and the floor.
+FIXED: dict[str, Callable[[Model, float], Reconstructor]] = {"fbp": _fbp}
 METHODS = [*REGULARIZED, *FIXED]
 
 
@@ -91,13 +93,13 @@ def prior_of(method: Method, A: Operator, priors: str) -> Penalty | Prior:
     return found
 
 
-def fixed_map(method: Method, model: Model, white: float) -> Reconstructor:
+def fixed_map(method: Method, model: Model, white: float, floor: float = math.inf) -> Reconstructor:
     """Of a method that does not adapt, for one item."""
     if method in METHODS:
-        return FIXED[str(method)](model)
+        return FIXED[str(method)](model, floor)
     trained = _model(method)
     assert isinstance(trained, Trained)
-    return trained.on(model.weighted_operator, model.instrument.frame, white)
+    return trained.on(model.weighted_operator, model.instrument.frame, white, floor)
 
 
 def method_name(method: Method) -> str:

@@ -1,11 +1,13 @@
 """A trained network, and whether it suits an operator."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
+from wellposed.choices.rules import LOW_GAIN_SHARE
 from wellposed.errors import InputError
 from wellposed.methods.network import Front, Network
 from wellposed.operators import Operator
@@ -31,15 +33,22 @@ class Trained:
             training = training | {"operator": method.operator.describe()}
         return cls(method.network, method.scale, training, method.front)
 
-    def on(self, A: Operator, frame: bool = False, white: float = 1) -> Network:
+    def on(
+        self, A: Operator, frame: bool = False, white: float = 1, floor: float | None = None
+    ) -> Network:
         """The method for A, which may differ from the operator of its training only in size.
 
-        If the network knows pictures from 0 to 1, it takes the data's `white` for 1.
+        If the network knows pictures from 0 to 1, it takes the data's `white` for 1. By default,
+        the floor is a small share of the noise that it was trained on.
         """
         check_operator(self.training["operator"], A.describe())
         knows_shares = A.is_local and self.training.get("peak", self.scale) < 2
         scale = self.scale * white if knows_shares else self.scale
-        return Network(A, self.network, scale, self.training, self.front, frame)
+        if floor is None:
+            noise = self.training.get("noise")
+            noise = noise * scale / self.scale if isinstance(noise, float) and noise else math.inf
+            floor = LOW_GAIN_SHARE * noise * math.sqrt(A.value_count)
+        return Network(A, self.network, scale, self.training, self.front, frame, floor=floor)
 
 
 def check_operator(trained: dict[str, Any], given: dict[str, Any]) -> None:

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
@@ -33,6 +34,8 @@ class Plan:
     max_gain: float | None = None  # of one solve: tiles and Bregman steps each have their share
     anchor: complex = 0  # the level that a cap shrinks toward
     tolerance: float | None = None  # None: the regularizer's own
+    # The certificate's floor, over the root of the number of values that a channel has.
+    floor: float = math.inf
     solver: str = "fast"
     bregman_steps: int = 0
     tiled: bool = False

@@ -48,7 +48,7 @@ Nonnegative = Annotated[
     bool | None, Option(help="Keep the image at or above zero.  [default: if the data allows]")
 ]
 Tolerance = Annotated[
-    float | None, Option(help="Lower is slower, with less slack in the proof.  [default: 6e-4]")
+    float | None, Option(help="Lower is slower, with a lower floor in the proof.  [default: 6e-4]")
 ]
 Bregman = Annotated[bool, Option("--bregman", help="Restore contrast by Bregman iteration.")]
 Solver = Annotated[str, Option(help="fast, or the paper's gradient-descent.")]

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +75,11 @@ def verdict_of(records: list[dict[str, Any]]) -> Verdict:
     return overall([Verdict(*entry["verdict"]) for entry in records])
 
 
+def certificate_of(records: list[dict[str, Any]]) -> Certificate | None:
+    entries = (entry["certificate"] for entry in records)
+    return Certificate.joined([entry and Certificate(**entry) for entry in entries])
+
+
 def choices(records: list[dict[str, Any]], method: str) -> dict[str, str]:
     lines = {"method": method}
     for name in (*CHOSEN, "pixel_size", "iterations"):
@@ -132,9 +137,7 @@ def tell(
     scores = {name: float(np.mean(column(name))) for name in ("psnr", "ssim") if name in records[0]}
     if scores:
         log.info("%-12s PSNR %.2f dB, SSIM %.4f", "reference", *scores.values())
-    proofs = [c and Certificate(**c) for c in column("certificate")]
-    if proof := Certificate.weakest(proofs):
-        proof = replace(proof, slack=math.hypot(*(c["slack"] for c in column("certificate"))))
+    proof = certificate_of(records)
     log.info(
         "%s",
         proof or "No certificate: nothing is proved of this result. An audit measures its gain.",

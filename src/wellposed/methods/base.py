@@ -1,4 +1,5 @@
 import inspect
+import math
 import warnings
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -10,7 +11,7 @@ from wellposed.arrays import Array, as_tensor, checked_finite, full_precision, s
 from wellposed.errors import ConvergenceWarning, InputError
 from wellposed.immutable import Immutable
 from wellposed.layout import Layout
-from wellposed.methods.certificate import Certificate
+from wellposed.methods.certificate import Certificate, allowed_slack
 from wellposed.operators import Operator
 from wellposed.solvers import Callback, Solution
 
@@ -43,12 +44,19 @@ class Reconstructor(Immutable, ABC):
 
         A method that iterates begins at `start`, and shows `callback` the image that it is working
         on. If the callback returns True, the solve ends there. `with_slack` asks for the
-        solution's `slack`.
+        solution's `slack`, which a method with a floor gives anyway.
         """
 
     @property
     def certificate(self) -> Certificate | None:
         return None
+
+    @property
+    def allowed_slack(self) -> float:
+        """How far from the exact image a solve may end, and still have its certificate."""
+        if (proof := self.certificate) is None:
+            return math.inf
+        return allowed_slack(proof.gain, proof.floor or math.inf, self.operator.norm)
 
     def as_variational(self) -> Variational | None:
         """This method as the minimizer of one objective, if it is that."""
@@ -95,8 +103,9 @@ def data_batch(A: Operator, layout: Layout, y: Tensor) -> Tensor:
 def warn_if_unconverged(solution: Solution) -> None:
     if not solution.converged.all():
         warnings.warn(
-            f"the solver stopped short of its tolerance after {int(solution.iterations.max())} "
-            f"iterations, at a residual of {float(solution.residual.max()):.1e}",
+            "the solver stopped short of its tolerance or its floor after "
+            f"{int(solution.iterations.max())} iterations, at a residual of "
+            f"{float(solution.residual.max()):.1e}, so nothing is proved of this result",
             ConvergenceWarning,
             stacklevel=level_of_the_caller(),
         )

@@ -8,10 +8,11 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from wellposed.arrays import in_float64
+from wellposed.arrays import in_float64, in_precision
 from wellposed.errors import InputError
 from wellposed.methods.base import Reconstructor
 from wellposed.methods.certificate import Certificate
+from wellposed.methods.rounding import HEADROOM, rounding
 from wellposed.methods.variational import Variational
 from wellposed.solvers import Callback, Solution
 from wellposed.solvers.solution import lasting
@@ -20,7 +21,11 @@ MOST_STEPS = 50
 
 
 def bregman(
-    method: Variational, y: Tensor, start: Tensor | None = None, callback: Callback | None = None
+    method: Variational,
+    y: Tensor,
+    start: Tensor | None = None,
+    callback: Callback | None = None,
+    with_slack: bool = False,
 ) -> Iterator[tuple[Tensor, Solution]]:
     """Yield (bₖ, xₖ), where xₖ = method(bₖ), b₁ = y and bₖ₊₁ = bₖ + y − A xₖ.
 
@@ -29,7 +34,8 @@ def bregman(
     """
     target, x, callback = y, start, lasting(callback)
     while True:
-        solution = method.solve(target, None if x is None else x.detach(), callback)
+        start = None if x is None else x.detach()
+        solution = method.solve(target, start, callback, with_slack=with_slack)
         yield target, solution
         x = solution.x
         target = target + y - method.operator.forward(x)
@@ -71,32 +77,41 @@ class Bregman(Reconstructor):
         *,
         with_slack: bool = False,
     ) -> Solution:
-        steps = list(islice(bregman(self.method, y, start, callback), self.steps))
-        solutions = [solution for _, solution in steps]
-        return replace(
-            solutions[-1],
+        # The residuals add up in float64, so that no step amplifies another's rounding.
+        steps = bregman(self.method, in_float64(y), start, callback, with_slack)
+        *earlier, last = solutions = [solution for _, solution in islice(steps, self.steps)]
+        x = in_precision(last.x, y.dtype)
+        total = replace(
+            last,
+            x=x,
             iterations=torch.stack([each.iterations for each in solutions]).sum(0),
+            residual=in_precision(last.residual, y.dtype),
             converged=torch.stack([each.converged for each in solutions]).all(0),
-            slack=self._slack(steps) if with_slack else None,
+            dual=None,
         )
+        for each in earlier:
+            if each.slack is not None:
+                total = total.loosened((self._carried * each.slack).nan_to_num(0, math.inf))
+        return total.loosened(rounding(x)).to(y.device).within(self.allowed_slack)
 
-    def _slack(self, steps: list[tuple[Tensor, Solution]]) -> Tensor:
-        """An earlier step's error moves the next step's data by its measured part."""
-        *earlier, last = (self.method.slack(target, solution) for target, solution in steps)
+    @property
+    def _carried(self) -> float:
+        """The share of a step's slack that reaches the last image, by way of the next data."""
         cap = self.method.cap
-        carried = sum(earlier, torch.zeros_like(last))
         if not math.isfinite(cap.gain):
-            return torch.where(carried > 0, math.inf, last)
-        return last + cap.gain * math.sqrt(cap.lowest * cap.measured_gain) * carried
+            return math.inf
+        return cap.gain * math.sqrt(cap.lowest * cap.measured_gain)
 
     @property
     def certificate(self) -> Certificate | None:
         one = self.method.certificate
         if one is None or one.measured_gain is None:
             return None
+        share = self._carried if math.isfinite(self._carried) else 1
         return replace(
             one,
             gain=self.steps * one.gain,
+            floor=HEADROOM * one.floor * (1 + (self.steps - 1) * share) / self.steps,
             measured_gain=self.steps * one.measured_gain,
             reason=f"each of {self.steps} Bregman steps adds one solve's gain; {one.reason}",
         )

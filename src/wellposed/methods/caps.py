@@ -5,11 +5,10 @@ Here A is scaled to norm 1. A cap adds ½⟨x, Qx⟩ to the objective, and M = A
 
 import math
 
-import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from wellposed.arrays import norm
+from wellposed.arrays import dot
 from wellposed.operators import Blur, Operator
 from wellposed.operators.mirror import pad_widths
 
@@ -57,8 +56,9 @@ class Shrink:
     def spectrum(self) -> Tensor:
         return self.a + self.b * self.A.spectrum
 
-    def slack(self, residual: Tensor, gap: Tensor) -> Tensor:
-        return _largest_root(self.lowest, norm(residual).flatten(), gap)
+    def squared_dual_norm(self, r: Tensor) -> Tensor:
+        """For each item, an upper bound on ⟨r, M⁻¹r⟩."""
+        return dot(r, r).flatten() / self.lowest
 
 
 class TowardData:
@@ -77,7 +77,7 @@ class TowardData:
         self.kappa = A.norm / float(A.psf.sum())  # B = κ·A
         self.beta = 1 / (4 * gain * (gain - self.kappa))
         self.lowest = self.beta / (1 + self.beta * self.kappa**2)
-        self.epsilon = min(self.lowest, 1e-3) / 100
+        self.epsilon = min(self.lowest, 0.01) / 3
 
     def terms(self, x: Tensor, Ax: Tensor) -> tuple[Tensor | float, Tensor | float]:
         detail = self.A.frame(x).sub(Ax, alpha=self.kappa).mul_(self.beta)
@@ -103,12 +103,13 @@ class TowardData:
         blur = self.A.grid_space.transfer(self.A.psf / self.A.psf.sum())
         return self.A.spectrum + self.beta * (1 - blur).abs().square()
 
-    def slack(self, residual: Tensor, gap: Tensor) -> Tensor:
-        if self.A.has_margin:
-            margin = residual - self.A.embed(self.A.frame(residual))
-            gap = gap + norm(margin).flatten().square() / (4 * self.epsilon)
-            residual = self._gather(residual)
-        return _largest_root(self.lowest, norm(residual).flatten(), gap)
+    def squared_dual_norm(self, r: Tensor) -> Tensor:
+        """For each item, an upper bound on ⟨r, M⁻¹r⟩."""
+        if not self.A.has_margin:
+            return dot(r, r).flatten() / self.lowest
+        in_margin, in_frame = r - self.A.embed(self.A.frame(r)), self._gather(r)
+        total = dot(in_frame, in_frame) / self.lowest + dot(in_margin, in_margin) / self.epsilon
+        return total.flatten()
 
 
 Cap = Shrink | TowardData
@@ -123,10 +124,3 @@ def cap_for(A: Operator, gain: float, strong_convexity: float, anchor: complex, 
     if isinstance(A, Blur) and all_seen and gain * float(A.psf.sum()) > 1.01 * A.norm:
         return TowardData(A, gain)
     return Shrink(A, gain, strong_convexity, anchor)
-
-
-def _largest_root(m: float, r: Tensor, gap: Tensor) -> Tensor:
-    """The largest d with m·d² ≤ r·d + gap."""
-    if m == 0:
-        return torch.full_like(r, math.inf)
-    return (r + (r.square() + 4 * m * gap).sqrt()) / (2 * m)

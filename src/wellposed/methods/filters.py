@@ -1,5 +1,6 @@
 """Convolutions with a proved gain, alone or in front of a denoiser."""
 
+import math
 from functools import cached_property
 
 import torch
@@ -8,7 +9,8 @@ from torch import Tensor
 from wellposed.arrays import Array, as_tensor
 from wellposed.errors import InputError
 from wellposed.methods.base import Reconstructor
-from wellposed.methods.certificate import Certificate
+from wellposed.methods.certificate import Certificate, allowed_slack, checked_floor
+from wellposed.methods.rounding import by_formula, convolution_roundings
 from wellposed.methods.variational import Variational
 from wellposed.operators import Blur, Operator
 from wellposed.operators.mirror import mirror
@@ -21,12 +23,20 @@ class LinearFilter(Reconstructor):
     """Convolve the data with `kernel`, then apply `denoiser`, if there is one.
 
     The data wraps around if A is periodic, and is mirrored otherwise. The two stages' gains
-    multiply, and a convex denoiser's is at most 1.
+    multiply, and a convex denoiser's is at most 1. `floor` is that of the convolution's rounding,
+    to which the denoiser's own adds.
     """
 
     frame = True
 
-    def __init__(self, A: Operator, kernel: Array, denoiser: Variational | None = None) -> None:
+    def __init__(
+        self,
+        A: Operator,
+        kernel: Array,
+        denoiser: Variational | None = None,
+        *,
+        floor: float = math.inf,
+    ) -> None:
         if not A.is_local or A.measured_mask is not None:
             raise InputError("a linear filter is for blur and denoising")
         kernel = as_tensor(kernel, "the kernel")
@@ -37,6 +47,7 @@ class LinearFilter(Reconstructor):
         super().__init__(A)
         self.denoiser, self.extended = denoiser, _extended(A)
         self.response = self.extended.transfer(kernel.detach().cpu().double())
+        self.floor = checked_floor(floor)
 
     def solve(
         self,
@@ -46,34 +57,48 @@ class LinearFilter(Reconstructor):
         *,
         with_slack: bool = False,
     ) -> Solution:
+        roundings = convolution_roundings(self.extended.pixels) * 2 ** (self.extended.rank / 2)
+        allowed = allowed_slack(self._norm, self.floor, 1)
+        filtered = by_formula(self._convolve, y, roundings, self._norm, allowed, with_slack)
+        if self.denoiser is None:
+            return filtered
+        start = None if start is None else self.view(start)
+        solution = self.denoiser.solve(filtered.x, start, callback, with_slack=with_slack)
+        if filtered.slack is not None and (proof := self.denoiser.certificate):
+            solution = solution.loosened(proof.gain * filtered.slack)
+        return solution.within(self.allowed_slack)
+
+    def _convolve(self, y: Tensor) -> Tensor:
         shape = self.operator.data_shape
         widths = tuple((0, m - n) for m, n in zip(self.extended.shape, shape, strict=True))
-        x = corner(self.extended.filter(self.response, y)(mirror(y, widths)), shape)
-        if self.denoiser is None:
-            return Solution.exact(x)
-        start = None if start is None else self.view(start)
-        return self.denoiser.solve(x, start, callback, with_slack=with_slack)
+        return corner(self.extended.filter(self.response, y)(mirror(y, widths)), shape)
+
+    @cached_property
+    def _norm(self) -> float:
+        """An upper bound on the convolution's."""
+        if self.operator.circulant:
+            return float(self.response.abs().max())
+        # Mirroring multiplies the norm by √2 along each axis. The part that is even along every
+        # axis keeps mirrored data mirrored, so cropping takes that factor back.
+        even = self.response.real  # which is even along the last axis once it is along the rest
+        for axis in self.extended.axes[:-1]:
+            even = (even + even.flip(axis).roll(1, axis)) / 2
+        mirroring = 2 ** (self.extended.rank / 2)
+        return float(even.abs().max() + mirroring * (self.response - even).abs().max())
 
     @cached_property
     def certificate(self) -> Certificate | None:
-        gain = float(self.response.abs().max())
-        if not self.operator.circulant:
-            # Mirroring multiplies the norm by √2 along each axis. The part that is even along
-            # every axis keeps mirrored data mirrored, so cropping takes that factor back.
-            even = self.response.real  # which is even along the last axis once it is along the rest
-            for axis in self.extended.axes[:-1]:
-                even = (even + even.flip(axis).roll(1, axis)) / 2
-            mirroring = 2 ** (self.extended.rank / 2)
-            gain = float(even.abs().max() + mirroring * (self.response - even).abs().max())
+        gain, floor = self._norm * self.operator.norm, self.floor
         reason = "the method is a convolution, and this bounds its frequency response"
         if self.denoiser is not None:
-            if self.denoiser.certificate is None:
+            if (proof := self.denoiser.certificate) is None:
                 return None
-            gain *= self.denoiser.certificate.gain
+            gain *= proof.gain
+            floor += proof.floor / (self._norm or 1)
             reason = (
                 "a convolution of at most this gain feeds a convex denoiser, which never amplifies"
             )
-        return Certificate(gain * self.operator.norm, reason, ("every setting stays fixed",))
+        return Certificate(gain, reason, ("every setting stays fixed",), floor=floor)
 
 
 def _extended(A: Operator) -> Space:

@@ -12,6 +12,7 @@ from wellposed.errors import InputError
 from wellposed.layout import Layout
 from wellposed.methods.base import Reconstructor, data_batch
 from wellposed.methods.certificate import Certificate
+from wellposed.methods.rounding import HEADROOM, rounding
 from wellposed.noise import Noise
 from wellposed.operators import Operator
 from wellposed.solvers import Callback, Solution
@@ -95,7 +96,13 @@ class Frozen(Reconstructor):
             x = _raised(part.view(solution.x), noises)
             if any(noise.padding is not None for noise in noises):
                 x = torch.stack(list(map(_with_padding, noises, x, y[chunk], strict=True)))
-            return replace(solution, x=x, dual=None)
+            solution = replace(solution, x=x, dual=None)
+            if solution.slack is None or not any(noise.alters_data for noise in noises):
+                return solution
+            # Whitening rounds the data twice, and adding what was set aside rounds the image.
+            amplified = part.certificate.gain / part.operator.norm if part.certificate else math.inf
+            error = (amplified * rounding(data, 2)).nan_to_num(0, math.inf) + rounding(x, 2)
+            return solution.loosened(error).within(HEADROOM * part.allowed_slack)
 
         return Solution.joined(list(Chunks(self._chunk_size(y)).map(solve_chunk, len(y))))
 
@@ -108,9 +115,11 @@ class Frozen(Reconstructor):
 
     @property
     def certificate(self) -> Certificate | None:
-        weakest = Certificate.weakest([part.certificate for part in self.parts])
-        if weakest is None:
+        """Of the whole batch that it was made for, and so of each item too."""
+        parts = [self.item(index)[0] for index in range(math.prod(self.layout.batch_shape))]
+        if (weakest := Certificate.joined([part.certificate for part in parts])) is None:
             return None
+        weakest = replace(weakest, floor=HEADROOM * weakest.floor)
         if any(noise.padding is not None for noise in self.noises):
             # The padding passes through unchanged, and unweighted.
             weakest = replace(weakest, gain=max(weakest.gain, round(self.operator.norm, 9)))

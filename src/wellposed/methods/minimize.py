@@ -1,17 +1,19 @@
-"""Which solver minimizes an objective, and how to differentiate and bound what it finds."""
+"""Which solver minimizes an objective, and how to differentiate what it finds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from wellposed.arrays import Map, dot, product
+from wellposed.arrays import Map, product
 from wellposed.methods.objective import FAINT, Objective
 from wellposed.regularizers.base import SumOfNorms
 from wellposed.solvers import Solution, Stop, accelerated_gradient, cg, primal_dual, quasi_newton
 from wellposed.solvers.multipliers import Bound
 from wellposed.solvers.primal_dual import majorizing
+from wellposed.solvers.solution import Iterate
 
 
 class Smooth:
@@ -36,8 +38,7 @@ class Smooth:
         if self.linear:
             flat = f.flat()
             start = None if start is None else start - flat
-            if (watch := stop.callback) is not None:
-                stop = replace(stop, callback=lambda change: watch(change + flat))
+            stop = _converting(stop, lambda change, _: change + flat)
             solution = cg(f.hessian(flat), -f.gradient(flat), stop, self.precondition, start)
             return replace(solution, x=solution.x + flat)
         if start is None:
@@ -54,10 +55,6 @@ class Smooth:
             return solve(H, v, precondition=inverse)
         free = self.objective.is_above_bound(solution.x).to(v.dtype)
         return solve(lambda u: free * H(u), free * v, precondition=lambda r: free * inverse(r))
-
-    def optimality(self, solution: Solution) -> tuple[Tensor, Tensor]:
-        """A subgradient of the objective without the constraint, and its ε (here 0)."""
-        return self.objective.gradient(solution.x), torch.zeros_like(solution.residual)
 
 
 @dataclass(frozen=True)
@@ -115,7 +112,7 @@ class NonSmooth:
         self, objective: Objective, nonnegative: bool, spectrum: Tensor, prior: SumOfNorms
     ) -> None:
         self.objective, self.nonnegative = objective, nonnegative
-        b = objective.backprojection
+        b = objective.A.adjoint(objective.target) / objective.A.norm
         radius = (objective.weight * objective.scale).clamp_min(1e-12)
         contrast = b.std(tuple(range(1, b.ndim)), correction=0, keepdim=True).clamp_min(1e-4)
         sigma = 2 * radius / contrast + 0.07 * (radius / contrast).sqrt()  # found by trial
@@ -135,20 +132,25 @@ class NonSmooth:
 
     def _majorizer(self) -> Map:
         if self.precondition is None:
-            like = self.objective.backprojection
-            self.precondition = majorizing(self.inverse, self._stiffness, like)
+            self.precondition = majorizing(self.inverse, self._stiffness, self.objective.like)
         return self.precondition
 
     def solve(self, stop: Stop, start: Tensor | None) -> Solution:
         f, precondition = self.objective, self._majorizer()
         start = _first_guess(f, self._stiffness, precondition) if start is None else start
+        stop = _converting(stop, self._feasible)
         solution = primal_dual(f.data_gradient, self.split, start, stop, precondition)
+        return replace(solution, x=self._feasible(solution.x, solution.dual))
+
+    def _feasible(self, x: Tensor, dual: Tensor | None) -> Tensor:
+        """The image that is at the bound where the constraint pushes."""
         if not self.nonnegative:
-            return solution
-        assert solution.dual is not None
-        free = self.split.parts(solution.dual)[1] == 0
-        lower = torch.zeros_like(f.unit) if f.lower is None else f.lower
-        return replace(solution, x=torch.where(free, solution.x.maximum(lower), lower))
+            return x
+        lower = self.objective.lower
+        lower = torch.zeros_like(self.objective.unit) if lower is None else lower
+        if dual is None:
+            return x.maximum(lower)
+        return torch.where(self.split.parts(dual)[1] == 0, x.maximum(lower), lower)
 
     def solve_hessian(self, solution: Solution, v: Tensor, stop: Stop) -> Solution:
         assert solution.dual is not None
@@ -156,22 +158,27 @@ class NonSmooth:
         f, precondition = self.objective, self._majorizer()
         return primal_dual(lambda u: f.curvature(u) - v, split, precondition(v), stop, precondition)
 
-    def optimality(self, solution: Solution) -> tuple[Tensor, Tensor]:
-        """Kᵀp is an ε-subgradient of the prior for any feasible p, where ε is the duality gap."""
-        assert solution.dual is not None
-        x, prior = solution.x, self.split.prior
-        p = self.split.parts(self.split.project(solution.dual))[0]
-        Kx = prior.K(x)
-        value = self.split.radius * product(Kx, Kx).sum(1, keepdim=True).sqrt()
-        gap = value.flatten(1).sum(1) - dot(p, Kx).flatten()
-        return self.objective.data_gradient(x) + prior.KT(p), gap.clamp_min(0)
-
 
 def minimizer(objective: Objective, nonnegative: bool, spectrum: Tensor) -> Smooth | NonSmooth:
     """`spectrum` is the regularizer's, on the operator's grid."""
     if (split := objective.regularizer.split) is None:
         return Smooth(objective, nonnegative, spectrum)
     return NonSmooth(objective, nonnegative, spectrum, split)
+
+
+def _converting(stop: Stop, to_image: Callable[[Tensor, Tensor | None], Tensor]) -> Stop:
+    """For a solver whose variable and dual are not yet the image, which others are to see."""
+    watch, check = stop.callback, stop.check
+
+    def check_image(iterate: Iterate, is_due: Tensor) -> Tensor:
+        assert check is not None
+        if is_due.any():
+            point = None if iterate.dual is None else iterate.x
+            iterate = iterate._replace(x=to_image(iterate.x, iterate.dual), point=point)
+        return check(iterate, is_due)
+
+    callback = watch and (lambda x: watch(to_image(x, None)))
+    return replace(stop, callback=callback, check=check and check_image)
 
 
 def _soft_curvature(spectrum: Tensor) -> float:

@@ -1,5 +1,6 @@
 """A trained network as a reconstructor, and its file."""
 
+import math
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,12 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wellposed.arrays import in_precision
+from wellposed.arrays import in_float64, in_precision
 from wellposed.errors import InputError
 from wellposed.methods.base import Reconstructor
-from wellposed.methods.certificate import Certificate
+from wellposed.methods.certificate import Certificate, checked_floor
 from wellposed.methods.models import write_model
 from wellposed.methods.pseudo_inverse import PseudoInverse
+from wellposed.methods.rounding import rounding
 from wellposed.methods.stabilizers import stabilizer
 from wellposed.networks.certified import Certified
 from wellposed.networks.primal_dual import LearnedPrimalDual
@@ -43,7 +45,8 @@ class Front:
 class Network(Reconstructor):
     """x = scale·network(front(y)/scale), channel by channel, in the units of its training.
 
-    Of an open blur's scene, it returns the frame if `frame` is set or that is all it sees.
+    Of an open blur's scene, it returns the frame if `frame` is set or that is all it sees. A
+    network that has a certificate and a `floor` is evaluated in float64.
     """
 
     def __init__(
@@ -54,11 +57,14 @@ class Network(Reconstructor):
         training: dict[str, Any],
         front: Front = Front(),
         frame: bool = False,
+        *,
+        floor: float = math.inf,
     ) -> None:
         super().__init__(A)
         self.network, self.scale, self.training, self.front = network, scale, training, front
         self.stabilizer = stabilizer(front.stabilizer, A) if front.stabilizer else None
         self.frame = frame or front.start != "pseudo-inverse"
+        self.floor = checked_floor(floor)
         self.applies_operator = isinstance(network, LearnedPrimalDual) or (
             isinstance(network, Certified) and Certified.applies(A)
         )
@@ -81,7 +87,8 @@ class Network(Reconstructor):
         A, halo = self.operator, self.front.halo
         self.network.to(z.device)
         precision = next(self.network.parameters(), z).dtype
-        z, y = in_precision(z, precision), in_precision(y, precision)
+        if type(self.network) is not Certified or z.dtype != torch.float64:
+            z, y = in_precision(z, precision), in_precision(y, precision)
         if self.applies_operator:
             return self.network(z, y, A)
         if not (halo and A.wraps_around):
@@ -98,6 +105,21 @@ class Network(Reconstructor):
         *,
         with_slack: bool = False,
     ) -> Solution:
+        if self.certificate is None or (self.floor == math.inf and not with_slack):
+            return Solution.exact(self._evaluate(y))
+        assert self.stabilizer is not None
+        exact = in_float64(y)
+        x = in_precision(self._evaluate(exact), y.dtype).to(y.device)
+        slack = rounding(x)
+        if self.stabilizer.as_variational():  # whose error passes through unamplified
+            rough = self.stabilizer.solve(
+                exact.flatten(0, 1)[:, None] / self.scale, with_slack=True
+            )
+            assert rough.slack is not None
+            slack = slack + self.scale * rough.slack.view(len(y), -1).norm(dim=1)
+        return Solution.exact(x).loosened(slack).within(self.allowed_slack)
+
+    def _evaluate(self, y: Tensor) -> Tensor:
         A, data = self.operator, y.flatten(0, 1)[:, None] / self.scale
         x = self.after_front(self.inputs(data), data)
         x = x.to(A.image_space.dtype(y.dtype)) * self.scale
@@ -105,12 +127,7 @@ class Network(Reconstructor):
         if x.shape != expected and not (A.has_margin and x.shape == data.shape):
             raise InputError(f"the network returns shape {tuple(x.shape)}, not {expected}")
         x = x if self.frame else A.scene(x)
-        solution = Solution.exact(x.reshape(*y.shape[:2], *x.shape[2:]))
-        if not (with_slack and self.certificate and self.stabilizer):
-            return solution
-        slacks = self.stabilizer.solve(data, with_slack=True).slack
-        assert slacks is not None
-        return replace(solution, slack=self.scale * slacks.view(len(y), -1).norm(dim=1))
+        return x.reshape(*y.shape[:2], *x.shape[2:])
 
     @cached_property
     def certificate(self) -> Certificate | None:
@@ -122,6 +139,7 @@ class Network(Reconstructor):
             gain=max(start.gain, self.network.max_gain),
             reason="the network alternates 1-Lipschitz layers with exact steps that keep this gain",
             measured_gain=None,
+            floor=self.floor,
         )
 
     def save(self, path: str | Path) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
+from scipy.ndimage import grey_closing
 from torch import Tensor
 
 from wellposed.arrays import Map, dot, magnitude, per_item, ratio
@@ -13,6 +14,8 @@ from wellposed.operators import Operator
 from wellposed.regularizers import Regularizer
 
 FAINT = 0.03  # the share of the data's weight below which a pixel counts as unseen
+UNEVEN = 0.3  # that below which a pixel needs a preconditioner of its own
+NARROW = 4  # pixels across a hole
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Objective:
     unit: Tensor
     scale: Tensor
     target: Tensor  # y/‖A‖
-    backprojection: Tensor  # Aᵀy/‖A‖²
+    like: Tensor  # has the shape, the type and the device of the images
     pull: Tensor | None  # Q·anchor
     lower: Tensor | None  # the bound of a constraint, if it is not zero
 
@@ -41,33 +44,30 @@ class Objective:
         weight: float,
         scale: float,
         y: Tensor,
+        unit: Tensor,
         lower: Tensor | None = None,
     ) -> Objective:
         A = cap.A
-        size = per_item(magnitude(y), y)
-        backprojection = A.adjoint(y.detach() / size) / A.norm
-        peak = per_item(magnitude(backprojection), backprojection)
-        unit = peak * size.view_as(peak) / A.norm
+        like = A.image_space.ones(y).expand(*y.shape[:2], *A.image_shape)
         pull = None
         if cap.anchor:
-            flat = torch.ones_like(backprojection) * (cap.anchor / unit)
+            flat = like * (cap.anchor / unit)
             u, v = cap.terms(flat, A.forward(flat) / A.norm)
             pull = u + A.adjoint(v) / A.norm if isinstance(v, Tensor) else None
-        target = y / size / peak.view_as(size)
-        ready = regularizer.prepared(backprojection)
+        target = y / per_item(unit, y) / A.norm
+        ready = regularizer.prepared(like)
         lower = None if lower is None else lower.to(unit) / unit
-        backprojection = backprojection / peak
-        return cls(A, cap, ready, weight, unit, scale / unit, target, backprojection, pull, lower)
+        return cls(A, cap, ready, weight, unit, scale / unit, target, like, pull, lower)
 
     def is_above_bound(self, x: Tensor) -> Tensor:
         return x > (0 if self.lower is None else self.lower)
 
     def filter(self, response: Tensor) -> Map:
         """A convolution, whose response may differ between the planes of the regularizer."""
-        convolve = self.A.grid_space.filter(response, self.backprojection)
+        convolve = self.A.grid_space.filter(response, self.like)
         if (colors := self.regularizer.colors) is None:
             return convolve
-        colors = colors.to(self.backprojection)
+        colors = colors.to(self.like)
         return lambda x: mixed(colors.T, convolve(mixed(colors, x)))
 
     def curvature(self, v: Tensor, target: Tensor | None = None) -> Tensor:
@@ -100,9 +100,16 @@ class Objective:
         """The data's weight on each pixel, where some pixels are unseen: an open margin, a hole."""
         if self.A.circulant or not self.A.is_local:
             return None
-        ones = torch.ones_like(self.backprojection[:1, :1])
+        ones = torch.ones_like(self.like[:1, :1])
         cover = (self.A.adjoint(self.A.forward(ones)).real / self.A.norm**2).clamp(0, 1)
-        return cover if cover.min() < 0.3 else None
+        return cover if cover.min() < UNEVEN else None
+
+    def _cover_of_wide_holes(self) -> Tensor | None:
+        """`cover` with the narrow holes closed, as the prior ties those to the data around them."""
+        if self.cover is None or self.A.measured_mask is None:
+            return self.cover
+        closed = grey_closing(self.cover[0, 0].numpy(force=True), NARROW + 1)
+        return torch.from_numpy(closed).to(self.cover) if closed.min() < UNEVEN else None
 
     def inverse(self, prior: Tensor, penalty: float = 0) -> Map:
         """The preconditioner: the FFT inverse of AᵀA + Q + penalty·cover + prior."""
@@ -113,12 +120,19 @@ class Objective:
             prior = prior + FAINT
         response = torch.where(data + prior > 1e-14, 1 / (data + prior), 0)
         seen = self.filter(response)
-        if self.cover is None:
+        if (cover := self._cover_of_wide_holes()) is None:
             return seen
         # Where only the prior acts, steps can be far longer. A second filter adds the difference.
-        window = (FAINT / (self.cover + FAINT) * (1 - self.cover)).sqrt()
+        window = (FAINT / (cover + FAINT) * (1 - cover)).sqrt()
         unseen = self.filter(1 / (FAINT * data + prior) - response)
         return lambda r: seen(r).addcmul_(window, unseen(window * r))
+
+
+def unit_of(A: Operator, y: Tensor) -> Tensor:
+    """For each item, the peak of Aᵀy/‖A‖², shaped to broadcast against its image."""
+    size = per_item(magnitude(y), y)
+    backprojection = A.adjoint(y / size) / A.norm
+    return per_item(magnitude(backprojection) * size.flatten() / A.norm, backprojection)
 
 
 def best_constant(A: Operator, y: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from wellposed.errors import InputError, positive
 from wellposed.methods.base import Reconstructor
 from wellposed.methods.certificate import Certificate
 from wellposed.methods.filters import LinearFilter, capped_wiener, filterable
+from wellposed.methods.rounding import by_formula
 from wellposed.methods.tikhonov import Tikhonov
 from wellposed.operators import Operator
 from wellposed.solvers import Callback, Solution, Stop, cgls
@@ -64,7 +65,8 @@ class Polynomial(Reconstructor):
         with_slack: bool = False,
     ) -> Solution:
         A = self.operator
-        return Solution.exact(self._iterate(A.forward, lambda r: A.adjoint(r) / self.bound**2, y))
+        formula = partial(self._iterate, A.forward, lambda r: A.adjoint(r) / self.bound**2)
+        return by_formula(formula, y, math.inf, 1, math.inf, with_slack)
 
     @cached_property
     def certificate(self) -> Certificate | None:
@@ -80,6 +82,7 @@ class Polynomial(Reconstructor):
             float(response.abs().max()) * self.operator.norm / self.bound / math.cos(math.pi / 127),
             "the method is a polynomial in AᵀA, and this bounds it over all singular values",
             ("the operator is linear and its adjoint exact",),
+            floor=math.inf,
         )
 
 

@@ -1,3 +1,5 @@
+import math
+
 from wellposed.errors import InputError
 from wellposed.methods.variational import Variational
 from wellposed.operators import Operator
@@ -16,6 +18,7 @@ class Tikhonov(Variational):
         nonnegative: bool = False,
         max_gain: float | None = None,
         tolerance: float | None = None,
+        floor: float = math.inf,
     ) -> None:
         super().__init__(
             A,
@@ -24,6 +27,7 @@ class Tikhonov(Variational):
             nonnegative=nonnegative,
             max_gain=max_gain,
             tolerance=tolerance,
+            floor=floor,
         )
 
 

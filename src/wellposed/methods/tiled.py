@@ -13,6 +13,7 @@ from torch import Tensor
 from wellposed import progress
 from wellposed.methods.base import Reconstructor
 from wellposed.methods.certificate import Certificate, round_up
+from wellposed.methods.rounding import HEADROOM, rounding
 from wellposed.operators import Operator
 from wellposed.operators.base import Window
 from wellposed.solvers import Callback, Solution
@@ -115,21 +116,28 @@ class Tiled(Reconstructor):
                 total[window] += share
                 records.append((tile.iterations, tile.residual, tile.converged, tile.slack))
         iterations, residuals, converged, slacks = zip(*records, strict=True)
-        return Solution(
+        blend = Solution(
             x.div_(total),
             torch.stack(iterations).amax(0),
             torch.stack(residuals).amax(0),
             torch.stack(converged).all(0),
-            slack=torch.stack(slacks).norm(dim=0) if with_slack else None,
+        )
+        if any(slack is None for slack in slacks):
+            return blend
+        # A share is rounded, multiplied, added twice for each tile of a pixel, and divided by.
+        own = rounding(x, 4 + 2 * 2**self.tiling.rank)
+        return replace(blend, slack=torch.stack(slacks).norm(dim=0) + own).within(
+            self.allowed_slack
         )
 
     @cached_property
     def certificate(self) -> Certificate | None:
-        tile = Certificate.weakest([part.certificate for part in self.parts])
+        tile = Certificate.joined([part.certificate for part in self.parts])
         factor = self.tiling.gain_factor
         return tile and replace(
             tile,
             gain=factor * tile.gain * self.tiling.norm_ratio,
+            floor=HEADROOM * tile.floor / factor,
             measured_gain=None,
             reason=f"overlapping tiles multiply the gain of one by at most {round_up(factor)}, "
             f"where {tile.reason}",

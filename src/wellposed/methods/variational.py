@@ -1,6 +1,9 @@
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -18,13 +21,28 @@ from wellposed.arrays import (
 from wellposed.errors import InputError, positive
 from wellposed.methods.base import Reconstructor, warn_if_unconverged
 from wellposed.methods.caps import cap_for
-from wellposed.methods.certificate import Certificate
+from wellposed.methods.certificate import Certificate, allowed_slack, checked_floor
 from wellposed.methods.minimize import NonSmooth, Smooth, minimizer
-from wellposed.methods.objective import Objective
+from wellposed.methods.objective import Objective, unit_of
+from wellposed.methods.rounding import by_formula, convolution_roundings
+from wellposed.methods.slack import Prover
 from wellposed.operators import Operator
 from wellposed.regularizers import Regularizer
 from wellposed.solvers import Callback, Solution, Stop, implicit
 from wellposed.solvers.solution import lasting
+
+FLOAT32_LIMIT = 1e-5  # the lowest tolerance that float32 can meet
+_tightening = ContextVar("tightening", default=1.0)
+
+
+@contextmanager
+def tightened(factor: float) -> Iterator[None]:
+    """Multiply the tolerance of every solve within by this, wherever in a method it lies."""
+    token = _tightening.set(factor)
+    try:
+        yield
+    finally:
+        _tightening.reset(token)
 
 
 class Variational(Reconstructor):
@@ -35,7 +53,8 @@ class Variational(Reconstructor):
     A regularizer that is not convex has many minimizers, and `start_from` is a method whose image
     the solver descends from. `above` is an image, (1, channels, ...), that takes the place of zero
     in the constraint `nonnegative`. The solver works in float32 unless that is too coarse for the
-    data or the `tolerance`.
+    data or the `tolerance`. With a `floor`, which is a norm in the data's units, it also goes on
+    until the certificate is proved of the computed image.
     """
 
     def __init__(
@@ -51,6 +70,7 @@ class Variational(Reconstructor):
         anchor: complex = 0,
         frame: bool = False,
         tolerance: float | None = None,
+        floor: float = math.inf,
         iterations: int | None = None,
         derivative_stop: Stop | None = None,
         start_from: Reconstructor | None = None,
@@ -63,11 +83,10 @@ class Variational(Reconstructor):
         self.above = above if nonnegative else None
         self.weight = positive(weight, "the weight", or_zero=True)
         self.scale = positive(scale, "the scale")
-        if tolerance is None:
-            tolerance = 1e-5 if regularizer.quadratic and not nonnegative else regularizer.tolerance
-        tight = positive(tolerance, "the tolerance") < 1e-5
-        self.stop = Stop(tolerance, iterations or (20_000 if tight else regularizer.iterations))
+        tolerance = usual_tolerance(regularizer, nonnegative) if tolerance is None else tolerance
+        self.stop = Stop(positive(tolerance, "the tolerance"), self._most(tolerance, iterations))
         self.derivative_stop = derivative_stop or replace(self.stop, tolerance=10 * tolerance)
+        self.floor = checked_floor(floor)
         self._cached_spectrum: Tensor | None = None
         self._filters: dict[tuple[torch.dtype, torch.device], Map] = {}
 
@@ -91,10 +110,18 @@ class Variational(Reconstructor):
     def as_variational(self) -> Variational:
         return self
 
-    def _precision(self, y: Tensor) -> torch.dtype:
-        if self.stop.tolerance < 1e-5 or needs_float64(self.operator, y):
-            return torch.float64
-        return torch.float32
+    def _most(self, tolerance: float, iterations: int | None) -> int:
+        return iterations or (20_000 if tolerance < FLOAT32_LIMIT else self.regularizer.iterations)
+
+    @cached_property
+    def _gain(self) -> float:
+        if self.is_convolution:
+            return self.operator.norm * float(self._response.abs().max())
+        return self.cap.gain if self.convex else math.inf
+
+    @property
+    def _allowed(self) -> float:
+        return allowed_slack(self._gain, self.floor, self.operator.norm)
 
     def _learning(self) -> bool:
         return any(parameter.requires_grad for parameter in self.regularizer.parameters())
@@ -105,9 +132,9 @@ class Variational(Reconstructor):
             self._cached_spectrum = space.from_real(self.regularizer.spectrum(space.shape))
         return self._cached_spectrum
 
-    def _minimizer(self, y: Tensor) -> Smooth | NonSmooth:
-        objective = Objective.of(self.cap, self.regularizer, self.weight, self.scale, y, self.above)
-        return minimizer(objective, self.nonnegative, self._spectrum())
+    def _objective(self, y: Tensor, unit: Tensor) -> Objective:
+        R, y = self.regularizer, y.detach()
+        return Objective.of(self.cap, R, self.weight, self.scale, y, unit, self.above)
 
     @cached_property
     @torch.inference_mode(False)
@@ -136,31 +163,64 @@ class Variational(Reconstructor):
     ) -> Solution:
         """For a convex regularizer, `start` changes the result only within the tolerance."""
         if self.is_convolution:
-            return Solution.exact(self._filter(y))
-        precision = self._precision(y)
+            roundings = convolution_roundings(self.operator.image_space.pixels)
+            norm = self._gain / self.operator.norm
+            return by_formula(self._filter, y, roundings, norm, self._allowed, with_slack)
+        stop = replace(self.stop, tolerance=self.stop.tolerance * _tightening.get())
+        stop = replace(stop, callback=lasting(callback))
+        if start is None and self.start_from is not None:
+            with torch.no_grad():
+                start = self.start_from.solve(y, callback=stop.callback).x
+        if stop.tolerance < FLOAT32_LIMIT or needs_float64(self.operator, y):
+            return self._solve_in(torch.float64, y, start, stop, with_slack).within(self._allowed)
+        rough = self._solve_in(torch.float32, y, start, stop, with_slack)
+        proved = rough.within(self._allowed)
+        is_stuck = rough.converged & ~proved.converged & (rough.iterations < stop.iterations)
+        if not is_stuck.any():
+            return proved
+        # It may be rounding that kept the solver from its floor.
+        fine = self._solve_in(torch.float64, y, rough.x.detach(), stop, with_slack)
+        return replace(fine, iterations=fine.iterations + rough.iterations).within(self._allowed)
+
+    def _solve_in(
+        self, precision: torch.dtype, y: Tensor, start: Tensor | None, stop: Stop, with_slack: bool
+    ) -> Solution:
         if precision == torch.float64 and not has_float64(y.device):
-            solution = self.solve(y.cpu(), start, callback, with_slack=with_slack)
+            solution = self._solve_in(precision, y.cpu(), start, stop, with_slack)
             return replace(solution, residual=solution.residual.float(), dual=None).to(y.device)
-        working, callback = in_precision(y, precision), lasting(callback)
+        working = in_precision(y, precision)
         with torch.no_grad():
-            if start is None and self.start_from is not None:
-                start = self.start_from.solve(y, callback=callback).x
-            solver = self._minimizer(working)
-            unit, stop = solver.objective.unit, self.stop
+            unit = unit_of(self.operator, working)
+            objective = self._objective(working, unit)
+            solver = minimizer(objective, self.nonnegative, self._spectrum())
+            to_image = partial(self._image, objective, y.dtype)
+
+            def exact(items: Tensor) -> Objective:
+                return self._objective(*(in_float64(t[items.to(t.device)]) for t in (y, unit)))
+
+            prover = Prover(objective, exact, to_image, self.nonnegative, self._allowed)
             if start is not None:
-                start = self.operator.scene(start).to(solver.objective.backprojection) / unit
-            if callback is not None:
+                start = self.operator.scene(start).to(objective.like) / unit
+            if (callback := stop.callback) is not None:
                 stop = replace(stop, callback=lambda x: callback(x * unit))
-            solution = solver.solve(stop, start)
+            has_floor = self._allowed < math.inf
+            solution = solver.solve(replace(stop, check=prover if has_floor else None), start)
+            if has_floor or (with_slack and self.convex):
+                solution = replace(solution, slack=prover.finish(solution.x, solution.dual))
+            elif with_slack:
+                solution = replace(solution, slack=torch.full_like(prover.slack, math.inf))
         x = solution.x
         if torch.is_grad_enabled() and (y.requires_grad or self._learning()):
             x = self._differentiable(solver, solution, working)
-        image = in_precision(x * unit, y.dtype)
-        if self.above is not None:  # rounding must not move a pixel off its bound
-            above = self.above.to(image)
-            image = torch.where(solver.objective.is_above_bound(x), image.maximum(above), above)
-        solution = replace(solution, x=image)
-        return replace(solution, slack=self.slack(y, solution)) if with_slack else solution
+        return replace(solution, x=to_image(x))
+
+    def _image(self, objective: Objective, dtype: torch.dtype, x: Tensor) -> Tensor:
+        """From the solver's units and precision to the caller's."""
+        image = in_precision(x * objective.unit, dtype)
+        if self.above is None:
+            return image
+        above = self.above.to(image)  # rounding must not move a pixel off its bound
+        return torch.where(objective.is_above_bound(x), image.maximum(above), above)
 
     def _differentiable(self, solver: Smooth | NonSmooth, solution: Solution, y: Tensor) -> Tensor:
         """The solution's image, with its derivatives in y and in the regularizer's parameters."""
@@ -181,36 +241,22 @@ class Variational(Reconstructor):
 
         return implicit(x, gradient, solve_hessian)
 
-    @torch.no_grad()
-    def slack(self, y: Tensor, solution: Solution) -> Tensor:
-        """For each item, a proved bound on the distance of `solution` from the minimizer."""
-        if not self.convex:
-            return torch.full((len(y),), math.inf, dtype=torch.float64)
-        if self.is_convolution:
-            return torch.zeros(len(y), dtype=torch.float64)
-        y = in_float64(y)
-        solver, solution = self._minimizer(y), solution.to(y.device)
-        unit = solver.objective.unit
-        dual = None if solution.dual is None else in_precision(solution.dual, torch.float64)
-        residual, gap = solver.optimality(replace(solution, x=solution.x / unit, dual=dual))
-        if self.nonnegative:
-            is_free = solution.x > (0 if self.above is None else self.above.to(solution.x))
-            residual = torch.where(is_free, residual, residual.clamp_max(0))
-        return (self.cap.slack(residual, gap) * unit.flatten()).cpu()
-
     @cached_property
     def certificate(self) -> Certificate | None:
         if not self.convex:
             return None
-        gain, reason = self.cap.gain, "the image minimizes a convex objective"
-        if math.isfinite(gain):
-            reason += " whose quadratic part bounds how far the minimizer can move"
+        reason = "the image minimizes a convex objective"
         if self.is_convolution:
-            gain = self.operator.norm * float(self._response.abs().max())
             reason = "the method is a convolution, and this is its largest frequency response"
+        elif math.isfinite(self._gain):
+            reason += " whose quadratic part bounds how far the minimizer can move"
         assumptions = ("the operator is linear and its adjoint exact", "every setting stays fixed")
-        measured = self.cap.measured_gain if self.regularizer.convex else gain
-        return Certificate(gain, reason, assumptions, measured)
+        measured = self.cap.measured_gain if self.regularizer.convex else self._gain
+        return Certificate(self._gain, reason, assumptions, measured, floor=self.floor)
+
+
+def usual_tolerance(regularizer: Regularizer, nonnegative: bool) -> float:
+    return FLOAT32_LIMIT if regularizer.quadratic and not nonnegative else regularizer.tolerance
 
 
 def needs_float64(A: Operator, y: Tensor) -> bool:

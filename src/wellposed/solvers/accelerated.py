@@ -27,14 +27,14 @@ def accelerated_gradient(
             if wall is None:
                 force = -g
                 step = precondition(force)
-                yield z, relative(norm(step), z), None
+                yield Iterate(z, relative(norm(step), z), point=z, gradient=g)
             else:
                 push = wall.push(z)
                 force, stiffness = push - g, push.sign() * wall.penalty
                 step = precondition(force)
                 x, unmet = wall.feasible(z, push)
                 unsolved = norm(step)
-                yield x, relative(torch.maximum(unsolved, unmet), z), None
+                yield Iterate(x, relative(torch.maximum(unsolved, unmet), z), point=z, gradient=g)
                 updated = wall.update(push, unsolved, unmet)
                 age = torch.where(updated, age / 2, age)
 

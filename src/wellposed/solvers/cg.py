@@ -26,7 +26,7 @@ def cg(
         z = direction = precondition(r)
         size, rz = norm(z if start is None else precondition(b)), dot(r, z)
         while True:
-            yield x, ratio(norm(z), size), None
+            yield Iterate(x, ratio(norm(z), size))
             product = H(direction)
             step = ratio(rz, curvature := dot(direction, product))
             size = size * (curvature > 0) if indefinite else size

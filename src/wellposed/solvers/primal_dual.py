@@ -42,7 +42,7 @@ def primal_dual(
             change = feasible - p
             # Steps shrink faster than the error does, so late ones count for more.
             length = torch.maximum(norm(step) * min(1 + k / 30, 8), norm(change / split.sigma))
-            yield x - step, relative(length, x), feasible
+            yield Iterate(x - step, relative(length, x), feasible)
             x, p = x.sub(step, alpha=RELAXATION), p.add(change, alpha=RELAXATION)
 
     return stop.run(iterates())

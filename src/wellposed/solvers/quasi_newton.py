@@ -32,10 +32,10 @@ def quasi_newton(
             length = norm(step)
             unsolved, before = torch.maximum(length, before / 2), length
             if wall is None:
-                yield z, relative(unsolved, z), None
+                yield Iterate(z, relative(unsolved, z), point=z, gradient=g)
             else:
                 x, unmet = wall.feasible(z, push)
-                yield x, relative(torch.maximum(unsolved, unmet), z), None
+                yield Iterate(x, relative(torch.maximum(unsolved, unmet), z), point=z, gradient=g)
 
             step *= reach
             trial = z + step

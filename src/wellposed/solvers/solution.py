@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,18 +12,30 @@ from wellposed import progress
 from wellposed.arrays import norm, per_item
 
 DEVICE_INTERVAL = 8  # iterations
-# An image, its residual, and the dual variable of a solver that has one.
-Iterate = tuple[Tensor, Tensor, Tensor | None]
+
+
+class Iterate(NamedTuple):
+    """What a solver has after each step."""
+
+    x: Tensor
+    residual: Tensor
+    dual: Tensor | None = None
+    point: Tensor | None = None  # where the solver stands, which may be outside the constraint
+    gradient: Tensor | None = None  # of the objective there, without the constraint
+
+
 # It sees the image so far. If it returns True, the solve ends there, as not converged.
 Callback = Callable[[Tensor], bool | None]
+# It sees an iterate and which items have met the tolerance, and returns which of those may stop.
+Check = Callable[[Iterate, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class Solution:
     """The images `x`, and for each item of the batch how its solve ended.
 
-    `slack` is a proved bound on each image's distance from the exact one, or None if it was not
-    asked for.
+    `slack` is a proved bound on each image's distance from the exact one. It may be None if it was
+    not asked for and the method has no floor.
     """
 
     x: Tensor
@@ -39,6 +52,17 @@ class Solution:
         zero = x.new_zeros(len(x), dtype=x.dtype.to_real())
         slack = torch.zeros(len(x), dtype=torch.float64, device="cpu")
         return cls(x, zero.long(), zero, zero == 0, slack=slack)
+
+    def within(self, allowed: Tensor | float) -> Solution:
+        """With the items whose slack is past this limit counted as not converged."""
+        if self.slack is None:
+            return self
+        is_past = (self.slack > allowed).to(self.converged.device)
+        return replace(self, converged=self.converged & ~is_past)
+
+    def loosened(self, distance: Tensor) -> Solution:
+        """For an image that may lie so much further from the exact one."""
+        return self if self.slack is None else replace(self, slack=self.slack + distance)
 
     def to(self, device: torch.device) -> Solution:
         """The slack stays on the CPU."""
@@ -66,33 +90,39 @@ class Stop:
     """Stop when the residual is at most `tolerance`, or give up after `iterations`.
 
     Residuals are preconditioned and relative, so they estimate the error as a share of the
-    image, and mean the same at every size and scale.
+    image, and mean the same at every size and scale. An item must also pass the `check`.
     """
 
     tolerance: float = 1e-4
     iterations: int = 2000
     callback: Callback | None = None
+    check: Check | None = None
 
     def run(self, iterates: Iterator[Iterate]) -> Solution:
         """Keep each item's first iterate that is good enough, as if it had been solved alone."""
-        x, residual, dual = next(iterates)
-        residual = residual.flatten()
+        latest = next(iterates)
+        x, residual, dual = latest.x, latest.residual.flatten(), latest.dual
         counts = torch.zeros_like(residual, dtype=torch.long)
+        running = torch.ones_like(residual, dtype=torch.bool)
         # Asking a GPU whether to go on makes it wait, so it is asked only now and then.
         interval = 1 if _is_free_to_ask(x) else DEVICE_INTERVAL
         with progress.bar("solving") as show:
             for k in range(self.iterations):
-                running = residual > self.tolerance  # NaN ends an item too, as not converged
+                is_rough = residual > self.tolerance  # NaN ends an item too, as not converged
+                if self.check is None:
+                    running = is_rough
+                elif k % interval == 0:
+                    running = running & ~self.check(latest, running & ~is_rough)
                 if k % interval == 0:
                     if not running.any() or (self.callback and self.callback(x)):
                         break
                     worst = float(residual.detach().max())
                     show(math.log(worst + 1e-30) / math.log(self.tolerance + 1e-30))
-                new_x, new_residual, new_dual = next(iterates)
-                x = select(running, new_x, x)
-                residual = select(running, new_residual.flatten(), residual)
-                if dual is not None and new_dual is not None:
-                    dual = select(running, new_dual, dual)
+                latest = next(iterates)
+                x = select(running, latest.x, x)
+                residual = select(running, latest.residual.flatten(), residual)
+                if dual is not None and latest.dual is not None:
+                    dual = select(running, latest.dual, dual)
                 counts += running
         return Solution(x, counts, residual, residual <= self.tolerance, dual)
 

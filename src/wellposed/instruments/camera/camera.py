@@ -153,7 +153,7 @@ class Camera(Generic):
     def _inpainting(self, A: Operator, y: Tensor, noise: Noise) -> Map:
         """The prior fills wide holes better than their neighbors do."""
         model = Model(self, A, (noise,))
-        plan = choose_item(model, y, Settings())
+        plan = replace(choose_item(model, y, Settings()), floor=math.inf)  # nothing is proved of it
         method = build_item(model, plan)
         return partial(_inpainted, A, noise, method)
 
