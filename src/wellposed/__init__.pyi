@@ -2,6 +2,8 @@ from . import distributed as distributed
 from . import interop as interop
 from .api.ct import ct as ct
 from .api.load import load as load
+from .api.measure import Measurement as Measurement
+from .api.measure import measure as measure
 from .api.noise import find_noise as find_noise
 from .api.photos import deblur as deblur
 from .api.photos import denoise as denoise

@@ -30,6 +30,11 @@ class Axes:
             return self
         return Axes(tuple(axis - 1 if axis <= channel else axis for axis in self.item), channel)
 
+    def without_channels(self) -> Axes:
+        if (channel := self.channel) is None:
+            return self
+        return Axes(tuple(axis + 1 if axis < channel else axis for axis in self.item))
+
     @cached_property
     def own(self) -> tuple[int, ...]:
         """All axes but those of the batch."""
@@ -101,10 +106,7 @@ class Layout:
     @property
     def values(self) -> Axes:
         """The axes of an array that has one value for all channels, such as a map of the noise."""
-        channel = self.data.channel
-        if channel is None:
-            return self.data
-        return Axes(tuple(axis + 1 if axis < channel else axis for axis in self.data.item))
+        return self.data.without_channels()
 
 
 def from_the_end(channel_axis: int | None, array: Tensor) -> int | None:

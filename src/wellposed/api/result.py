@@ -1,15 +1,17 @@
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from wellposed.api.verdict import Verdict, overall
-from wellposed.arrays import Array
+from wellposed.arrays import Array, as_tensor
 from wellposed.choices.plan import Plan
+from wellposed.errors import InputError
 from wellposed.instruments import Model
+from wellposed.io.scans import Scan
 from wellposed.layout import Layout
 from wellposed.methods.certificate import Certificate
 from wellposed.methods.frozen import Frozen
@@ -50,6 +52,16 @@ class Result:
     model: Model = field(repr=False)
     plans: list[Plan] = field(repr=False)
     verdicts: list[Verdict] = field(repr=False)  # of each item
+    certificates: list[Certificate | None] = field(repr=False)  # of each item
+    uncropped: Tensor = field(repr=False)  # the images as (batch, channels, ...)
+
+    def batch_of(self, data: Array | Scan) -> Tensor:
+        """The data that this came from, as (batch, channels, ...)."""
+        array = as_tensor(data.projections if isinstance(data, Scan) else data, finite=False)
+        batch = self.method.to_batch(array.detach()).to(self.uncropped.device)
+        if len(batch) != len(self.uncropped):
+            raise InputError(f"the result is of {len(self.uncropped)} items, the data {len(batch)}")
+        return batch
 
     @classmethod
     def of(
@@ -71,6 +83,7 @@ class Result:
         if model.noise_varies:
             noise = _noise_map(model, layout)
         worst = overall(verdicts)
+        certificates = [_certificate(method, model, solution, k) for k in range(len(solution.x))]
         return cls(
             image=image,
             converged=bool(solution.converged.all()),
@@ -97,27 +110,30 @@ class Result:
             repaired=sum(noise.repaired for noise in model.noises),
             operator=model.operator,
             method=method,
-            certificate=_certificate(method, model, solution),
+            certificate=Certificate.joined(certificates),
             model=model,
             plans=plans,
             verdicts=verdicts,
+            certificates=certificates,
+            uncropped=solution.x,
         )
 
 
-def _certificate(method: Frozen, model: Model, solution: Solution) -> Certificate | None:
-    """The method's, with what puts it into the units of this data."""
-    if (proof := method.certificate) is None or not solution.converged.all():
+def _certificate(
+    method: Frozen, model: Model, solution: Solution, index: int
+) -> Certificate | None:
+    """One item's, with what puts it into the units of its data."""
+    if (proof := method.certificate_of(index)) is None or not solution.converged[index]:
         return None
     assert solution.slack is not None
-    items, channels = solution.x.shape[:2]
-    levels = [noise.level or 0 for noise in model.noises]
+    item = model.item(index)
     return replace(
         proof,
-        slack=math.hypot(*solution.slack.tolist()),
-        operator_norm=model.operator.norm,
-        data_size=items * channels * model.operator.value_count,
-        image_size=method.view(solution.x).numel(),
-        noise=math.hypot(*levels) / math.sqrt(len(levels)),
+        slack=float(solution.slack[index]),
+        operator_norm=item.operator.norm,
+        data_size=solution.x.shape[1] * item.operator.value_count,
+        image_size=method.view(solution.x[index]).numel(),
+        noise=item.noise.level or 0,
     )
 
 

@@ -4,22 +4,27 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from wellposed import progress
 from wellposed.api.networks import certified_gain, supervised
 from wellposed.api.train import as_planes, check_trainable, run, trainable_copy
-from wellposed.arrays import Array
+from wellposed.arrays import Array, seeded
 from wellposed.choices.networks import Trained
 from wellposed.errors import InputError, positive
 from wellposed.methods.network import Front, Network
 from wellposed.networks.unet import UNet
 from wellposed.operators import Operator
 from wellposed.stability.audit import audit
-from wellposed.stability.record import Audit
+from wellposed.stability.record import Audit, described
+from wellposed.training.patches import Patches, simulate
 from wellposed.training.recipe import recipe
+from wellposed.training.steepness import steepness
 
 AUDITED = 4  # held-out images
+SMOOTHERS = ("capped:1.0", "gaussian:0.5", "gaussian:0.8", "gaussian:1.2")  # the first does nothing
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,13 +39,15 @@ class Repair:
         return self.method(data)
 
     def __repr__(self) -> str:
-        lines = [f"{'':8}{'PSNR dB':>10}{'accuracy':>10}{'C':>10}{'worst gain':>12}"]
-        for a in (self.before, self.after):
-            figures = (a.psnr, a.accuracy, a.stability_constant)
-            lines.append(
-                f"{a.name:8}{''.join(f'{v:#10.4g}' for v in figures)}{a.gain.worst:#12.4g}"
-            )
-        return "\n".join([*lines, "Gains are measured, not proved."])
+        count, front = self.after.count, self.method.front.stabilizer
+        return (
+            f"{described([self.before, self.after])}\n\nJudged on {count} held-out "
+            f"image{'s' * (count != 1)}. The stabilizer is {front}."
+        )
+
+    def save(self, path: str | Path) -> None:
+        """Write the repaired network, as a file that `load` and the command line take."""
+        self.method.save(path)
 
     def save_report(self, path: str | Path) -> None:
         from wellposed.reports.audit import write_report
@@ -54,6 +61,7 @@ def stabilize(
     images: Iterable[Array],
     *,
     noise: float,
+    channel_axis: int | None = None,
     stabilizer: str | None = None,
     steps: int | None = None,
     patch: int | None = None,
@@ -63,21 +71,21 @@ def stabilize(
 ) -> Repair:
     """Put a stabilizer in front of a network, and fine-tune a copy on data with `noise`.
 
-    A module maps data (batch, 1, ...) to images (batch, 1, rows, columns), and is trained on whole
-    images unless `patch` is given. It goes on seeing data: what the stabilizer φ lets through,
-    Aφ(y). By default, φ is the capped filter whose gain suits the noise.
+    A module maps data (batch, channels, ...) to images (batch, channels, rows, columns), and is
+    trained on whole images unless `patch` is given. It goes on seeing data: what the stabilizer φ
+    lets through, Aφ(y). By default, φ is the capped filter whose gain suits the noise. A denoiser
+    has no inverse to cap, so its gain is penalized in the training, behind as much smoothing as
+    helps. `channel_axis` is the axis of the images' colors.
     """
     positive(noise, "the noise")
     check_trainable(A)
-    planes = as_planes(images)
-    if isinstance(network, Network):
-        original = Trained.of(network).on(A) if network.training else network
-    else:
-        original = Network(
-            A, trainable_copy(network).eval().requires_grad_(False), 1, {}, Front("data")
-        )
+    images = images if hasattr(images, "shape") else list(images)
+    original = _as_network(network, A)
+    planes = _planes_for(original, images, channel_axis)
     if original.applies_operator:
         raise InputError("this network reads the data at every step, past any stabilizer")
+    if stabilizer is None and A.is_isometry:
+        stabilizer = _best_smoother(original, planes, noise)
     stabilizer = stabilizer or f"capped:{certified_gain(A, planes, noise)}"
     plan = replace(
         recipe("stnn", "cpu"), stabilizer=stabilizer, rate=positive(rate, "the rate"), sizes={}
@@ -87,11 +95,11 @@ def stabilize(
     elif not isinstance(original.network, UNet):
         plan = replace(plan, patch=None, rim=0, batch=2)
     plan = replace(plan, steps=steps or (4000 if plan.patch else 400))
+    plan = replace(plan, gain_penalty=float(A.is_isometry))
 
-    model = trainable_copy(original.network).to(planes[0].device)
-    start = Network(A, model, original.scale, {}, replace(original.front, stabilizer=stabilizer))
+    start = _behind(original, stabilizer, trainable_copy(original.network).to(planes[0].device))
     with progress.shown():
-        objective = supervised(plan, model, A, planes, noise, trained=start)
+        objective = supervised(plan, start.network, A, planes, noise, trained=start)
         repaired = run(objective, plan.steps, seed, checkpoint)
         held_out = objective.examples.validation_images[:AUDITED]
         before, after = (
@@ -99,3 +107,54 @@ def stabilize(
             for name, method in [("before", original), ("after", repaired)]
         )
     return Repair(repaired, before, after)
+
+
+def _as_network(network: Network | torch.nn.Module, A: Operator) -> Network:
+    """A module is gray, unless it runs only on color."""
+    if isinstance(network, Network):
+        return Trained.of(network).on(A) if network.training else network
+    module, failures = trainable_copy(network).eval().requires_grad_(False), []
+    device = next(module.parameters()).device
+    for channels in (1, 3):
+        method = Network(A, module, 1, {}, Front("data", channels=channels))
+        try:
+            method.solve(A.as_data(torch.zeros(1, channels, *A.data_shape, device=device)))
+        except Exception as error:  # a module may raise anything
+            failures.append(error)
+        else:
+            return method
+    raise InputError(f"the network fails on gray data and on color: {failures[0]}") from failures[0]
+
+
+def _planes_for(method: Network, images: Iterable[Array], channel_axis: int | None) -> list[Tensor]:
+    """A color network gets whole pictures, and a gray one each of their channels."""
+    if method.front.channels == 1:
+        pictures = as_planes(images, channel_axis)
+        return [plane for each in pictures for plane in each.reshape(-1, *each.shape[-2:])]
+    if channel_axis is None:
+        first = images if hasattr(images, "shape") else next(iter(images), ())
+        channel_axis = -1 if np.shape(first)[-1:] == (3,) else -3  # type: ignore[arg-type]
+    pictures = as_planes(images, channel_axis)
+    if any(each.ndim == 2 for each in pictures):
+        raise InputError("the network takes color, and some of the images are gray")
+    return pictures
+
+
+def _behind(method: Network, stabilizer: str, module: torch.nn.Module) -> Network:
+    front = replace(method.front, stabilizer=stabilizer)
+    return Network(method.operator, module, method.scale, {}, front)
+
+
+@torch.no_grad()
+def _best_smoother(method: Network, planes: list[Tensor], noise: float) -> str:
+    """The one behind which the network, as it is, has the least loss."""
+    A = method.operator
+    x = Patches(planes, A.image_shape).batch(AUDITED * A.image_space.pixels, seeded(0))
+    y = simulate(A, x, noise, seeded(1))
+
+    def loss(stabilizer: str) -> float:
+        candidate = _behind(method, stabilizer, method.network)
+        penalty = steepness(lambda y: candidate.solve(y).x, y, noise, seeded(2))
+        return float((candidate.solve(y).x - x).square().mean() + penalty.mean())
+
+    return min(SMOOTHERS, key=loss)

@@ -8,13 +8,16 @@ from torch import Tensor
 
 from wellposed import progress
 from wellposed.api.result import Result
-from wellposed.arrays import Array, as_tensor, in_float64, product, seeded
+from wellposed.arrays import Array, in_float64, product, seeded
 from wellposed.choices.conditions import measure
 from wellposed.errors import InputError, positive
 from wellposed.instruments.sampling import busiest
 from wellposed.methods.certificate import Certificate
+from wellposed.methods.pseudo_inverse import PseudoInverse
 from wellposed.methods.tiled import Tiled
 from wellposed.methods.variational import Variational
+from wellposed.noise import Noise
+from wellposed.operators import Operator, Projection
 from wellposed.operators.base import Window
 from wellposed.regularizers import SquaredDifferences
 from wellposed.spaces import cut
@@ -29,8 +32,11 @@ class Trust:
     data: np.ndarray
     image: np.ndarray
     residual: np.ndarray  # y − Ax
+    rough: np.ndarray  # the data as an image: itself, or its FBP or another rough inverse
+    corrections: np.ndarray  # what was subtracted from the data, and NaN where it was left out
     noise_map: np.ndarray  # each pixel's standard deviation under fresh noise
     from_prior: np.ndarray  # what a Wiener filter cannot recover from Ax, at this noise level
+    window: Window  # of the data, where only one tile is examined
     noise: float
     misfit: float  # the residual's root mean square
     draws: int
@@ -46,7 +52,7 @@ def trust(
     Of a batch or a volume, item `index` is examined: by default, the one that shows the most.
     Of a tiled photo, that goes for the tiles too. Weighted data has a weighted residual.
     """
-    batch = result.method.to_batch(as_tensor(data, finite=False))
+    batch = result.batch_of(data)
     index = busiest(batch) if index is None else index
     if not -len(batch) <= index < len(batch):
         raise InputError(f"the data has {len(batch)} items, and none with the index {index}")
@@ -89,6 +95,9 @@ def trust(
         data=cut(item, window)[0].nan_to_num(0, 0, 0).cpu().numpy(),
         image=picture(x + noise.set_aside(x)),
         residual=residual[0].cpu().numpy(),
+        rough=picture(_rough(result, index, item, window)),
+        corrections=cut(_corrections(result.operator, noise, item), window)[0].cpu().numpy(),
+        window=window,
         noise_map=picture((squares / draws).sqrt()),
         from_prior=picture(from_prior),
         noise=level,
@@ -96,3 +105,24 @@ def trust(
         draws=draws,
         certificate=result.certificate,
     )
+
+
+def _rough(result: Result, index: int, y: Tensor, window: Window) -> Tensor:
+    """Where the data has no value, the result's stands in."""
+    model, x = result.model.item(index), result.uncropped[index][None]
+    A, is_known = model.operator, y.isfinite()
+    if A.measured_mask is not None:
+        is_known &= A.measured_mask.to(y.device)
+    if A.is_local:
+        return cut(y.where(is_known, torch.nan), window)
+    if isinstance(beam := A.unweighted, Projection):
+        filled = y.where(is_known, beam.forward(x))
+        return beam.filtered_backprojection(model.instrument.overhang)(filled)
+    return PseudoInverse(A).adjoint(y.where(is_known, A.forward(x)))
+
+
+def _corrections(A: Operator, noise: Noise, y: Tensor) -> Tensor:
+    # A background is no correction, as it stays in the result.
+    has_offsets = isinstance(noise.offsets, Tensor)
+    offsets = torch.as_tensor(noise.offsets if has_offsets else 0).to(y.real).expand(y.shape)
+    return offsets.where(noise.as_measured(A, y), torch.nan)

@@ -15,7 +15,7 @@ from wellposed.choices.prior import Prior, load_model
 from wellposed.errors import InputError
 from wellposed.methods.base import Reconstructor
 from wellposed.methods.fbp import FBP
-from wellposed.methods.models import shipped_models
+from wellposed.methods.models import model_file, shipped_models
 from wellposed.methods.network import Network
 from wellposed.methods.tikhonov import quadratic_penalty
 from wellposed.operators import Operator
@@ -108,6 +108,14 @@ def method_name(method: Method) -> str:
     return str(method)
 
 
+def files_of(method: str, priors: str) -> list[Path]:
+    """Those that hold the weights of the method with this name."""
+    if method not in METHODS:
+        return [model_file(method)]
+    kinds = {"convex": ["ridge"], "sharp": ["sharp", "ridge"]}.get(method, [])
+    return [model_file(f"{kind}-{priors}") for kind in kinds]
+
+
 def shipped_prior(name: str) -> Prior:
     prior = _model(name)
     assert isinstance(prior, Prior)
@@ -119,7 +127,7 @@ def _model(method: Method) -> Prior | Trained:
         return method.prior if isinstance(method, Learned) else method
     if isinstance(method, Network):
         return Trained.of(method)
-    path = shipped_models().get(str(method), Path(str(method)))
+    path = model_file(str(method))
     if not path.is_file():
         names = ", ".join([*METHODS, *shipped_models()])
         raise InputError(f"the method {str(method)!r} is no model file, nor one of {names}")

@@ -15,7 +15,7 @@ from wellposed.cli.ct import ct
 from wellposed.cli.deblur import deblur
 from wellposed.cli.demo import demo
 from wellposed.cli.denoise import denoise
-from wellposed.cli.groups import with_groups
+from wellposed.cli.groups import typed, with_groups
 from wellposed.cli.info import info
 from wellposed.cli.reproduce import reproduce
 from wellposed.cli.simulate import simulate
@@ -67,6 +67,8 @@ class _Notes(logging.Handler):
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Exit status 1 means a result that failed its check, and 2 bad input."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    typed.set(arguments)
     notes, library = _Notes(), logging.getLogger("wellposed")
     library.setLevel(logging.INFO)
     library.addHandler(notes)

@@ -1,4 +1,8 @@
 import logging
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -15,8 +19,8 @@ def audit(
         list[str],
         Argument(
             metavar="METHOD... IMAGES",
-            help="Methods by name, as model files or as MODULE:NAME, then a folder of clean "
-            "images. With --measured, the images may be left out.",
+            help="Methods by name, as model or ONNX files, or as MODULE:NAME, then a folder of "
+            "clean images. With --measured, the images may be left out.",
         ),
     ],
     *,
@@ -42,11 +46,13 @@ def audit(
 ) -> None:
     """Measure how much methods amplify noise."""
     from wellposed.cli.audit_inputs import load_case, split_arguments
+    from wellposed.cli.audit_methods import audited, foreign_method, suited, weights_of
     from wellposed.cli.operator import required_noise
-    from wellposed.cli.output import check_outputs, check_report_name, print_json, print_table
+    from wellposed.cli.output import check_outputs, check_report_name, print_json
+    from wellposed.cli.signing import signed
     from wellposed.errors import positive
-    from wellposed.methods.certificate import round_up
     from wellposed.noise.picture import checked_noise
+    from wellposed.stability.record import described
 
     simulated = checked_noise(required_noise(noise, noise_from), None, "--noise")
     if fail_above is not None:
@@ -55,31 +61,32 @@ def audit(
     check_report_name(report)
     inputs = [*arguments, measured, noise_from, operator.psf, operator.angles]
     check_outputs([report], inputs, common.overwrite)
-    case = load_case(images, measured, operator, simulated, count, crop, common)
-    methods = [case.method(name, weight, max_gain) for name in names]
-    audits = [case.audit(*pair, trials, effort) for pair in zip(names, methods, strict=True)]
+    with redirect_stdout(sys.stderr):  # what a user's code prints must not spoil the JSON
+        foreign = {name: foreign_method(name) for name in names}
+        load = partial(load_case, images, measured, operator, simulated, count, common)
+        case = suited(load, foreign, crop)
+        methods = [
+            case.method(name, weight, max_gain) if foreign[name] is None else foreign[name]
+            for name in names
+        ]
+        pairs = zip(names, methods, strict=True)
+        audits = [audited(case, name, method, trials, effort) for name, method in pairs]
+    record = signed([*case.files, *inputs[-3:]], {}, common.seed, effort)
+    for k, (name, method) in enumerate(zip(names, methods, strict=True)):
+        weights = weights_of(name, method, case.A)
+        audits[k] = replace(audits[k], provenance=replace(record, weights=weights))
 
     if report is not None:
         from wellposed.reports.audit import write_report
 
-        write_report(report, audits)
-    failed = [
-        a.name
-        for a in audits
-        if a.certificate_violated or (fail_above is not None and a.gain.worst > fail_above)
-    ]
+        write_report(report, audits, fail_above)
+    failed = [a.name for a in audits if a.fails(fail_above)]
     if common.json:
-        print_json({"audits": [a.summary() for a in audits], "failed": failed})
+        weights = {name: digest for a in audits for name, digest in a.provenance.weights.items()}
+        whole = asdict(replace(record, weights=weights))
+        print_json({"audits": [a.summary() for a in audits], "failed": failed, "provenance": whole})
     else:
-        rows = [["method", "PSNR dB", "accuracy", "C", "gain: random", "worst found", "proved"]]
-        for a in audits:
-            figures = (a.psnr, a.accuracy, a.stability_constant, a.gain.random, a.gain.worst)
-            cells = ["-" if value is None else f"{value:#.4g}" for value in figures]
-            rows.append(
-                [a.name, *cells, "none" if a.gain.proven is None else round_up(a.gain.proven)]
-            )
-        print_table(rows)
-        print("", *(f"{a.name}: {a.verdict}" for a in audits), sep="\n")
+        print(described(audits))
     for a in audits:
         for note in a.notes:
             log.info("%s: %s", a.name, note)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, is_dataclass
 from functools import wraps
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from wellposed.cli import options as o
+
+typed: ContextVar[list[str]] = ContextVar("typed")  # the arguments of the running command
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class MethodOptions:
     solver: o.Solver = "fast"
     mask: o.Mask = None
     reference: o.Reference = None
+    measure: o.Measure = None
     report: o.Report = None
 
 

@@ -13,19 +13,26 @@ import torch
 from typer import Exit
 
 from wellposed import __version__, distributed
+from wellposed.choices.methods import files_of
 from wellposed.choices.settings import Settings
 from wellposed.cli import parse, summary
 from wellposed.cli.groups import Common, MethodOptions
-from wellposed.cli.output import check_folder, check_outputs, check_report_name, mark_of
+from wellposed.cli.output import check_folder, check_outputs, check_report_name, mark_of, print_json
+from wellposed.cli.signing import signed
 from wellposed.errors import FitWarning, InputError
-from wellposed.io.files import split_name
+from wellposed.instruments import Camera
+from wellposed.instruments.camera.reading import GUIDE
+from wellposed.instruments.scanner import Scanner
+from wellposed.io.files import split_name, suffix_of
 from wellposed.io.folders import image_paths
 from wellposed.io.image import Image
 from wellposed.io.images import check_writable, open_image, read_image, write_image
+from wellposed.jobs.labels import Labels, write_table
 from wellposed.jobs.photos import CameraFor, NoiseSource, Photos
-from wellposed.jobs.work import Solved, Work, stamp
+from wellposed.jobs.work import Solved, Work, solved_alone, stamp
 from wellposed.jobs.workspace import Workspace
 from wellposed.locks import owning
+from wellposed.provenance import Provenance, digests
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +56,17 @@ class Job:
             check_folder(self.output, self.source)
         else:
             check_writable(self.output)
-        outputs = [None if self.to_folder else self.output, s.report]
+        # A new folder has nothing to replace.
+        table = self._table if s.measure and self._table.parent.is_dir() else None
+        outputs = [None if self.to_folder else self.output, s.report, table]
         check_outputs(outputs, [self.source, *self.inputs], self.common.overwrite)
+
+    @property
+    def _table(self) -> Path:
+        """Where the measurements go."""
+        if self.to_folder:
+            return self.output / "measurements.csv"
+        return self.output.with_name(self.output.name[: -len(suffix_of(self.output))] + ".csv")
 
     @cached_property
     def device(self) -> torch.device:
@@ -115,54 +131,74 @@ class Job:
         started, count = time.perf_counter(), len(work.names)
         warnings.simplefilter("ignore", FitWarning)  # the verdict on all images comes at the end
 
+        labels = None if self.options.measure is None else Labels(self.options.measure, count)
+
+        def check(choices: dict[str, Any]) -> None:
+            if labels is not None:
+                labels.check_shape(work.shape(choices))
+
         def record(item: Solved) -> dict[str, Any]:
-            return summary.record(item, self._truth, count)
+            entry = summary.record(item, self._truth, count)
+            return entry if labels is None else entry | {"regions": labels.read(item)}
 
+        item = None
         if self.to_folder or count > 1:
-            if self.to_folder:
-                taken = {Path(given).resolve() for given in (str(self.source), *self.inputs)}
-                places = ((name, (self.output / name).resolve()) for name in work.names)
-                if clash := [name for name, place in places if taken & {place, *place.parents}]:
-                    raise InputError(
-                        f"{self.output / clash[0]} is also an input: choose another folder"
-                    )
-            else:
-                check_writable(self.output, work.lead)
+            self._check_items(work)
             workspace = Workspace(self.output, self.to_folder, work, self.common.overwrite)
-            records = workspace.run(self._settings(), mark, record)
-            if records and self.options.report is not None:
-                self._report(self._one(work, workspace.choices), records)
+            records = workspace.run(self._settings(), mark, record, check)
+            choices = workspace.choices
         elif distributed.rank() == 0:
-            item = self._one(work, work.choose())
-            self._report(item, records := [record(item)])
+            check(choices := work.choose())
+            records = [record(item := solved_alone(work, choices, 0))]
             write_image(self.output, item.values, replace(item.like, settings=mark))
-        if distributed.rank() == 0:
-            seconds = time.perf_counter() - started
-            method, as_json = self.options.method, self.common.json
-            if not summary.tell(records, work, self.output, method, seconds, as_json):
-                raise Exit(1)
+        if distributed.rank() > 0:
+            return
 
-    def _one(self, work: Work, choices: dict[str, Any]) -> Solved:
-        (item,) = work.solved(choices, range(work.typical, work.typical + 1), {work.typical}, None)
-        return item
+        extras: dict[str, Any] = {}  # for the JSON
+        if labels is not None:
+            extras["measurements"] = labels.rows([each["regions"] for each in records], work.titles)
+            write_table(self._table, extras["measurements"])
+        if self.common.json or self.options.report is not None:
+            provenance = self._provenance(work)
+            extras["provenance"] = asdict(provenance)
+        if self.options.report is not None:
+            from wellposed.cli.report import findings, report
+
+            rows = extras.get("measurements", [])
+            found = findings(self.source.name, records, self.options.method, rows, provenance)
+            report(self.options.report, found, work, choices, records, item)
+        seconds = time.perf_counter() - started
+        fits = summary.tell(records, work, self.output, self.options.method, seconds)
+        if labels is not None:
+            log.info("wrote %s, with %d rows", self._table, len(extras["measurements"]))
+        if self.common.json:
+            print_json(
+                summary.as_json(records, work, self.output, self.options.method, seconds) | extras
+            )
+        if not fits:
+            raise Exit(1)
+
+    def _check_items(self, work: Work) -> None:
+        if not self.to_folder:
+            check_writable(self.output, work.lead)
+            return
+        taken = {Path(given).resolve() for given in (str(self.source), *self.inputs)}
+        places = ((name, (self.output / name).resolve()) for name in work.names)
+        if clash := [name for name, place in places if taken & {place, *place.parents}]:
+            raise InputError(f"{self.output / clash[0]} is also an input: choose another folder")
+
+    def _provenance(self, work: Work) -> Provenance:
+        """The guide chooses a picture's settings, and finds the noise for a scan's error bars."""
+        is_picture = isinstance(work, Photos)
+        files = files_of(self.options.method, Camera.priors if is_picture else Scanner.priors)
+        files += [GUIDE] if is_picture or self.options.measure else []
+        inputs = [name for name in self.inputs if name != self.options.method]
+        return signed([self.source, *inputs], digests(files), self.common.seed)
 
     def _settings(self) -> dict[str, Any]:
         """All that the images and their records depend on."""
         stamps = {name: [str(v), stamp(v)] for name, v in self.given.items() if _names_input(v)}
         return self.given | stamps | {"version": __version__}
-
-    def _report(self, item: Solved, records: list[dict[str, Any]]) -> None:
-        if self.options.report is not None:
-            from wellposed.api.trust import trust
-            from wellposed.reports.trust import write_report
-
-            maps = trust(item.result, item.data, seed=self.common.seed)
-            name = self.source.name + f", item {item.index + 1} of {len(records)}" * (
-                len(records) > 1
-            )
-            choices = summary.choices(records, self.options.method)
-            verdict = summary.verdict_of(records).sentence
-            write_report(self.options.report, name, verdict, choices, maps, item.result)
 
 
 def _names_input(value: Any) -> bool:

@@ -57,7 +57,14 @@ Mask = Annotated[
     str | None, Option(metavar="FILE|nan", help="An image that is zero where nothing was measured.")
 ]
 Reference = Annotated[Path | None, Option(help="The true image: print PSNR and SSIM against it.")]
-
+Measure = Annotated[
+    Path | None,
+    Option(
+        metavar="LABELS",
+        help="An image that numbers regions. Write each one's value and standard error, from the "
+        "data alone, to a CSV beside the output.",
+    ),
+]
 Report = Annotated[Path | None, Option(help="Also write a report, as one HTML file.")]
 
 Psf = Annotated[

@@ -59,13 +59,6 @@ def check_report_name(report: Path | None) -> None:
         raise InputError(f"{report}: a report is an HTML file, so its name ends in .html")
 
 
-def print_table(rows: list[list[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for first, *rest in rows:
-        cells = (cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))
-        print(first.ljust(widths[0]), *cells, sep="  ")
-
-
 def print_json(values: dict[str, Any]) -> None:
     print(json.dumps(_plain(values), allow_nan=False))
 

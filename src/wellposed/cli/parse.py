@@ -163,6 +163,12 @@ def device(text: str | None, join: bool = False) -> torch.device:
         raise InputError(f"--device {text} cannot be used here: try cpu") from error
 
 
+def module_name(text: str) -> str:
+    """Of MODULE:NAME or FILE.py:NAME."""
+    module = text.rpartition(":")[0]
+    return Path(module).stem if module.endswith(".py") else module
+
+
 def imported(text: str) -> Any:
     """The object MODULE:NAME, from the current folder or the path, or FILE.py:NAME."""
     module, _, name = text.rpartition(":")
@@ -171,7 +177,6 @@ def imported(text: str) -> Any:
     folder = Path(module).parent if module.endswith(".py") else Path()
     sys.path.insert(0, str(folder.resolve()))
     try:
-        module = Path(module).stem if module.endswith(".py") else module
-        return getattr(importlib.import_module(module), name)
-    except Exception as error:  # the user's module may raise anything
+        return getattr(importlib.import_module(module_name(text)), name)
+    except (Exception, SystemExit) as error:  # the user's module may raise anything
         raise InputError(f"cannot import {text}: {type(error).__name__}: {error}") from error

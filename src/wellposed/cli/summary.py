@@ -10,7 +10,6 @@ import numpy as np
 
 from wellposed.api.result import gathered
 from wellposed.api.verdict import Verdict, overall
-from wellposed.cli.output import print_json
 from wellposed.errors import InputError
 from wellposed.io.image import Image
 from wellposed.jobs.work import Solved, Work
@@ -109,24 +108,34 @@ def _span(values: np.ndarray) -> str:
     return f"{low:.5g}" if low == high else f"{low:.5g} to {high:.5g}"
 
 
+def _column(records: list[dict[str, Any]], name: str) -> list[Any]:
+    return [entry[name] for entry in records]
+
+
+def notes_of(records: list[dict[str, Any]]) -> list[str]:
+    return gathered(_column(records, "notes"))
+
+
+def _scores(records: list[dict[str, Any]]) -> dict[str, float]:
+    names = [name for name in ("psnr", "ssim") if name in records[0]]
+    return {name: float(np.mean(_column(records, name))) for name in names}
+
+
 def tell(
-    records: list[dict[str, Any]],
-    work: Work,
-    output: Path,
-    method: str,
-    seconds: float,
-    as_json: bool,
+    records: list[dict[str, Any]], work: Work, output: Path, method: str, seconds: float
 ) -> bool:
     """Return whether every result fits its data."""
-
-    def column(name: str) -> list[Any]:
-        return [entry[name] for entry in records]
-
-    verdict = verdict_of(records)
-    log.info("%s", verdict.sentence, extra={"leads": True})
+    verdict, proof = verdict_of(records), certificate_of(records)
+    if proof is None and not all(_column(records, "converged")):
+        claim = "No certificate: the solver stopped short, so nothing is proved of this result."
+    else:
+        claim = str(
+            proof or "No certificate: nothing is proved of this result. An audit measures its gain."
+        )
+    log.info("%s\n%s", verdict.sentence, claim, extra={"leads": True})
     for name, value in choices(records, method).items():
         log.info("%-12s %s", name, value)
-    notes = gathered(column("notes"))
+    notes = notes_of(records)
     for note in notes[:MOST_NOTES]:
         log.info("%s", note)
     if len(notes) > MOST_NOTES:
@@ -134,35 +143,39 @@ def tell(
     if len(records) > 1:
         how = "with one set of choices" if work.shares_choices else "each with its own settings"
         log.info("%d images were reconstructed slice by slice in 2-D, %s", len(records), how)
-    scores = {name: float(np.mean(column(name))) for name in ("psnr", "ssim") if name in records[0]}
-    if scores:
+    if scores := _scores(records):
         log.info("%-12s PSNR %.2f dB, SSIM %.4f", "reference", *scores.values())
-    proof = certificate_of(records)
-    log.info(
-        "%s",
-        proof or "No certificate: nothing is proved of this result. An audit measures its gain.",
-    )
-    shape = [*work.lead, *records[0]["shape"]]
-    sizes = (
-        "×".join(map(str, shape))
-        if len({str(s) for s in column("shape")}) == 1
-        else "various sizes"
-    )
+    are_alike = len({str(shape) for shape in _column(records, "shape")}) == 1
+    sizes = "×".join(map(str, [*work.lead, *records[0]["shape"]])) if are_alike else "various sizes"
     log.info("wrote %s (%s) in %.1f s", output, sizes, seconds)
-    if as_json:
-        single = work.shares_choices or len(records) == 1
-        print_json(
-            {"output": output, "method": method}
-            | {"fits": verdict.fits, "verdict": verdict.sentence, "misfit": verdict.misfit}
-            | {
-                n: records[work.typical][n] if single or records[0][n] is None else column(n)
-                for n in CHOSEN
-            }
-            | {"pixel_size": records[0]["pixel_size"], "converged": all(column("converged"))}
-            | {"iterations": max(column("iterations")), "certificate": proof and asdict(proof)}
-            | {"noise_model": records[work.typical]["noise_model"], "notes": notes}
-            | {"center_error": records[0]["center_error"], "repaired": sum(column("repaired"))}
-            | {"shape": shape, "seconds": seconds}
-            | scores
-        )
     return verdict.fits
+
+
+def as_json(
+    records: list[dict[str, Any]], work: Work, output: Path, method: str, seconds: float
+) -> dict[str, Any]:
+    verdict, proof, typical = verdict_of(records), certificate_of(records), records[work.typical]
+    is_single = work.shares_choices or len(records) == 1
+    chosen = {
+        name: typical[name] if is_single or typical[name] is None else _column(records, name)
+        for name in CHOSEN
+    }
+    return {
+        "output": output,
+        "method": method,
+        "fits": verdict.fits,
+        "verdict": verdict.sentence,
+        "misfit": verdict.misfit,
+        **chosen,
+        "pixel_size": records[0]["pixel_size"],
+        "converged": all(_column(records, "converged")),
+        "iterations": max(_column(records, "iterations")),
+        "certificate": proof and proof.summary(),
+        "noise_model": typical["noise_model"],
+        "notes": notes_of(records),
+        "center_error": records[0]["center_error"],
+        "repaired": sum(_column(records, "repaired")),
+        "shape": [*work.lead, *records[0]["shape"]],
+        "seconds": seconds,
+        **_scores(records),
+    }

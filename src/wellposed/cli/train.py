@@ -56,7 +56,8 @@ def train(
     ] = None,
     teacher: Annotated[str | None, Option(help="A method whose images a network learns.")] = None,
     stabilizer: Annotated[
-        str | None, Option(help="cgls:STEPS, landweber:STEPS, chebyshev:STEPS or capped:GAIN.")
+        str | None,
+        Option(help="cgls:STEPS, landweber:STEPS, chebyshev:STEPS, capped:GAIN or gaussian:SIGMA."),
     ] = None,
     inject: Annotated[str | None, Option(help="The noise goes before or after it.")] = None,
     max_gain: o.MaxGain = None,

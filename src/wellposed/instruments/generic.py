@@ -81,7 +81,7 @@ class Generic(Instrument):
 
     def _given_noise(self, y: Tensor, settings: Settings) -> Noise:
         """What the user says of one item's noise."""
-        noise = Noise()
+        noise = Noise(is_given=settings.noise is not None or settings.deviations is not None)
         if settings.skips_nan and not (known := y[0].isfinite().all(0)).all():
             noise = noise.times(known.float())
         if isinstance(settings.noise, NoiseModel):
@@ -117,6 +117,10 @@ class Generic(Instrument):
         """The standard deviation of the noise in one item of whitened data."""
         # A smooth fit takes sharp edges for noise, unless the data measures them more than once.
         return min(residual_noise(A, y), 1.2 * _backprojected_noise(A, y))
+
+    def noise_for_errors(self, A: Operator, y: Tensor, noise: Noise) -> Noise:
+        """One item's noise in more detail than its method needs, if error bars need more."""
+        return noise
 
     def crop(self, x: Tensor) -> Tensor:
         """The part of the solved images that the user gets."""

@@ -75,7 +75,7 @@ def read_measured(source: Path) -> np.ndarray:
 
 
 def central(plane: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    top, left = ((n - m) // 2 for n, m in zip(plane.shape, shape, strict=True))
+    top, left = ((n - m) // 2 for n, m in zip(plane.shape[-2:], shape, strict=True))
     if min(top, left) < 0:
         raise InputError(f"the operator takes images of {shape}, larger than {plane.shape}")
-    return plane[top : top + shape[0], left : left + shape[1]]
+    return plane[..., top : top + shape[0], left : left + shape[1]]

@@ -9,6 +9,17 @@ from wellposed import __version__
 
 NAME = "wellposed"
 SOFTWARE = f"{NAME} {__version__}"
+# A table has no metadata, so its first line is its mark.
+MEASUREMENT_COLUMNS = (
+    "item",
+    "label",
+    "channel",
+    "pixels",
+    "value",
+    "error",
+    "shown",
+    "correlation",
+)
 
 
 def is_ours(software: Any) -> bool:

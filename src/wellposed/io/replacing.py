@@ -25,6 +25,9 @@ def _is_ours(path: Path) -> bool:
         if path.suffix.lower() in (".html", ".htm"):
             with path.open("rb") as file:
                 return REPORT_MARK in file.read(1024)
+        if path.suffix.lower() == ".csv":
+            with path.open("rb") as file:
+                return file.readline(1024).strip() == ",".join(marks.MEASUREMENT_COLUMNS).encode()
         if has_our_mark(path):
             return True
         with safe_open(path, "np") as tensors:

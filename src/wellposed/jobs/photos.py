@@ -75,6 +75,10 @@ class Photos:
         count = int(np.prod(self.lead))
         self.lead = self.lead if count > 1 else ()
         self.names, self.typical = numbered(range(count), suffix), count // 2
+        self.titles = [str(path.relative_to(source)) for path in self.paths]
+        self.titles = self.titles or (
+            [f"slice {k}" for k in range(count)] if count > 1 else [source.name]
+        )
         if not self.as_stack:
             self.names = [_output_name(path.relative_to(source), suffix) for path in self.paths]
             if len({name.lower() for name in self.names}) < count:
@@ -107,6 +111,9 @@ class Photos:
 
     def choose(self) -> dict[str, Any]:
         return {}
+
+    def shape(self, choices: dict[str, Any]) -> tuple[int, ...]:
+        return self.first.values.shape[len(self.first.lead) :]
 
     def like(self, choices: dict[str, Any]) -> Image:
         spacing = self.first.spacing

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -109,6 +109,7 @@ class Volume:
         self.survey = Survey(degrees, bins, g, sinograms.VOLUME, corrections, Rows())
         self._scanner: Scanner | None = None
         self.names, self.typical = numbered(rows), len(rows) // 2
+        self.titles = [f"slice {row}" for row in rows]
         self.lead: tuple[int, ...] = (len(rows),) * (len(rows) > 1)
 
     def stamp(self, index: int | None) -> Any:
@@ -152,6 +153,9 @@ class Volume:
         model = self._part(field, rows[row]).calibrate(y[row], settings)
         (plan,) = choose(model, y[row], settings)
         return {"field": field.to_json(), "plan": plan.to_json()}
+
+    def shape(self, choices: dict[str, Any]) -> tuple[int, ...]:
+        return tuple(Field.from_json(choices["field"]).geometry.size)
 
     def like(self, choices: dict[str, Any]) -> Image:
         pixel = Field.from_json(choices["field"]).geometry.pixel_size or 1
@@ -203,4 +207,5 @@ class Volume:
                 "repaired": noise.repaired,
             }
             own["verdict"] = result.verdicts[k]
-            yield Solved(index, images[k], like, result, data, facts | own)
+            own["certificate"] = (proof := result.certificates[k]) and asdict(proof)
+            yield Solved(index, images[k], like, result, data, facts | own, k)

@@ -21,10 +21,12 @@ class Solved:
     result: Result  # perhaps of several items
     data: Tensor  # that it came from
     facts: dict[str, Any] = field(default_factory=dict)  # what else to record, as JSON values
+    place: int | None = None  # among the result's items, unless they are all its own
 
 
 class Work(Protocol):
     names: list[str]  # of the items' files
+    titles: list[str]  # of the items, for a reader
     lead: tuple[int, ...]  # their shape as one stack
     shares_choices: bool
     typical: int  # the item to report on
@@ -35,6 +37,9 @@ class Work(Protocol):
     def choose(self) -> dict[str, Any]:
         """What all items share, as JSON values."""
 
+    def shape(self, choices: dict[str, Any]) -> tuple[int, ...]:
+        """Of the first item's result."""
+
     def like(self, choices: dict[str, Any]) -> Image:
         """An image with the metadata of the whole stack."""
 
@@ -42,6 +47,11 @@ class Work(Protocol):
         self, choices: dict[str, Any], share: range, wanted: set[int], scratch: Path | None
     ) -> Iterator[Solved]:
         """The `wanted` items within this process's `share`."""
+
+
+def solved_alone(work: Work, choices: dict[str, Any], index: int) -> Solved:
+    (item,) = work.solved(choices, range(index, index + 1), {index}, None)
+    return item
 
 
 def stamp(source: str | Path | None) -> Any:

@@ -41,15 +41,21 @@ class Workspace:
         self.manifest, self.scratch = self.notes / "job.json", self.notes / "scratch"
 
     def run(
-        self, settings: dict[str, Any], mark: dict[str, Any], record: Callable[[Solved], Record]
+        self,
+        settings: dict[str, Any],
+        mark: dict[str, Any],
+        record: Callable[[Solved], Record],
+        check: Callable[[dict[str, Any]], None],
     ) -> list[Record]:
         """Solve this process's share, and give the first process every item's record.
 
-        The processes tell each other what they know: a shared disk may show new files late.
+        `check` sees the choices before anything is solved. The processes tell each other what they
+        know: a shared disk may show new files late.
         """
         existed = self.folder.exists()
         try:
             self.choices, records = distributed.from_first(lambda: self._begin(settings))
+            check(self.choices)
             fresh = self._solve(set(records), mark, record)
         except InputError:
             if distributed.count() == 1 and not any(self.notes.glob("*.item")):  # nothing to resume

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from decimal import ROUND_CEILING, Context
 from typing import Any
 
@@ -91,6 +91,10 @@ class Certificate:
             f"{round_up(floor, 3)}): a gain of {round_up(self.gain)}, and a floor that covers the "
             "solver's error and rounding."
         )
+
+    def summary(self) -> dict[str, Any]:
+        """The fields and the `details`, as plain values."""
+        return asdict(self) | {"details": self.details}
 
     @property
     def claim(self) -> str:

@@ -116,18 +116,20 @@ class Frozen(Reconstructor):
     @property
     def certificate(self) -> Certificate | None:
         """Of the whole batch that it was made for, and so of each item too."""
-        parts = [self.item(index)[0] for index in range(math.prod(self.layout.batch_shape))]
-        if (weakest := Certificate.joined([part.certificate for part in parts])) is None:
+        count = math.prod(self.layout.batch_shape)
+        return Certificate.joined([self.certificate_of(index) for index in range(count)])
+
+    def certificate_of(self, index: int) -> Certificate | None:
+        part, noise = self.item(index)
+        if (proof := part.certificate) is None:
             return None
-        weakest = replace(weakest, floor=HEADROOM * weakest.floor)
-        if any(noise.padding is not None for noise in self.noises):
-            # The padding passes through unchanged, and unweighted.
-            weakest = replace(weakest, gain=max(weakest.gain, round(self.operator.norm, 9)))
-            weakest = replace(weakest, measured_gain=None, norm="plain")
-        elif any(noise.weights is not None for noise in self.noises):
-            weakest = replace(weakest, norm="weighted")
-        is_filled = any(noise.fill is not None for noise in self.noises)
-        return replace(weakest, norm="filled") if is_filled else weakest
+        proof = replace(proof, floor=HEADROOM * proof.floor)
+        if noise.padding is not None:  # which passes through unchanged, and unweighted
+            gain = max(proof.gain, round(self.operator.norm, 9))
+            proof = replace(proof, gain=gain, measured_gain=None)
+        elif noise.weights is not None:
+            proof = replace(proof, norm="weighted")
+        return proof if noise.fill is None else replace(proof, norm="filled")
 
     def filled(self, y: Tensor) -> Tensor:
         """A batch of data as a certificate in the filled norm measures it: one vector of its

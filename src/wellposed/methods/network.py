@@ -11,6 +11,7 @@ from torch import Tensor
 
 from wellposed.arrays import in_float64, in_precision
 from wellposed.errors import InputError
+from wellposed.layout import Layout
 from wellposed.methods.base import Reconstructor
 from wellposed.methods.certificate import Certificate, checked_floor
 from wellposed.methods.models import write_model
@@ -31,11 +32,13 @@ class Front:
 
     A stabilizer before one of the first two replaces y by Aφ(y), so that a network keeps the kind
     of input that it was trained on. Under a periodic blur, the input is wrapped by `halo` pixels.
+    A network of several `channels` sees them together.
     """
 
     start: str = "pseudo-inverse"
     stabilizer: str | None = None
     halo: int = 0
+    channels: int = 1
 
     def __post_init__(self) -> None:
         if self.start not in STARTS or (self.start == "stabilizer" and not self.stabilizer):
@@ -43,7 +46,7 @@ class Front:
 
 
 class Network(Reconstructor):
-    """x = scale·network(front(y)/scale), channel by channel, in the units of its training.
+    """x = scale·network(front(y)/scale), in the units of its training.
 
     Of an open blur's scene, it returns the frame if `frame` is set or that is all it sees. A
     network that has a certificate and a `floor` is evaluated in float64.
@@ -70,11 +73,17 @@ class Network(Reconstructor):
         )
 
     @cached_property
+    def layout(self) -> Layout:
+        """A color network's channels come right before each item's own axes."""
+        ranks = len(self.operator.data_shape), self.operator.image_space.rank
+        return Layout.plain(*ranks, None if self.front.channels == 1 else -1 - ranks[0])
+
+    @cached_property
     def _inverse(self) -> PseudoInverse:
         return PseudoInverse(self.operator)
 
     def inputs(self, y: Tensor) -> Tensor:
-        """The front's result, for data (batch, 1, ...)."""
+        """The front's result, for data (batch, channels, ...)."""
         if self.stabilizer is not None:
             x = self.stabilizer.solve(y).x
             if self.front.start == "stabilizer":
@@ -120,10 +129,13 @@ class Network(Reconstructor):
         return Solution.exact(x).loosened(slack).within(self.allowed_slack)
 
     def _evaluate(self, y: Tensor) -> Tensor:
-        A, data = self.operator, y.flatten(0, 1)[:, None] / self.scale
+        A, channels = self.operator, self.front.channels
+        if channels not in (1, y.shape[1]):
+            raise InputError(f"this network takes {channels} channels, not {y.shape[1]}")
+        data = y.reshape(-1, channels, *y.shape[2:]) / self.scale
         x = self.after_front(self.inputs(data), data)
         x = x.to(A.image_space.dtype(y.dtype)) * self.scale
-        expected = (len(data), 1, *A.image_shape)
+        expected = (len(data), channels, *A.image_shape)
         if x.shape != expected and not (A.has_margin and x.shape == data.shape):
             raise InputError(f"the network returns shape {tuple(x.shape)}, not {expected}")
         x = x if self.frame else A.scene(x)
@@ -144,4 +156,7 @@ class Network(Reconstructor):
 
     def save(self, path: str | Path) -> None:
         header = {"scale": self.scale, "training": self.training, "front": asdict(self.front)}
-        write_model(path, self.network, header)
+        like = next(self.network.parameters(), torch.zeros(()))
+        y = torch.zeros(2, self.front.channels, *self.operator.data_shape)
+        example = in_precision(self.inputs(self.operator.as_data(y)), like.dtype)
+        write_model(path, self.network, header, example.contiguous())

@@ -14,8 +14,9 @@ from wellposed.methods.certificate import Certificate
 from wellposed.methods.filters import LinearFilter, capped_wiener, filterable
 from wellposed.methods.rounding import by_formula
 from wellposed.methods.tikhonov import Tikhonov
-from wellposed.operators import Operator
+from wellposed.operators import Operator, gaussian_psf
 from wellposed.solvers import Callback, Solution, Stop, cgls
+from wellposed.spaces import outer
 
 MOST_STEPS = 1000
 Schedule = list[tuple[float, float]]  # (momentum, step size) for each step
@@ -121,16 +122,24 @@ def capped(A: Operator, gain: float) -> Reconstructor:
     return Tikhonov(A, 1 / (2 * gain) ** 2)
 
 
+def gaussian(A: Operator, sigma: float) -> LinearFilter:
+    """For denoising, where there is no inverse to tame."""
+    kernel = torch.from_numpy(gaussian_psf(sigma)).sum(0)
+    return LinearFilter(A, outer([kernel] * A.image_space.rank))
+
+
 STABILIZERS: dict[str, Callable[..., Reconstructor]] = {
     "cgls": CGLS,
     "landweber": landweber,
     "chebyshev": chebyshev,
     "capped": capped,
+    "gaussian": gaussian,
 }
 
 
 def stabilizer(name: str, A: Operator) -> Reconstructor:
-    """One of cgls:STEPS[:WEIGHT], landweber:STEPS, chebyshev:STEPS and capped:GAIN."""
+    """One of cgls:STEPS[:WEIGHT], landweber:STEPS, chebyshev:STEPS, capped:GAIN and
+    gaussian:SIGMA."""
     try:
         kind, *numbers = name.split(":")
         return STABILIZERS[kind](A, *map(float, numbers))
@@ -138,8 +147,8 @@ def stabilizer(name: str, A: Operator) -> Reconstructor:
         raise
     except AttributeError, KeyError, TypeError, ValueError:
         raise InputError(
-            "a stabilizer is cgls:STEPS[:WEIGHT], landweber:STEPS, chebyshev:STEPS or "
-            f"capped:GAIN, not {name!r}"
+            "a stabilizer is cgls:STEPS[:WEIGHT], landweber:STEPS, chebyshev:STEPS, "
+            f"capped:GAIN or gaussian:SIGMA, not {name!r}"
         ) from None
 
 

@@ -32,15 +32,19 @@ from wellposed.solvers import Callback, Solution, Stop, implicit
 from wellposed.solvers.solution import lasting
 
 FLOAT32_LIMIT = 1e-5  # the lowest tolerance that float32 can meet
-_tightening = ContextVar("tightening", default=1.0)
+_tightening: ContextVar[tuple[float, list[Variational]] | None] = ContextVar("tight", default=None)
 
 
 @contextmanager
-def tightened(factor: float) -> Iterator[None]:
-    """Multiply the tolerance of every solve within by this, wherever in a method it lies."""
-    token = _tightening.set(factor)
+def tightened(factor: float) -> Iterator[list[Variational]]:
+    """Multiply the tolerance of every solve within by this, wherever in a method it lies.
+
+    It yields a list of the methods that have iterated so far.
+    """
+    methods: list[Variational] = []
+    token = _tightening.set((factor, methods))
     try:
-        yield
+        yield methods
     finally:
         _tightening.reset(token)
 
@@ -166,8 +170,11 @@ class Variational(Reconstructor):
             roundings = convolution_roundings(self.operator.image_space.pixels)
             norm = self._gain / self.operator.norm
             return by_formula(self._filter, y, roundings, norm, self._allowed, with_slack)
-        stop = replace(self.stop, tolerance=self.stop.tolerance * _tightening.get())
-        stop = replace(stop, callback=lasting(callback))
+        stop = replace(self.stop, callback=lasting(callback))
+        if (tightening := _tightening.get()) is not None:
+            factor, methods = tightening
+            stop = replace(stop, tolerance=factor * stop.tolerance)
+            methods.append(self)
         if start is None and self.start_from is not None:
             with torch.no_grad():
                 start = self.start_from.solve(y, callback=stop.callback).x

@@ -3,14 +3,18 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from wellposed.arrays import Map, checked_finite, in_float64, white_noise
 from wellposed.noise.picture import NoiseModel
 from wellposed.noise.spectrum import total_power
 from wellposed.operators import Operator, Weighted
+from wellposed.operators.base import Window
+from wellposed.spaces import cut
 
 # Where the noise is fainter than this share of its usual size, the prior fades no further.
 FAINTEST_SHADING = 0.15
+REACH = 8  # pixels, over which neighbors may share noise
 
 
 class Guess(NamedTuple):
@@ -38,6 +42,7 @@ class Noise:
     """
 
     level: float | None = None  # the whitened data's standard deviation; None until it is found
+    is_given: bool = False  # whether the user stated it
     spread: Tensor | None = None  # each value's own standard deviation, as a multiple of that
     weights: Tensor | None = None  # up to 1, and 0 where nothing was measured
     offsets: Tensor | float | None = None  # such as the stripes of a sinogram
@@ -151,6 +156,15 @@ class Noise:
             return A.measured_mask
         return A.weigh(self.weights) != 0
 
+    def as_measured(self, A: Operator, y: Tensor) -> Tensor:
+        """Where data (1, channels, ...) counts as it is: not left out, filled in or padding."""
+        counts = torch.ones(A.data_shape, dtype=torch.bool, device=y.device)
+        if (measured := self.measured(A)) is not None:
+            counts &= measured.to(y.device)
+        if self.fill is not None:
+            counts &= (self.fill(y) == y)[0].all(0)
+        return counts if self.padding is None else counts & ~self.padding.to(y.device)
+
     def whiten(self, A: Operator, y: Tensor) -> Tensor:
         """The data of `weighted(A)`. What counts must be finite."""
         y = A.as_data(y)
@@ -174,6 +188,19 @@ class Noise:
         if self.spread is None:
             return self.level * white
         return self.level * white * self.spread.to(like.device).nan_to_num(posinf=0)
+
+    def variance_of(self, w: Tensor, window: Window) -> Tensor:
+        """Of ⟨w, noise⟩ in each channel, for weights (1, 1, ...) on this window of the data."""
+        assert self.level is not None
+        if self.model is None:
+            spread = 1 if self.spread is None else cut(self.spread, window).nan_to_num(posinf=0)
+            return (self.level * w.abs() * torch.as_tensor(spread).to(w.device)).square().sum()
+        deviations = torch.tensor(self.plane_levels).view(-1, 1, 1)
+        if self.shading is not None:
+            deviations = deviations * cut(self.shading, window).cpu()
+        padded = pad(w * deviations.to(w), [REACH] * 4)
+        in_planes = self.model.correlated(padded).square().sum((0, 2, 3))
+        return self.model.colors.to(in_planes).square().T @ in_planes
 
 
 def _shading(variance: Tensor) -> Tensor:

@@ -63,15 +63,16 @@ class NoiseModel:
 
     def shaped(self, white: Tensor, deviations: Tensor) -> Tensor:
         """Turn unit white noise into this, where the planes have these standard deviations."""
-        if not self.is_white:
-            rows, columns = white.shape[-2:]
-            power = power_at(
-                through_bands(self.bands), torch.fft.fftfreq(rows), torch.fft.rfftfreq(columns)
-            )
-            white = torch.fft.irfft2(
-                torch.fft.rfft2(white) * power.sqrt().to(white), (rows, columns)
-            )
-        return mixed(self.colors.T, white * deviations.to(white))
+        return mixed(self.colors.T, self.correlated(white) * deviations.to(white))
+
+    def correlated(self, white: Tensor) -> Tensor:
+        """Each plane, filtered by the root of its spectrum. This map is its own transpose."""
+        if self.is_white:
+            return white
+        rows, columns = white.shape[-2:]
+        down, across = torch.fft.fftfreq(rows), torch.fft.rfftfreq(columns)
+        power = power_at(through_bands(self.bands), down, across)
+        return torch.fft.irfft2(torch.fft.rfft2(white) * power.sqrt().to(white), (rows, columns))
 
     def variance(self, clean: Tensor) -> Tensor:
         """Of each plane of (batch, channels, ...). Above the last point, it goes on rising."""

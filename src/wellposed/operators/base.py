@@ -162,6 +162,11 @@ class Operator(ABC):
         """Whether the image's opposite edges are neighbors."""
         return self.circulant and self.psf_width > 0
 
+    @property
+    def reach(self) -> tuple[tuple[int, int], ...]:
+        """Along each axis, how many pixels before and after its own one value mixes."""
+        return ((0, 0),) * self.image_space.rank
+
     def frame(self, x: Tensor) -> Tensor:
         """The part of an image that lies over the data. A frame is left as it is."""
         return x

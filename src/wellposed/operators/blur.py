@@ -54,6 +54,10 @@ class Blur(Operator, Immutable):
         self._padded = Space(self.image_shape if self.circulant else fast_shape(self._scene_shape))
         self._transfers: dict[Any, Tensor] = {}
 
+    @property
+    def reach(self) -> tuple[tuple[int, int], ...]:
+        return self.margins
+
     def frame(self, x: Tensor) -> Tensor:
         if not self.has_margin or self._is_frame(x):
             return x

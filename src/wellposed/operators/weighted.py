@@ -66,6 +66,10 @@ class Weighted(Operator, Immutable):
     def measured_mask(self) -> Tensor:
         return self.weights != 0
 
+    @property
+    def reach(self) -> tuple[tuple[int, int], ...]:
+        return self.inner.reach
+
     def frame(self, x: Tensor) -> Tensor:
         return self.inner.frame(x)
 

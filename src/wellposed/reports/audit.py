@@ -15,18 +15,31 @@ from wellposed.stability.record import Audit, WorstCase
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 
-def write_report(path: Path, audits: Sequence[Audit]) -> None:
+def write_report(path: Path, audits: Sequence[Audit], limit: float | None = None) -> None:
+    """A method fails if a gain above the `limit` was found."""
     labels = [LETTERS[k % 26] * (1 + k // 26) for k in range(len(audits))]
     plots = {
         "tradeoff": _accuracy_against_stability(audits, labels),
+        "sizes": _gain_against_size(audits, labels),
         "errors": _error_against_noise(audits, labels),
         "trials": _trials(audits, labels),
     }
     methods = [
-        {"label": label, "audit": audit, "pictures": _gallery(audit.worst_case)}
+        {
+            "label": label,
+            "audit": audit,
+            "pictures": _gallery(audit.worst_case),
+            "mood": _mood(audit, limit),
+        }
         for label, audit in zip(labels, audits, strict=True)
     ]
     write_page(path, "audit.html", methods=methods, first=audits[0], plots=plots)
+
+
+def _mood(audit: Audit, limit: float | None) -> str:
+    if audit.fails(limit):
+        return "bad"
+    return "unsure" if audit.gain.proven is None else "good"
 
 
 def _axes(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
@@ -55,6 +68,19 @@ def _accuracy_against_stability(audits: Sequence[Audit], labels: list[str]) -> s
     axis.margins(0.12)
     if not known:
         axis.set_yticks([])
+    return uri(figure)
+
+
+def _gain_against_size(audits: Sequence[Audit], labels: list[str]) -> str:
+    figure, axis = _axes("norm of the perturbation, over that of the noise", "worst gain found")
+    for k, (audit, label) in enumerate(zip(audits, labels, strict=True)):
+        for is_noisy, style in ((False, "o-"), (True, "o--")):
+            found = [each for each in audit.sizes if (each.around == "noisy") == is_noisy]
+            sizes, gains = [each.size for each in found], [each.gain for each in found]
+            axis.semilogx(sizes, gains, style, color=f"C{k}", label=None if is_noisy else label)
+    axis.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
+    axis.set_ylim(bottom=0)
+    axis.legend(frameon=False)
     return uri(figure)
 
 

@@ -1,8 +1,10 @@
 """What the HTML reports share: templates that escape all text, and pictures as data URIs."""
 
 import base64
+import hashlib
 import io
 import math
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -24,14 +26,19 @@ def number(value: float | None, digits: int = 3) -> str:
     return "∞" if math.isinf(value) else f"{float(f'{value:.{digits}g}'):g}"
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
+def write_page(path: Path, template: str, script: str | None = None, **values: Any) -> None:
+    """The page may run its one `script`, and load nothing."""
+    code = (files("wellposed.reports") / "templates" / script).read_text("utf-8") if script else ""
+    digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("wellposed.reports"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"number": number, "round_up": round_up}
-    page = environment.get_template(template).render(values, software=SOFTWARE)
+    page = environment.get_template(template).render(
+        values, software=SOFTWARE, code=code, digest=digest
+    )
     with atomic(path) as partial:
         partial.write_text(page, "utf-8", errors="replace")
 
@@ -42,7 +49,7 @@ def uri(figure: Figure) -> str:
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def _drawable(array: Array) -> np.ndarray:
+def drawable(array: Array) -> np.ndarray:
     """A gray or RGB picture of any array: its first plane, and the modulus if it is complex."""
     values = as_tensor(array, finite=False).numpy(force=True).squeeze()
     values = np.abs(values) if np.iscomplexobj(values) else values
@@ -57,13 +64,13 @@ def _drawable(array: Array) -> np.ndarray:
 
 
 def window(array: Array) -> tuple[float, float]:
-    low, high = np.quantile(_drawable(array), [0.001, 0.999])
+    low, high = np.quantile(drawable(array), [0.001, 0.999])
     return float(low), float(high if high > low else low + 1)
 
 
 def picture(array: Array, style: str = "gray", limits: tuple[float, float] | None = None) -> str:
     """Draw an array in gray, as a "signed" change around zero, or as an "amount" from zero."""
-    values = _drawable(array)
+    values = drawable(array)
     if style != "gray" and values.ndim == 3:
         values = np.take_along_axis(values, np.abs(values).argmax(-1)[..., None], -1)[..., 0]
     top = float(np.quantile(np.abs(values), 0.999)) or float(np.abs(values).max()) or 1

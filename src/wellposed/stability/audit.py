@@ -1,36 +1,36 @@
 """Measure how much a reconstructor amplifies noise (Evangelista et al. 2023, and beyond it)."""
 
-import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from wellposed import progress
 from wellposed.arrays import Array, in_precision, seeded, white_noise
 from wellposed.errors import InputError, positive
 from wellposed.methods.base import Reconstructor
-from wellposed.methods.certificate import Certificate
-from wellposed.methods.frozen import Frozen
 from wellposed.noise.picture import NoiseModel, checked_noise
 from wellposed.operators import Operator
-from wellposed.stability import limits
+from wellposed.provenance import Provenance, digests, tensor_digest
+from wellposed.stability import limits, proof
 from wellposed.stability.evidence import Evidence
-from wellposed.stability.record import Audit, Gain, WorstCase
+from wellposed.stability.onnx_model import OnnxModel
+from wellposed.stability.record import Audit, Gain, Sized, WorstCase
 from wellposed.stability.search import Search
-from wellposed.stability.site import Found, Site
-from wellposed.stability.subject import Subject, flat
+from wellposed.stability.site import Found, Site, worst_of
+from wellposed.stability.subject import Subject
 from wellposed.stability.trials import Trials
 
+NOISY_SITES = 4  # items that are also searched with noise on them, at the usual effort
 MOST_EFFORT = 1000
 
 
 def audit(
-    method: Callable[[Array], Array],
+    method: Callable[[Array], Array] | str | Path,
     A: Operator | None = None,
     images: Array | None = None,
     *,
@@ -43,21 +43,24 @@ def audit(
     name: str | None = None,
     seed: int = 0,
 ) -> Audit:
-    """Audit any callable from data to image, against perturbations as large as `noise`.
+    """Audit any callable from data to image, or an ONNX file, against perturbations from a
+    hundredth of `noise` up to all of it.
 
     The data is A(images) unless it is given. Without images, only gains are measured; without
-    A (ours bring their own), ‖A‖ counts as 1. Items lie along the first axis. `effort` scales
-    the search, and `trials` counts the draws of random noise. Errors are also measured at
-    `levels` times the noise. If `noise` is a model from `find_noise`, the random draws follow it,
-    and the search tries any perturbation that is as large as they are.
+    A (ours bring their own), ‖A‖ counts as 1. Items lie along the first axis, and a module gets
+    them as (items, channels, ...). `effort` scales the search, and `trials` counts the draws of
+    random noise. Errors are also measured at `levels` times the noise. If `noise` is a model from
+    `find_noise`, the random draws follow it, and the search tries any perturbation that is as
+    large as they are.
     """
     noise = checked_noise(noise, A, "the noise")
     if positive(effort, "the effort") > MOST_EFFORT:
         raise InputError(f"the effort is at most {MOST_EFFORT} times the usual one, not {effort:g}")
     positive(trials, "the number of trials")
+    method = _callable(method)
     if isinstance(method, Reconstructor):
         A = A or method.operator
-    evidence = Evidence.gather(method, A, images, data, channel_axis)
+    evidence = _laid_out(Evidence.gather(method, A, images, data, channel_axis), method)
     subject, generator = Subject(method, evidence.data, evidence.numpy), seeded(seed)
     y = evidence.data
     if subject.dtype in (torch.float32, torch.float64):
@@ -72,7 +75,7 @@ def audit(
         results = subject(y)
         truth = evidence.truth(results)
         truth = None if truth is None else truth.to(results.device)
-        noisy = Trials(subject, y, results, truth, norm, draw)
+        noisy = Trials(subject, y, results, truth, norm, budget, draw)
         sites, eta = noisy.sites, noisy.eta
         draws = [noisy.draw(noise, generator, record=True) for _ in range(trials)]
         curve = [
@@ -80,19 +83,28 @@ def audit(
             max((d.level for d in draws), key=lambda d: d.stability_constant or 0),
         ]
         curve += [noisy.draw(factor * noise, generator).level for factor in levels]
-        show(0.4)
-        Search(sites, budget, evidence.to_data(results), generator, effort).run()
+        show(0.2)
+        search = Search(sites, budget, evidence.to_data(results), generator, effort)
+        search.run()
+        show(0.6)
+        families = {"clean" if data is None else "measured": sites}
+        if data is None and not search.linear:
+            families["noisy"] = noisy.noisy_sites(noise, generator, math.ceil(NOISY_SITES * effort))
+            replace(search, sites=families["noisy"]).run()
+        certificate, proven = proof.claim_of(method, norm)
+        found = dict(_worst_by_size(families, math.inf if proven is None else proven / norm))
 
     def case(found: Found) -> WorstCase:
-        site = sites[found.index]
-        arrays: list[Any] = [site.y, found.perturbation, site.x, found.image]
-        if evidence.numpy and not isinstance(method, torch.nn.Module):
+        assert found.site is not None
+        arrays: list[Any] = [found.site.y, found.perturbation, found.unperturbed, found.image]
+        if subject.numpy or (evidence.numpy and not isinstance(method, torch.nn.Module)):
             arrays = [array.numpy(force=True) for array in arrays]
-        return WorstCase(found.index, norm * found.value, *arrays)
+        return WorstCase(found.site.index, norm * found.value, *arrays)
 
-    worst = max((site.gain for site in sites), key=lambda found: found.value)
-    certificate, proven = _proof(method, norm)
+    worst = worst_of(found.values())
     notes = list(subject.notes)
+    if worst.site is not None and worst.unperturbed is not worst.site.x:
+        notes.append("The worst case is from tighter solves, which leave out the solver's error.")
     if A is None:
         notes.append("No operator was given, so gains count ‖A‖ as 1.")
     if truth is None:
@@ -105,15 +117,19 @@ def audit(
         operator_norm=None if A is None else norm,
         gain=Gain(max(d.gain for d in draws), norm * worst.value, proven),
         worst_case=case(worst),
+        sizes=[Sized(around, share, norm * each.value) for (around, share), each in found.items()],
         trial_gains=[d.gain for d in draws],
         levels=sorted(curve, key=lambda level: level.noise),
         certificate=certificate,
-        certificate_violated=proven is not None and _violates(method, sites, worst, proven / norm),
+        certificate_violated=bool(
+            proven and proof.is_refuted(method, found.values(), proven / norm)
+        ),
         gradients=subject.differentiable,
         random=subject.random,
         batch_dependent=subject.batch_dependent,
         calls=subject.calls,
         notes=notes,
+        provenance=_provenance(method, evidence, data is not None, seed, effort),
     )
     if truth is None:
         return record
@@ -136,40 +152,54 @@ def audit(
     )
 
 
-def _proof(method: Any, norm: float) -> tuple[Certificate | None, float | None]:
-    """The method's certificate, and its bound in terms of the audit's ‖A‖."""
-    certificate = getattr(method, "certificate", None)
-    if not isinstance(certificate, Certificate):
-        return None, None
-    own_norm = method.operator.norm if isinstance(method, Reconstructor) else norm
-    return certificate, certificate.gain * norm / own_norm if certificate.gain < math.inf else None
+def _callable(method: Callable[[Array], Array] | str | Path) -> Callable[[Array], Array]:
+    if not isinstance(method, str | Path):
+        return method
+    if Path(method).suffix.lower() != ".onnx":
+        raise InputError(f"{method} is no ONNX file: audit what wp.load(model, A) returns")
+    return OnnxModel(method)
 
 
-@torch.no_grad()
-def _violates(method: Any, sites: list[Site], worst: Found, bound: float) -> bool:
-    """Whether the worst case breaks ‖Δx‖ ≤ bound·‖e‖, beyond rounding and the solver's slack."""
-    assert worst.perturbation is not None
-    site, size = sites[worst.index], float(flat(worst.perturbation).norm())
-    rounding = torch.finfo(site.x.dtype).eps * float(flat(site.x).norm())
-    counted = _counted_size(method, site.y, worst.perturbation)
-    excess = worst.value * size - 1.0001 * bound * counted - 10 * rounding
-    if excess > 0:
-        excess -= _slack(method, site.y) + _slack(method, site.y + worst.perturbation)
-    return excess > 0
+def _laid_out(evidence: Evidence, method: Any) -> Evidence:
+    """A network gets (items, channels, ...), unless it takes only what the user gave."""
+    if not isinstance(method, torch.nn.Module | OnnxModel):
+        return evidence
+    usual = evidence.channels_first()
+    if isinstance(method, torch.nn.Module) and usual is not evidence:
+        try:
+            usual.truth(Subject(method, usual.data, False)(usual.data))
+        except Exception:  # a module may raise anything. If it fails on both, the audit says how.
+            return evidence
+    return usual
 
 
-def _counted_size(method: Any, y: Tensor, e: Tensor) -> float:
-    """Of a perturbation, in the certificate's norm."""
-    if isinstance(method, Frozen) and method.certificate and method.certificate.norm == "filled":
-        e = method.filled(method.to_batch(y + e)) - method.filled(method.to_batch(y))
-    return float(flat(e).norm())
+def _worst_by_size(
+    families: dict[str, list[Site]], bound: float
+) -> Iterator[tuple[tuple[str, float], Found]]:
+    """For each share of the budget, from the largest down, and each family of sites."""
+    first = next(iter(families.values()))[0]
+    is_iterative = proof.is_iterative(first.subject, first)
+    for share in first.subject.shares:
+        for around, sites in families.items():
+            found = max((site.gains[share] for site in sites), key=lambda found: found.value)
+            yield (around, share), proof.confirmed(found, bound) if is_iterative else found
 
 
-def _slack(method: Any, y: Tensor) -> float:
-    """A method that offers no slack claims to be exact."""
-    if not isinstance(method, Reconstructor):
-        return 0
-    if "with_slack" not in inspect.signature(method.solve).parameters:
-        return 0
-    slack = method.solve(method.to_batch(y), with_slack=True).slack
-    return 0 if slack is None else float(slack.norm())
+def _provenance(
+    method: Any, evidence: Evidence, is_measured: bool, seed: int, effort: float
+) -> Provenance:
+    arrays = {"images": evidence.images, "data": evidence.data if is_measured else None}
+    inputs = {name: tensor_digest([array]) for name, array in arrays.items() if array is not None}
+    weights = digests(method.files) if isinstance(method, OnnxModel) else {}
+    if tensors := module_tensors(method):
+        weights = {type(method).__name__: tensor_digest(tensors)}
+    return Provenance("wellposed.audit", seed, effort, weights, inputs)
+
+
+def module_tensors(method: Any) -> list[torch.Tensor]:
+    """Those of the networks and the priors within a method, in the order of their `state_dict`."""
+    if isinstance(method, torch.nn.Module):
+        return [each for each in method.state_dict().values() if isinstance(each, torch.Tensor)]
+    parts = vars(method).values() if isinstance(method, Reconstructor) else []
+    parts = method if isinstance(method, list) else parts
+    return [tensor for part in parts for tensor in module_tensors(part)]

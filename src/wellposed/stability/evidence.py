@@ -1,7 +1,7 @@
 """The data that an audit runs on: simulated, measured in pairs, or measured alone."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from wellposed.arrays import Array, Map, as_tensor, white_noise
 from wellposed.errors import InputError
-from wellposed.layout import Layout, from_the_end
+from wellposed.layout import Axes, Layout, from_the_end
 from wellposed.methods.base import Reconstructor, data_batch
 from wellposed.noise import NoiseModel
 from wellposed.operators import Operator
@@ -66,6 +66,20 @@ class Evidence:
                 f"there are {len(x)} images but {len(y)} measurements: they must pair up"
             )
         return cls(A, y, x, numpy, layout)
+
+    def channels_first(self) -> Evidence:
+        """As (items, channels, ...), which is what a network takes, if it has no further axes."""
+        own = self.layout
+        if self.data.ndim > 1 + len(own.data.own):
+            return self
+        ranks = len(own.data.item), len(own.image.item)
+        data, images = (Axes.last(rank).with_channels(-1 - rank) for rank in ranks)
+        return replace(
+            self,
+            data=own.data.gather(self.data),
+            images=None if self.images is None else own.image.gather(self.images),
+            layout=Layout(data, images),
+        )
 
     def truth(self, result: Tensor) -> Tensor | None:
         """The images as the method should return them. For an open blur, that may be the frame."""

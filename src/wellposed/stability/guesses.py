@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import cycle
 
 import numpy as np
 import torch
@@ -81,14 +82,14 @@ class Guesses:
         A plane wave is a singular vector of a convolution, so guesses made from the wrong one add
         nothing to it. Noise holds every singular vector: amplified, it shows which waves to try.
         """
-        steps = 0 if self.to_data is None else count // 3
-        self._amplify_noise(steps)
+        steps = count // 3 * (self.to_data is not None)
+        self.amplify_noise(steps)
         self._try_waves(count - steps)
 
-    def _amplify_noise(self, steps: int) -> None:
+    def amplify_noise(self, steps: int) -> None:
         """Grow the noise's Krylov space under A·J, and keep its most amplified combinations."""
         e, u = self.space.worst(1)
-        for _ in range(steps):
+        for _ in range(0 if self.to_data is None else steps):
             added = self.space.add(self._transposed(e, u))
             if added is None:
                 break
@@ -119,10 +120,33 @@ class Guesses:
             f = np.round(f * self.lengths) / self.lengths
             if tuple(f) not in gains:
                 v = flat(self._wave(f).to(self.site.y.dtype))
-                change = self.site.respond(self.space.step * v / v.norm(), self.space.favor)
+                change = self.site.respond(self.space.step * v / v.norm())
                 gains[tuple(f)] = float(change.norm())
         for best in sorted(gains, key=gains.__getitem__)[-3:]:
             self.space.add(flat(self._wave(np.array(best)).to(self.site.y.dtype)))
+
+    def climb(self, e: Tensor) -> Iterator[float]:
+        """Step from e toward one guess after another, on the method itself, and keep what helps.
+
+        This follows a method beyond the reach of its Jacobian. It yields the best ‖Δx‖ so far.
+        """
+        radius, u = e.norm(), self.site.respond(e)
+        rates = np.full(len(self.kinds), 0.5)
+        self._chain = None
+        for k in cycle(range(len(self.kinds))):
+            yield float(u.norm())
+            guess = self.kinds[k](e / radius, u / (u.norm() or 1))
+            guess = guess - e * (guess @ e) / radius**2
+            if not guess.norm() > 1e-9:
+                continue
+            for sign in (1, -1):
+                trial = e + guess * (sign * rates[k] * radius / guess.norm())
+                trial = trial * (radius / trial.norm())
+                if (response := self.site.respond(trial)).norm() > u.norm():
+                    e, u, rates[k] = trial, response, min(1.5 * rates[k], 2)
+                    break
+            else:
+                rates[k] = max(rates[k] / 2, 0.05)
 
     def rounds(self, radius: float, bias: Tensor | None) -> Iterator[float]:
         """Yield the subspace's best ‖bias + Je‖ after each round of guesses."""

@@ -9,17 +9,16 @@ from torch import Tensor
 
 from wellposed.arrays import Map, white_noise
 from wellposed.stability.guesses import ROUND, Guesses
-from wellposed.stability.site import Site
+from wellposed.stability.site import Found, Site
 from wellposed.stability.subject import flat
 from wellposed.stability.subspace import Subspace
 
 SUBSPACE_VALUES = 2**27  # memory for one subspace
-FAVOR = 1.02  # a small perturbation must win by this much, as rounding flatters it
 
 
 @dataclass
 class Search:
-    """Find the Jacobian's top singular vector, then ascend on the method itself.
+    """Find the Jacobian's top singular vector, then ascend on the method itself at each size.
 
     Results are left in the sites. Steps scale with `effort`.
     """
@@ -46,16 +45,20 @@ class Search:
         first, last, noise = self.sites[0], self.sites[-1], self._noise()
         spike = torch.zeros_like(noise)
         spike[int(noise.argmax())] = self.budget
+        smallest = self.subject.shares[-1]
         for e in (noise, spike):
-            forth, back = first.respond(e), last.respond(-e / 2, FAVOR)
-            if (forth + 2 * back).norm() > 0.01 * forth.norm():
+            forth = first.respond(e)
+            if (forth + 2 * last.respond(-e / 2)).norm() > 0.01 * forth.norm():
+                return False
+            # A solver's own error shows in so small a response.
+            if (forth - first.respond(smallest * e) / smallest).norm() > 0.1 * forth.norm():
                 return False
         return True
 
     def _subspace(self, site: Site, capacity: int) -> Subspace:
-        step = 1 if self.linear else self.subject.smallest_step
+        step = 1 if self.linear else self.subject.shares[-1]
         capacity = min(capacity, max(8, SUBSPACE_VALUES // (site.y.numel() + site.x.numel())))
-        space = Subspace(site, step * self.budget, capacity, 1 if step == 1 else FAVOR)
+        space = Subspace(site, step * self.budget, capacity)
         space.add(self._noise())
         return space
 
@@ -69,9 +72,8 @@ class Search:
     def _ascend(self, site: Site, e: Tensor, bias: Tensor | None) -> Iterator[float]:
         """Maximize ‖bias + Δx‖ on the sphere through e: the power method, with momentum."""
         radius, velocity, rate, best = e.norm(), torch.zeros_like(e), 1.0, 0.0
-        favor = 1 if radius > 0.9 * self.budget else FAVOR
         while True:
-            change, transpose = site.respond_with_slope(e, favor)
+            change, transpose = site.respond_with_slope(e)
             error = change if bias is None else bias + change
             value = float(error.norm())
             if value < best:
@@ -87,10 +89,12 @@ class Search:
 
     def run(self) -> None:
         ranked = sorted(self.sites, key=lambda site: -site.gain.value)
-        if self.linear or not self.subject.differentiable:
+        if self.linear:
             self._in_one_subspace(ranked[0])
-        else:
+        elif self.subject.differentiable:
             self._with_gradients(ranked[: self._steps(8)])
+        else:
+            self._without_gradients(ranked[: self._steps(8)])
 
     def _by_error(self) -> list[Site]:
         """The sites with a truth, from the one whose error is likeliest to grow largest."""
@@ -100,26 +104,47 @@ class Search:
     def _with_gradients(self, candidates: list[Site]) -> None:
         scouts = []
         for site in candidates:
-            scouts.append(space := self._subspace(site, self._steps(8) + 4))
-            _settle(self._lanczos(space), self._steps(3) if len(candidates) > 1 else 1)
+            scouts.append(space := self._subspace(site, self._steps(20) + 4))
+            _settle(self._lanczos(space), self._steps(4) if len(candidates) > 1 else 1)
             site.release()
         space = max(scouts, key=lambda space: float(space.worst(1)[1].norm()))
         site = space.site
-        _settle(self._lanczos(space), self._steps(5))
+        _settle(self._lanczos(space), self._steps(16), 1e-2, 3)
         site.release()
-        top = space.worst(self.budget)[0]
-        shares = [share for share in (1, 0.1, 0.01) if share >= self.subject.smallest_step]
-        starts = [sign * share * top for share in shares for sign in (1, -1)]
-        start = max(starts, key=lambda e: float(site.respond(e, FAVOR).norm() / e.norm()))
-        _settle(self._ascend(site, start, None), self._steps(20))
+        direction = space.worst(1)[0]
+        for share in reversed(self.subject.shares):
+            start = self._best_start(site, direction, share)
+            _settle(self._ascend(site, start, None), self._steps(14))
+            direction = _perturbation(site.gains[share])
 
         for site in self._by_error()[: self._steps(2)]:
-            assert site.excess.perturbation is not None
-            start = flat(site.excess.perturbation)
+            start = _perturbation(site.excess)
             start = start * (self.budget / start.norm())
             _settle(self._ascend(site, start, site.bias), self._steps(6), 3e-3)
 
-    def _in_one_subspace(self, site: Site) -> None:
+    def _best_start(self, site: Site, direction: Tensor, share: float) -> Tensor:
+        """At this size: along the direction, against it, or the worst that is known."""
+        e = direction * (share * self.budget / direction.norm())
+        site.respond(e)
+        site.respond(-e)
+        worst = _perturbation(site.gains[share])
+        return worst * (e.norm() / worst.norm())
+
+    def _without_gradients(self, candidates: list[Site]) -> None:
+        scouts = []
+        for site in candidates:
+            space = self._subspace(site, 100)
+            Guesses(space, self.to_data, self.generator).amplify_noise(self._steps(12))
+            scouts.append(float(space.worst(1)[1].norm()))
+        site = candidates[scouts.index(max(scouts))]
+        guesses = self._in_one_subspace(site)
+        direction = _perturbation(site.gains[self.subject.shares[-1]])
+        for share in reversed(self.subject.shares):
+            start = self._best_start(site, direction, share)
+            _settle(guesses.climb(start), self._steps(150), 1e-2, 40)
+            direction = _perturbation(site.gains[share])
+
+    def _in_one_subspace(self, site: Site) -> Guesses:
         """A linear method has one Jacobian for all items. Without gradients, assume as much."""
         space = self._subspace(site, 100)
         guesses = Guesses(space, self.to_data, self.generator)
@@ -134,12 +159,9 @@ class Search:
                 _settle(guesses.rounds(self.budget, bias), rounds, tolerance, 10)
             return space.worst(self.budget, bias)[0]
 
-        top = grow(None, 1200, 3e-4)
-        for other in [site] if self.linear else self.sites[: self._steps(16)]:
-            other.respond(top)
-            if not self.linear:
-                other.respond(-top)
-                other.respond(top / 10, FAVOR)
+        top = grow(None, 1200, 3e-4) if self.linear else grow(None, 300, 1e-2)
+        for share in self.subject.shares:
+            site.respond(share * top)
 
         for other in self._by_error()[: self._steps(16 if self.subject.differentiable else 3)]:
             assert other.bias is not None
@@ -148,6 +170,12 @@ class Search:
                 space.restart(20)
                 other.respond(grow(other.bias, 300, 3e-4))
         site.release()
+        return guesses
+
+
+def _perturbation(found: Found) -> Tensor:
+    assert found.perturbation is not None
+    return flat(found.perturbation)
 
 
 def _settle(

@@ -13,8 +13,11 @@ from wellposed.arrays import Array, Map, Shape, as_tensor, in_precision, real_va
 from wellposed.chunks import Chunks
 from wellposed.errors import InputError
 from wellposed.methods.base import Reconstructor
+from wellposed.stability.onnx_model import OnnxModel
 
 BATCH_VALUES = 2**19  # of data in one call
+SHARES = (1, 0.1, 0.01)  # of the noise: the sizes of perturbation that are searched
+LEAST_ROUNDINGS = 300  # of the data, in a perturbation whose effect is more than rounding
 
 
 class Subject:
@@ -35,12 +38,15 @@ class Subject:
                     self.dtype, self.device = tensor.dtype, tensor.device
                     break
         self.method = method
+        self.epsilon = torch.finfo(self.dtype).eps  # of the numbers that it computes with
+        if isinstance(method, OnnxModel):
+            self.numpy, self.epsilon = True, max(self.epsilon, float(np.finfo(method.dtype).eps))
         self.chunks = Chunks(max(1, BATCH_VALUES // data[0].numel()))
         self.output_shape: Shape | None = None
         self.calls = 0  # items evaluated
         self.differentiable = not self.numpy
         self.random = self.batch_dependent = False
-        self.smallest_step = 1.0  # the share of the budget at which differences can be trusted
+        self.shares: tuple[float, ...] = SHARES  # those at which differences can be trusted
         self.notes: list[str] = []
 
     def _call(self, y: Tensor) -> Tensor:
@@ -85,12 +91,14 @@ class Subject:
         """
         y = data[:1]
         x = self(y)
+        least = LEAST_ROUNDINGS * self.epsilon * float(flat(y).norm() / flat(noise).norm())
+        self.shares = tuple(share for share in SHARES if share == 1 or share >= least)
         if not self.ours:
             response = float((self(y + noise) - x).norm())
             allowed = 1e-3 * response + 1e-6 * float(x.norm())
             scatter = float((self(y) - x).norm())
             if scatter > allowed:
-                self.random = True
+                self.random, self.shares = True, (1,)
                 self.notes.append(
                     f"The method is random: two calls on the same data differ by {scatter:.3g}, "
                     f"against {response:.3g} with the noise added. Its gains include that scatter."
@@ -100,7 +108,13 @@ class Subject:
                 self.differentiable = False
                 self.notes.append(f"The method's gradients {fault}, so the search did without.")
         if self.numpy:
-            self.notes.append("A NumPy function has no gradients, so the search did without.")
+            kind = "An ONNX model" if isinstance(self.method, OnnxModel) else "A NumPy function"
+            self.notes.append(f"{kind} has no gradients, so the search did without.")
+        if len(self.shares) < len(SHARES):
+            self.notes.append(
+                f"Perturbations below {self.shares[-1]:g} times the noise were not searched, as "
+                f"the method's {'scatter' if self.random else 'rounding'} would hide their effect."
+            )
 
     def _examine_batches(self, y: Tensor, x: Tensor, other: Tensor, allowed: float) -> None:
         try:
@@ -136,7 +150,6 @@ class Subject:
             slopes = (inner(u, self(y + step * d) - x) / step for d in directions)
             claims = (inner(gradient, d) for d in directions)
             if all(abs(a - b) <= 0.15 * abs(b) for a, b in zip(slopes, claims, strict=True)):
-                self.smallest_step = step
                 return None
         return "disagree with finite differences"
 

@@ -16,8 +16,8 @@ class Subspace:
     and can only help, which is what lets the search run without gradients.
     """
 
-    def __init__(self, site: Site, step: float, capacity: int, favor: float = 1) -> None:
-        self.site, self.step, self.favor, self.size = site, step, favor, 0
+    def __init__(self, site: Site, step: float, capacity: int) -> None:
+        self.site, self.step, self.size = site, step, 0
         self._V, self._U = (
             torch.empty(capacity, len(flat(like)), device=like.device, dtype=torch.float64)
             for like in (site.y, site.x)
@@ -35,7 +35,7 @@ class Subspace:
         if not v.norm() > 1e-5 * length:
             return None
         v = v / v.norm()
-        u = self.site.respond(self.step * v, self.favor) / self.step
+        u = self.site.respond(self.step * v) / self.step
         self._V[self.size], self._U[self.size] = v, u
         self.size += 1
         row = (self._U[: self.size] @ u).cpu().numpy()

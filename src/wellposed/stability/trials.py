@@ -33,6 +33,7 @@ class Trials:
         x: Tensor,
         truth: Tensor | None,
         norm: float,
+        budget: float,
         sample: Callable[[torch.Generator], Tensor],
     ) -> None:
         """`sample` gives noise for y, of any size."""
@@ -42,15 +43,36 @@ class Trials:
         self.eta = 0.0 if errors is None else float(errors.max())
         self.quiet = Level(0, 0, None if errors is None else float(errors.mean()), None)
         self.sites = [
-            Site(subject, i, y[i][None], x[i][None], None if truth is None else truth[i], self.eta)
+            Site(
+                subject,
+                i,
+                y[i][None],
+                x[i][None],
+                budget,
+                truth if truth is None else truth[i],
+                self.eta,
+            )
             for i in range(len(y))
         ]
 
-    def draw(self, sigma: float, generator: torch.Generator, record: bool = False) -> Trial:
-        """Noise of norm exactly σ·√size on every item. `record` lets the search start from it."""
-        y, e = self.y, self.sample(generator)
+    def _perturbed(self, sigma: float, generator: torch.Generator) -> Tensor:
+        """With noise of norm exactly σ·√size on every item."""
+        e = self.sample(generator)
         lengths = torch.from_numpy(_norms(e)).to(e.device, e.dtype.to_real())
-        perturbed = y + e * (sigma * math.sqrt(y[0].numel()) / per_item(lengths, e))
+        return self.y + e * (sigma * math.sqrt(self.y[0].numel()) / per_item(lengths, e))
+
+    def noisy_sites(self, sigma: float, generator: torch.Generator, count: int) -> list[Site]:
+        """The items that have responded the most, each with one draw of noise."""
+        y = self._perturbed(sigma, generator)
+        ranked = sorted(self.sites, key=lambda site: -site.gain.value)[:count]
+        items = [(site, y[site.index][None]) for site in ranked]
+        return [
+            Site(self.subject, s.index, data, self.subject(data), s.budget) for s, data in items
+        ]
+
+    def draw(self, sigma: float, generator: torch.Generator, record: bool = False) -> Trial:
+        """One draw for every item. `record` lets the search start from it."""
+        y, perturbed = self.y, self._perturbed(sigma, generator)
         if not (sizes := _norms(perturbed - y) / self.norm).all():
             raise InputError(f"noise of {sigma:g} is lost in the rounding of this data")
         x = self.subject(perturbed)

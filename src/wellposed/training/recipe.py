@@ -29,6 +29,7 @@ class Recipe:
     start: str = "pseudo-inverse"  # what the network sees without a stabilizer
     rim: int = 0  # pixels at a patch's edge that the loss leaves out
     settled: float = 0  # the last share of the steps, in which batch norm's statistics stay fixed
+    gain_penalty: float = 0  # on a denoiser's gain above 1
     stream: str | None = None  # of an adaptive prior: the problems that it learns from
 
     @property

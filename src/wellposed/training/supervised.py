@@ -12,6 +12,7 @@ from wellposed.noise.picture import level_of
 from wellposed.training.examples import Examples
 from wellposed.training.patches import patch_psnr, simulate
 from wellposed.training.recipe import Recipe
+from wellposed.training.steepness import steepness
 
 
 class Supervised:
@@ -52,6 +53,7 @@ class Supervised:
             for norm in self.norms:
                 norm.eval()
         examples, count, rim = self.examples, self.recipe.batch, self.recipe.rim
+        penalty: Tensor | float = 0
         if self.method.applies_operator:
             rows, columns = examples.A.image_shape
             target = examples.whole.batch(count * rows * columns, generator)
@@ -66,9 +68,19 @@ class Supervised:
             if x.shape != target.shape:
                 raise InputError(f"the network gives {tuple(x.shape)}, not {tuple(target.shape)}")
             error = x - target
+            if self.recipe.gain_penalty:
+                penalty = self.recipe.gain_penalty * self._steepness(target, z, generator)
         if rim and min(error.shape[-2:]) > 4 * rim:  # a patch's edge depends on what was cut off
             error = error[..., rim:-rim, rim:-rim]
-        return mean(error.square())
+        return mean(error.square()) + penalty
+
+    def _steepness(self, target: Tensor, z: Tensor, generator: torch.Generator) -> Tensor:
+        """Of the network as it will be used, at inputs from the clean one to the noisy one."""
+        self.model.eval()
+        shares = torch.rand(len(z), 1, 1, 1, generator=generator).to(z)
+        y = target.lerp(z, shares).to(next(self.model.parameters()).dtype)
+        noise = level_of(self.examples.noise) / self.examples.scale
+        return mean(steepness(self.model, y, noise, generator))
 
     def constrain(self) -> None:
         pass

@@ -26,6 +26,7 @@ from wellposed.noise.robust import usual_step
 from wellposed.noise.spectrum import KNOTS
 from wellposed.spaces import cut
 
+GUIDE = SHIPPED / "calibration" / "guide.safetensors"
 TILE, HALO = 640, 16  # pixels
 MOST_PASSES = 4  # a strong fault hides the weak ones beside it until it is filled in
 SMALLEST_FAULT = 3  # usual steps between neighbors. A lone photon is one step.
@@ -36,7 +37,7 @@ EXCESS = 3  # a block that seems so many times as noisy as its like holds textur
 @cache
 @torch.inference_mode(False)
 def shipped_guide() -> guide.Guide:
-    network = cast(guide.Guide, read_model(SHIPPED / "calibration" / "guide.safetensors")[0])
+    network = cast(guide.Guide, read_model(GUIDE)[0])
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 

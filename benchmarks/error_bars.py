@@ -1,0 +1,69 @@
+"""How often `measure`'s 95% intervals hold the truth, with nothing told of the noise."""
+
+import numpy as np
+from problems import read_clean_images
+from scipy import ndimage
+from skimage import transform
+
+import wellposed as wp
+
+SIZE, RADIUS = 128, 4
+PSF = wp.gaussian_psf(1.3)
+DEGREES = np.arange(50) * 3.6
+
+
+def white(clean, level, rng):
+    return clean + level * rng.standard_normal(clean.shape)
+
+
+def correlated(clean, level, rng):
+    noise = ndimage.gaussian_filter(rng.standard_normal(clean.shape), 0.6, mode="wrap")
+    return clean + level * noise / noise.std()
+
+
+def photons(clean, level, rng):
+    count = clean.mean() / level**2
+    return rng.poisson(count * clean.clip(0)) / count
+
+
+def transmitted(clean, level, rng):
+    """Line integrals from counts, where the thickest path lets a tenth through."""
+    mu = 2.3 / clean.max()
+    count = np.exp(mu * clean).mean() / (mu * level) ** 2
+    return -np.log(rng.poisson(count * np.exp(-mu * clean)) / count) / mu
+
+
+def discs():
+    rows, columns = np.indices((SIZE, SIZE))
+    centers = [(r, c) for r in range(28, 101, 24) for c in range(28, 101, 24)]
+    return [np.hypot(rows - r, columns - c) <= RADIUS for r, c in centers]
+
+
+def problems(data):
+    photos = [x[:SIZE, :SIZE] for x in read_clean_images(data / "photos/train400")[::16]]
+    slices = read_clean_images(data / "ct/train/mayo")[::16]
+    slices = [transform.resize(x, (SIZE, SIZE)) for x in slices]
+    blur = wp.Blur(PSF, (SIZE, SIZE), "reflect")
+    beam = wp.ParallelBeam((SIZE, SIZE), DEGREES, 182)
+    yield "denoising", photos, np.copy, 0.05, wp.denoise
+    yield "blur", photos, blur, 0.02, lambda y: wp.deblur(y, PSF)
+    yield "50 views", slices, beam, 0.5, lambda y: wp.reconstruct(y, beam)
+
+
+def coverage(data, draws=24):
+    for name, images, A, level, solve in problems(data):
+        for kind in (white, transmitted if "views" in name else photons, correlated):
+            rng, scores, sharpness = np.random.default_rng(0), [], []
+            for k in range(draws):
+                x = images[k % len(images)]
+                y = kind(A(x), level, rng).astype("f4")
+                result = solve(y)
+                for disc in discs():
+                    m = wp.measure(result, y, disc)
+                    scores.append((m.value - (m.region * x).sum()) / m.error)
+                    sharpness.append(m.correlation)
+            yield (
+                f"{name}, {kind.__name__}: {np.mean(np.abs(scores) < 1.96):.1%} of {len(scores)}, "
+                f"errors of {np.sqrt(np.mean(np.square(scores))):.2f} times those stated, "
+                f"correlation from {min(sharpness):.2f}"
+            )

@@ -1,0 +1,116 @@
+"""Means over regions of one item, from its data alone."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wellposed.api.result import Result
+from wellposed.arrays import in_float64
+from wellposed.methods.averages import correlation, data_weights
+from wellposed.operators import Operator, Weighted
+from wellposed.operators.base import Window
+from wellposed.spaces import cut
+
+
+class Reading(NamedTuple):
+    figures: np.ndarray  # (4, channels): value, standard error, what is shown, and correlation
+    region: Tensor  # weights that sum to 1,
+    place: Window  # on this part of the operator's image
+
+
+class Gauge:
+    def __init__(self, result: Result, y: Tensor, index: int) -> None:
+        """`y` is the data of item `index`, as (1, channels, ...)."""
+        model = result.model.item(index)
+        self.A, self.noise = model.weighted_operator, model.noise
+        self.data = self.noise.whiten(model.operator, y)
+        self.image = self.A.scene(result.uncropped[index][None].detach())
+        aside = torch.as_tensor(self.noise.set_aside(self.image), dtype=torch.float64, device="cpu")
+        self.aside = aside.to(in_float64(self.image[..., :0]).device).expand(self.image.shape)
+        self.scatter = model.instrument.noise_for_errors(model.operator, y, self.noise)
+        self.is_measured = self.noise.as_measured(model.operator, y)
+        shown_shape = result.method.view(result.uncropped[index]).shape[1:]
+        # Where the user's image begins within the operator's.
+        self.corner = [(n - m) // 2 for n, m in zip(self.A.image_shape, shown_shape, strict=True)]
+
+    def read(self, asked: Tensor, box: Window) -> Reading | None:
+        """For weights on this box of the user's image. None if no data sees it."""
+        B, window, place = self._around(box)
+        like = self.image.new_zeros(1, 1, *B.image_shape)
+        inside = [_moved(s, k - p.start) for s, k, p in zip(box, self.corner, place, strict=True)]
+        cut(like, inside).copy_(asked / asked.sum())
+
+        weights = 1 if self.noise.weights is None else cut(self.noise.weights, window).to(like.real)
+        precision = cut(self.is_measured, window).to(like.real)
+        if not precision.any():
+            return None
+        if B.is_local and not B.psf_width:
+            w = like * precision  # which is the only choice
+        else:
+            if self.scatter.spread is not None:
+                precision = precision / cut(self.scatter.spread, window).to(precision)
+            precision = (precision / weights).nan_to_num(0, 0)
+            precision = precision / precision[precision > 0].square().mean().sqrt()
+            w = precision * data_weights(Weighted.keeping_norm(B, precision), like)
+
+        w = in_float64(w)
+        region = B.adjoint(w)
+        total = region.sum()
+        if not total.abs() > 1e-6 * region.abs().sum():
+            return None
+        w, region = w / total, region / total
+        value = _inner(w, cut(self.data, window))
+        if not B.image_space.complex:  # complex data of a real image counts as pairs of numbers
+            value = value.real
+        variance = self.scatter.variance_of(w * in_float64(torch.as_tensor(weights)), window)
+        if B.complex_data and not B.image_space.complex:
+            variance = variance / 2
+        figures = np.broadcast_arrays(
+            (value + _inner(region, cut(self.aside, place))).numpy(),
+            variance.sqrt().cpu().numpy(),
+            _inner(region, cut(self.image, place)).numpy(),
+            correlation(region, in_float64(like)),
+        )
+        return Reading(np.array(figures), region[0, 0].conj(), place)
+
+    def _around(self, box: Window) -> tuple[Operator, Window, Window]:
+        """The operator of the data that matters, where that data lies, and where its image does.
+
+        For a picture, that is a window. Its light comes from within the frame, wherever the box is
+        far enough from the edges.
+        """
+        A = self.A
+        whole = A, _all_of(A.data_shape), _all_of(A.image_shape)
+        if not A.is_local:
+            return whole
+        margins, spans = A.reach, []
+        for span, length, (before, after) in zip(box, A.data_shape, margins, strict=True):
+            if A.has_margin and not any(self.corner):  # the user's image is the scene
+                span = _moved(span, -before)
+            is_clear = span.start >= before + after and span.stop <= length - before - after
+            if not (is_clear or A.has_margin):
+                return whole
+            first, last = (before, length - after) if is_clear else (0, length)
+            width = 2 * (before + after)
+            spans.append(slice(max(span.start - width, first), min(span.stop + width, last)))
+        window = tuple(spans)
+        place = tuple(
+            slice(s.start - before * (not A.has_margin), s.stop + after + before * A.has_margin)
+            for s, (before, after) in zip(window, margins, strict=True)
+        )
+        return A.windows([window])[0], window, place
+
+
+def _all_of(shape: tuple[int, ...]) -> Window:
+    return tuple(slice(0, length) for length in shape)
+
+
+def _moved(span: slice, by: int) -> slice:
+    return slice(span.start + by, span.stop + by)
+
+
+def _inner(weights: Tensor, values: Tensor) -> Tensor:
+    """For each channel."""
+    return (weights.conj() * in_float64(values)).flatten(2).sum(2)[0].cpu()

@@ -1,0 +1,24 @@
+"""The provenance of a command's result."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from wellposed.cli.groups import typed
+from wellposed.io.files import HDF5_SUFFIXES, split_name, suffix_of
+from wellposed.io.hdf5 import linked_files
+from wellposed.provenance import Provenance, command_line, digests
+
+
+def signed(
+    inputs: Iterable[str | Path | None],
+    weights: dict[str, str],
+    seed: int,
+    effort: float | None = None,
+) -> Provenance:
+    """An input that is a word, such as the name of a PSF, is in the command already."""
+    named = (split_name(each)[0] for each in inputs if each is not None)
+    paths = [path for path in named if os.path.exists(path)]  # noqa: PTH110  (never raises)
+    masters = [path for path in paths if suffix_of(path) in HDF5_SUFFIXES and path.is_file()]
+    paths += [file for master in masters for file in linked_files(master) if file.is_file()]
+    return Provenance(command_line(typed.get()), seed, effort, weights, digests(paths))

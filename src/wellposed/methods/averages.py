@@ -1,0 +1,54 @@
+"""Weights on the data that estimate an image's mean over a region (Backus and Gilbert 1968).
+
+For any w, ⟨w, y⟩ estimates ⟨Aᵀw, x⟩ without bias. A sharper Aᵀw takes a noisier w.
+"""
+
+import math
+
+from torch import Tensor
+
+from wellposed.arrays import dot, norm, ratio
+from wellposed.operators import Operator
+from wellposed.solvers import Stop, cg
+
+WANTED = 0.88  # the correlation with the region asked for, which is reached at any price
+PRICE = 10  # beyond that, 1% more correlation is worth this many percent more error
+STEP, MOST_STEPS = 4, 12  # by which the damping falls
+STOP = Stop(0.02, 25)  # every w is unbiased, so it need not be the exact minimizer
+
+
+def data_weights(A: Operator, asked: Tensor) -> Tensor:
+    """The w that minimizes ‖Aᵀw − asked‖² + damping·‖w‖², for data whose noise is white.
+
+    `asked` is (1, 1, *image_shape). As w = Az, no other w has this Aᵀw with a smaller norm.
+    """
+    seen = A.forward(asked) / A.norm
+    if not seen.any():
+        return seen
+    damping = float(dot(seen, seen) / dot(asked, asked))
+    best, least_cost, before = seen, math.inf, 0.0
+    z = None
+    for _ in range(MOST_STEPS):
+        z = _damped_inverse(A, asked, damping, z)
+        w = A.forward(z) / A.norm
+        reached = A.adjoint(w) / A.norm
+        sharpness = correlation(reached, asked)
+        cost = math.log(float(norm(w) / dot(reached, asked))) - PRICE * sharpness
+        is_needed = before < WANTED and sharpness > before + 0.003
+        if cost >= least_cost - 0.02 and not is_needed:
+            break
+        best, least_cost, before = w, cost, sharpness
+        damping /= STEP
+    return best
+
+
+def _damped_inverse(A: Operator, b: Tensor, damping: float, start: Tensor | None) -> Tensor:
+    def curvature(v: Tensor) -> Tensor:
+        return A.adjoint(A.forward(v, traced=False), traced=False) / A.norm**2 + damping * v
+
+    return cg(curvature, b, STOP, A.grid_space.filter(1 / (A.spectrum + damping), b), start).x
+
+
+def correlation(a: Tensor, b: Tensor) -> float:
+    """The cosine of the angle between two images."""
+    return float(ratio(dot(a, b), norm(a) * norm(b)))
