@@ -26,6 +26,7 @@ nav:
       - tutorials/researcher.md
   - Use:
       - usage.md
+      - trust.md
       - cameras.md
       - scans.md
       - conventions.md

@@ -47,7 +47,7 @@ class Trust:
 def trust(
     result: Result, data: Array, *, index: int | None = None, draws: int = 8, seed: int = 0
 ) -> Trust:
-    """Examine the result of a one-call function on `data`, at the cost of `draws` + 1 more solves.
+    """Examine the result of a one-call function on `data`, at the cost of about `draws` more solves.
 
     Of a batch or a volume, item `index` is examined: by default, the one that shows the most.
     Of a tiled photo, that goes for the tiles too. Weighted data has a weighted residual.
@@ -67,15 +67,19 @@ def trust(
         window, method = method.tiling.windows[tile], method.parts[tile]
     A, y, level = method.operator, cut(y, window), noise.level or 0
 
-    def solved(y: Tensor) -> Tensor:
-        return A.scene(method.solve(y).x)
+    # A convex method's image does not depend on where its solve starts.
+    is_convex = method.certificate is not None and noise.padding is None
 
-    x, generator = solved(y), seeded(seed)
+    def solved(y: Tensor, start: Tensor) -> Tensor:
+        return A.scene(method.solve(y, start if is_convex else None).x)
+
+    known = cut(result.uncropped[index][None], window)
+    x, generator = solved(y, known - noise.set_aside(known)), seeded(seed)
     squares = torch.zeros_like(x, dtype=torch.float64)
     with progress.bar("mapping the noise") as show:
         for draw in range(draws):
             noisier = noise.whiten(result.operator, item + noise.sample(item, generator))
-            change = solved(cut(noisier, window)) - x
+            change = solved(cut(noisier, window), x) - x
             squares += product(change, change)
             show((draw + 1) / draws)
 
