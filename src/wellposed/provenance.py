@@ -1,6 +1,7 @@
 """What a signed record needs: who made it, when, how, and from which bytes."""
 
 import hashlib
+import os
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -30,16 +31,16 @@ class Provenance:
 
 
 def command_line(arguments: Sequence[str]) -> str:
-    """As it was typed, but for absolute paths, of which only the last name is anyone's business."""
-
-    def shortened(argument: str) -> str:
-        option, equals, value = (
-            argument.partition("=") if argument[:2] == "--" else ("", "", argument)
-        )
-        parts = [Path(part).name if Path(part).is_absolute() else part for part in value.split(",")]
-        return option + equals + ",".join(parts)
-
     return shlex.join(["wellposed", *map(shortened, arguments)])
+
+
+def shortened(argument: str) -> str:
+    """As it was typed, but for absolute paths, of which only the last name is anyone's business."""
+    option, equals, value = argument.partition("=") if argument[:2] == "--" else ("", "", argument)
+    if Path(value).is_absolute() and os.path.exists(value):  # noqa: PTH110  (never raises)
+        return option + equals + Path(value).name
+    parts = [Path(part).name if Path(part).is_absolute() else part for part in value.split(",")]
+    return option + equals + ",".join(parts)
 
 
 def digests(paths: Iterable[Path]) -> dict[str, str]:

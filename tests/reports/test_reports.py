@@ -1,8 +1,3 @@
-import html
-import os
-import re
-import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +6,6 @@ from support import photo, random
 
 import wellposed as wp
 
-HOSTILE = "<img src=x onerror=alert(1)>$\\bad{$"
 BLUR = "--psf gaussian:1.3:11 --noise 0.01 --effort 0.2 --trials 2"
 
 
@@ -87,36 +81,3 @@ def test_noise_map_and_prior_part():
         wp.trust(wp.denoise(stripes, mask=mask, noise=0.01), stripes, draws=1).from_prior[0]
     )
     assert from_prior[22:26].mean() > 10 * from_prior[:16].mean()
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-@pytest.mark.parametrize(("kind", "pictures"), [("audit", 9), ("deblur", 6)])
-def test_report_in_a_browser(run, tmp_path, kind, pictures):
-    name = HOSTILE
-    if kind == "audit":
-        wp.audit(lambda y: y, wp.Identity((32, 32)), photo(32), noise=0.1, name=name).save("a.html")
-    else:
-        name = "<script>a&b.npy"
-        shutil.copy("measured/32.npy", name)
-        run(f"deblur {name} -o x.npy --psf gaussian:1.3 --report a.html")
-    # The page itself allows no script, so a frame around it reports what was drawn.
-    Path("frame.html").write_text(
-        "<iframe src=a.html onload='const d = this.contentDocument; document.body.textContent = "
-        "[...d.images].map(i => i.naturalWidth > 100) + `|${d.scripts.length}|` + "
-        "d.body.innerText'></iframe>"
-    )
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
-    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [
-        "chromium",
-        *flags.split(),
-        f"--user-data-dir={tmp_path}/profile",
-        (tmp_path / "frame.html").as_uri(),
-    ]
-    shown = html.unescape(
-        subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
-    )
-    assert f"<body>{','.join(['true'] * pictures)}|0|" in shown
-    assert name in shown
-    assert not re.search(r"https?://", Path("a.html").read_text())

@@ -87,8 +87,7 @@ def test_own_module_learns_a_teacher_from_measurements_alone(tmp_path):
     assert np.allclose(
         wp.load(tmp_path / "model", BLUR, network=own_network())(y[0]), trained(y[0])
     )
-    with pytest.raises(wp.InputError, match="network=module"):
-        wp.load(tmp_path / "model", BLUR)
+    assert np.allclose(wp.load(tmp_path / "model", BLUR)(y[0]), trained(y[0]))
 
 
 def test_renn_from_a_folder_of_measurements(run, refused):

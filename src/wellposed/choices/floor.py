@@ -28,7 +28,7 @@ def with_floor(
 ) -> Plan:
     """For one item of data, and the user's `max_gain`. The floor is `leeway` times the usual one,
     and at least so many `roundings` of the data."""
-    is_low = A.is_isometry or (max_gain or math.inf) <= LOW_GAIN
+    is_low = (max_gain or math.inf) <= LOW_GAIN
     noise = plan.noise
     if plan.conditions is not None:  # cleaner data is treated as if it had this much
         noise = max(noise, CLEANEST * plan.conditions.contrast * A.norm)

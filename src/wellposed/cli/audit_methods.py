@@ -20,7 +20,7 @@ from wellposed.errors import InputError
 from wellposed.instruments import instrument_for
 from wellposed.methods.models import model_file
 from wellposed.operators import Operator
-from wellposed.provenance import digests, tensor_digest
+from wellposed.provenance import digests, shortened, tensor_digest
 from wellposed.stability.audit import audit, module_tensors
 from wellposed.stability.onnx_model import OnnxModel
 from wellposed.stability.record import Audit
@@ -97,9 +97,9 @@ def audited(case: Case, name: str, method: Any, trials: int, effort: float) -> A
         for each in (case.images, case.measured)
     )
     settings: dict[str, Any] = {"trials": trials, "effort": effort, "seed": case.seed}
-    settings["channel_axis"] = layout
+    settings |= {"channel_axis": layout, "name": shortened(name)}
     try:
-        return audit(method, case.A, images, data=data, noise=case.noise, name=name, **settings)
+        return audit(method, case.A, images, data=data, noise=case.noise, **settings)
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
     except (Exception, SystemExit) as error:  # the user's code may raise anything

@@ -11,7 +11,7 @@ from wellposed.api.trust import trust
 from wellposed.api.verdict import Verdict
 from wellposed.cli import summary
 from wellposed.jobs.work import Solved, Work, solved_alone
-from wellposed.provenance import Provenance
+from wellposed.provenance import Provenance, shortened
 from wellposed.reports.trust import Findings, view_of, write_report
 
 MOST_VIEWS, MOST_VALUES = 7, 2**23
@@ -29,7 +29,7 @@ def findings(
         source,
         len(records),
         summary.verdict_of(records),
-        summary.choices(records, method),
+        summary.choices(records, shortened(method)),
         summary.notes_of(records),
         summary.certificate_of(records),
         measurements,

@@ -10,7 +10,7 @@ from wellposed.arrays import Map, dot, in_float64, norm, product
 from wellposed.methods.objective import Objective
 from wellposed.solvers.solution import Iterate
 
-PATIENCE = 30  # checks without progress, beyond as many again as the last progress took
+PATIENCE = 50  # checks without progress, beyond as many again as the last progress took
 
 
 def slack(
@@ -62,7 +62,7 @@ class Prover:
     """Lets each item of a solve stop once the slack of its image is proved to be `allowed`.
 
     A proof costs a few iterations, so it is tried only when a free estimate says that it will do.
-    An item also stops when that estimate no longer falls.
+    An item also stops when neither that estimate nor its residual falls any longer.
     """
 
     def __init__(
@@ -80,7 +80,8 @@ class Prover:
         count = len(objective.unit)
         self.slack = torch.full((count,), math.nan, dtype=torch.float64)  # NaN until it is known
         self._bias = torch.zeros_like(self.slack)  # the last proof's slack over its estimate
-        self._least = torch.full_like(self.slack, math.inf)  # of the estimates
+        # Of the estimates, and of the solver's residuals:
+        self._least = torch.full((2, count), math.inf, dtype=torch.float64)
         self._deadline = torch.zeros_like(self.slack)
         self._checks = 0
 
@@ -90,9 +91,10 @@ class Prover:
         if not due.any():
             return is_due
         estimate = self._estimate(iterate)
-        has_fallen = due & (estimate < 0.9 * self._least)
-        self._least[has_fallen] = estimate[has_fallen]
-        self._deadline[has_fallen] = 2 * self._checks + PATIENCE
+        latest = torch.stack([estimate, iterate.residual.flatten().cpu().double()])
+        has_fallen = due & (latest < 0.9 * self._least)
+        self._least[has_fallen] = latest[has_fallen]
+        self._deadline[has_fallen.any(0)] = 2 * self._checks + PATIENCE
         is_stuck = self._checks > self._deadline
         bias = self._bias if iterate.gradient is None else self._bias.clamp_min(1)
         tried = due & (is_stuck | (bias * estimate <= self.allowed))

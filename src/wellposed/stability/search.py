@@ -45,10 +45,10 @@ class Search:
         first, last, noise = self.sites[0], self.sites[-1], self._noise()
         spike = torch.zeros_like(noise)
         spike[int(noise.argmax())] = self.budget
-        smallest = self.subject.shares[-1]
+        middle, smallest = self.subject.shares[:2][-1], self.subject.shares[-1]
         for e in (noise, spike):
             forth = first.respond(e)
-            if (forth + 2 * last.respond(-e / 2)).norm() > 0.01 * forth.norm():
+            if (forth + last.respond(-middle * e) / middle).norm() > 0.01 * forth.norm():
                 return False
             # A solver's own error shows in so small a response.
             if (forth - first.respond(smallest * e) / smallest).norm() > 0.1 * forth.norm():

@@ -19,7 +19,7 @@ from wellposed.instruments.camera.filling import is_thin
 from wellposed.instruments.camera.halos import with_halos
 from wellposed.instruments.camera.psf import Prepared
 from wellposed.instruments.camera.psf_error import blind_level, refitted
-from wellposed.instruments.camera.survey import SMALLEST_SIDE, Survey, survey
+from wellposed.instruments.camera.survey import SMALLEST_SIDE, Survey, noise_in_detail, survey
 from wellposed.instruments.generic import Generic
 from wellposed.instruments.model import Model
 from wellposed.methods.base import Reconstructor
@@ -131,6 +131,9 @@ class Camera(Generic):
         if self.psf is None:
             return self._for_denoising(A, y, found, _guessed(found, noise, given), settings)
         return self._for_deblurring(A, y, found, noise, settings, is_found=given.level is None)
+
+    def noise_for_errors(self, A: Operator, y: Tensor, noise: Noise) -> Noise:
+        return noise_in_detail(A, y, noise)
 
     def _for_denoising(
         self, A: Operator, y: Tensor, found: Survey, noise: Noise, settings: Settings

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from scipy import ndimage
+from torch import Tensor
 
 from wellposed.arrays import Map
 from wellposed.instruments.camera import faults
@@ -13,6 +14,7 @@ from wellposed.instruments.camera.filling import filled, filling_by_channel
 from wellposed.instruments.camera.reading import read
 from wellposed.instruments.camera.stripes import stripes
 from wellposed.noise import Noise
+from wellposed.operators import Operator
 
 SMALLEST_SIDE = 16  # pixels, of a picture that is surveyed
 
@@ -76,6 +78,23 @@ def survey(
     sound = np.where(holes, clean, values) if suspects.any() else values
     unexplained = lines | faults.unexplained(sound, clean, suspects, noise, optics)
     return Survey(noise, clean, trust, missing, padding, saturated, unexplained)
+
+
+def noise_in_detail(A: Operator, y: Tensor, noise: Noise) -> Noise:
+    """With its spectrum and its growth with the signal, where a calibration did without them."""
+    if noise.model is None:
+        is_settled = noise.is_given
+    else:
+        is_settled = noise.model.is_even or noise.shading is not None
+    if is_settled or len(A.data_shape) != 2 or A.complex_data or min(A.data_shape) < SMALLEST_SIDE:
+        return noise
+    corrected = replace(noise, weights=None).whiten(A, y.nan_to_num(0, 0, 0)) + noise.background
+    values = corrected.where(noise.as_measured(A, y), torch.nan)[0].cpu().numpy()
+    if np.isnan(values).all():
+        return noise
+    seen = survey(values, Noise() if noise.model is None else noise, repairs=False).noise
+    adds_nothing = seen.model is None or (seen.model.is_white and noise.spread is not None)
+    return noise if adds_nothing else seen
 
 
 def _with_grain_of(given: Noise, blind: Noise, trust: float) -> Noise:

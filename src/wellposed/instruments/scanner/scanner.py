@@ -8,7 +8,7 @@ from scipy.ndimage import uniform_filter
 from torch import Tensor
 
 from wellposed.choices.settings import Settings
-from wellposed.instruments.camera.survey import SMALLEST_SIDE, survey
+from wellposed.instruments.camera.survey import noise_in_detail
 from wellposed.instruments.generic import Axis, Generic
 from wellposed.instruments.model import Model
 from wellposed.instruments.scanner import sinograms
@@ -139,16 +139,8 @@ class Scanner(Generic):
         return super().noise_level(A, y) if along_the_detector is None else along_the_detector
 
     def noise_for_errors(self, A: Operator, y: Tensor, noise: Noise) -> Noise:
-        """A detector's bins share noise, and dark ones have more. The guide sees both, as it does
-        in any picture."""
-        if noise.is_given or min(A.data_shape) < SMALLEST_SIDE:
-            return noise
-        corrected = replace(noise, weights=None).whiten(A, y.nan_to_num(0, 0, 0))
-        values = corrected.where(noise.as_measured(A, y), torch.nan)[0].cpu().numpy()
-        seen = survey(values, Noise(), repairs=False).noise
-        if seen.model is None or (seen.model.is_white and noise.spread is not None):
-            return noise
-        return seen
+        """A detector's bins share noise, and dark ones have more, as a picture's pixels do."""
+        return noise_in_detail(A, y, noise)
 
     def crop(self, x: Tensor) -> Tensor:
         inside = slice(self.field.border, -self.field.border or None)
