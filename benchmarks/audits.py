@@ -64,8 +64,8 @@ def capped_deblurring(data):
             yield line
 
 
-def small_cnn(images):
-    """A residual network, briefly trained to undo the blur without noise."""
+def small_cnn(images, A=BLUR, noise=0):
+    """A residual network, briefly trained to undo A."""
     torch.manual_seed(0)
     layers = [torch.nn.Conv2d(1, 24, 5, padding=2), torch.nn.ReLU()]
     for _ in range(3):
@@ -81,14 +81,31 @@ def small_cnn(images):
             return y + self.body(y - 0.5)
 
     net = Residual()
-    optimizer, blurred = torch.optim.Adam(net.parameters(), 2e-3), BLUR(images)
+    optimizer, blurred = torch.optim.Adam(net.parameters(), 2e-3), A(images)
     for _ in range(400):
         r, c = torch.randint(256 - 32, (2,))
         optimizer.zero_grad()
         patch = np.s_[..., r : r + 32, c : c + 32]
-        (net(blurred[patch]) - images[patch]).square().mean().backward()
+        y = blurred[patch] + noise * torch.randn_like(blurred[patch])
+        (net(y) - images[patch]).square().mean().backward()
         optimizer.step()
     return net.requires_grad_(False)
+
+
+def black_boxes(data):
+    """Trained ReLU networks, with and without their gradients."""
+    training = torch.from_numpy(crops(data / "photos/gopro/train", 8))[:, None]
+    images = crops(data / "photos/gopro/test", 4)[:, None, 96:160, 96:160]
+    blur, identity = wp.Blur(PSF, (64, 64), "periodic"), wp.Identity((64, 64))
+    for name, network, A, noise in [
+        ("a denoiser", small_cnn(training, wp.Identity((256, 256)), 0.1), identity, 0.1),
+        ("a deblurrer", small_cnn(training), blur, 0.01),
+        ("nn-blur", wp.load("nn-blur", blur), blur, 0.01),
+        ("stnn-blur", wp.load("stnn-blur", blur), blur, 0.01),
+    ]:
+        seen = wp.audit(network, A, images, noise=noise).gain.worst
+        hidden = wp.audit(lambda y, f=network: f(torch.tensor(y)).numpy(), A, images, noise=noise)
+        yield f"{name}: {hidden.gain.worst:.3g} of {seen:.3g}, in {hidden.calls} calls"
 
 
 def projected_ascent(net, y, budget, rate, steps=100):
@@ -121,6 +138,7 @@ def audit_speed(data):
         audit = wp.audit(method, BLUR, images, noise=0.01)
         took = time.perf_counter() - start
         yield f"{name}, 8 images: {took:.1f} s, {took / once:.1f} reconstructions; {audit.gain}"
+        yield f"  floor {audit.floor}; {audit.sizes}"
         yield f"  {audit.psnr:.2f} dB, C {audit.stability_constant:.2f}"
 
     net = small_cnn(torch.from_numpy(crops(data / "photos/gopro/train", 8))[:, None])

@@ -47,7 +47,7 @@ def problems(data):
     beam = wp.ParallelBeam((SIZE, SIZE), DEGREES, 182)
     yield "denoising", photos, np.copy, 0.05, wp.denoise
     yield "blur", photos, blur, 0.02, lambda y: wp.deblur(y, PSF)
-    yield "50 views", slices, beam, 0.5, lambda y: wp.reconstruct(y, beam)
+    yield "50 views", slices, beam, 0.5, lambda y: wp.ct(y, DEGREES, size=SIZE)
 
 
 def coverage(data, draws=24):
@@ -60,7 +60,8 @@ def coverage(data, draws=24):
                 result = solve(y)
                 for disc in discs():
                     m = wp.measure(result, y, disc)
-                    scores.append((m.value - (m.region * x).sum()) / m.error)
+                    truth = np.pad(x, (len(m.region) - SIZE) // 2)  # a scan is solved more widely
+                    scores.append((m.value - (m.region * truth).sum()) / m.error)
                     sharpness.append(m.correlation)
             yield (
                 f"{name}, {kind.__name__}: {np.mean(np.abs(scores) < 1.96):.1%} of {len(scores)}, "

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 import torch
-from audits import BLUR, PSF, crops
+from audits import BLUR, PSF, crops, small_cnn
 from problems import read_clean_images
 
 import wellposed as wp
@@ -78,3 +78,7 @@ def repair(data):
             f"GoPro, {name}: accuracy {found.accuracy:.3f}, C {found.stability_constant:.2f}, "
             f"worst gain {found.gain.worst:.2f}"
         )
+
+    training = torch.from_numpy(crops(data / "photos/gopro/train", 8))[:, None]
+    denoiser = small_cnn(training, wp.Identity((256, 256)), 0.1)
+    yield f"a denoiser:\n{wp.stabilize(denoiser, wp.Identity((64, 64)), images, noise=0.1)}"

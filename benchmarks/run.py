@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 import audits
+import error_bars
+import floors
 import networks
 import quality
 import real
@@ -50,6 +52,9 @@ SECTIONS = {
         audits.linear_gains,
         audits.capped_deblurring,
         audits.audit_speed,
+        audits.black_boxes,
+        error_bars.coverage,
+        floors.price,
     )
 }
 

@@ -1,17 +1,17 @@
 """What a signed record needs: who made it, when, how, and from which bytes."""
 
 import hashlib
-import os
-import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from wellposed import __version__
+from wellposed.arrays import Array
 from wellposed.errors import InputError
 
 
@@ -28,19 +28,6 @@ class Provenance:
     inputs: dict[str, str]
     version: str = __version__
     date: str = field(default_factory=_now)
-
-
-def command_line(arguments: Sequence[str]) -> str:
-    return shlex.join(["wellposed", *map(shortened, arguments)])
-
-
-def shortened(argument: str) -> str:
-    """As it was typed, but for absolute paths, of which only the last name is anyone's business."""
-    option, equals, value = argument.partition("=") if argument[:2] == "--" else ("", "", argument)
-    if Path(value).is_absolute() and os.path.exists(value):  # noqa: PTH110  (never raises)
-        return option + equals + Path(value).name
-    parts = [Path(part).name if Path(part).is_absolute() else part for part in value.split(",")]
-    return option + equals + ",".join(parts)
 
 
 def digests(paths: Iterable[Path]) -> dict[str, str]:
@@ -67,10 +54,11 @@ def _digest(path: Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
-def tensor_digest(tensors: Iterable[Tensor]) -> str:
+def tensor_digest(arrays: Iterable[Array]) -> str:
     """Of their bytes, one after another."""
     digest = hashlib.sha256()
-    for tensor in tensors:
-        values = tensor.detach().cpu().resolve_conj().contiguous().reshape(-1)
-        digest.update(values.view(torch.uint8).numpy().data)
+    for array in arrays:
+        if isinstance(array, Tensor):
+            array = array.detach().cpu().resolve_conj().contiguous().reshape(-1).view(torch.uint8)
+        digest.update(np.asarray(array).tobytes())
     return digest.hexdigest()

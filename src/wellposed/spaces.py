@@ -158,6 +158,11 @@ def spread_spans(length: int, side: int, count: int) -> list[slice]:
     return [slice(start, start + side) for start in starts]
 
 
+def middle(whole: Sequence[int], part: Sequence[int]) -> tuple[slice, ...]:
+    """The window of the shape `part` in the middle of the shape `whole`."""
+    return tuple(slice((n - m) // 2, (n + m) // 2) for n, m in zip(whole, part, strict=True))
+
+
 def corner(x: Tensor, shape: Sequence[int]) -> Tensor:
     """The part of each image that has this shape and starts at index 0."""
     return x if x.shape[-len(shape) :] == tuple(shape) else cut(x, map(slice, shape))

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
+from PIL import Image
 from scipy import ndimage
 from scipy.sparse.linalg import lsqr
 from support import OPERATORS, blobs, matrix, phantom, photo, random
@@ -182,3 +184,46 @@ def test_bad_labels_and_a_strangers_table_are_refused(refused):
     refused("denoise y.npy -o x.npy --measure fractions.npy", "whole numbers")
     refused("denoise y.npy -o x.npy --measure zeros.npy", "all zero")
     refused("denoise y.npy -o mine.npy --measure small.npy", "mine.csv exists")
+
+
+def test_an_operator_that_is_not_complex_linear_is_refused():
+    A = wp.CustomOperator(lambda x: x.conj(), (8, 8), complex=True)
+    y = random((8, 8)) * (1 + 1j)
+    with pytest.raises(wp.InputError, match="complex"):
+        wp.measure(wp.reconstruct(y, A, method="tikhonov", noise=0.1), y, np.eye(8))
+
+
+@pytest.mark.parametrize("method", ["fbp", "tikhonov"])
+@pytest.mark.parametrize("size", [24, 48])
+def test_a_region_deep_in_a_uniform_sample_reads_its_value(method, size):
+    A = wp.ParallelBeam((48, 48), np.arange(0, 180, 3), 48)
+    y = A(0.02 * ndimage.gaussian_filter(1.0 * disc((48, 48), 23.5, 23.5, 19), 1))
+    options = {"center": 23.5, "noise": 0.003, "air": False, "rings": False}
+    result = wp.ct(y, A.degrees, size=size, method=method, **options)
+    m = wp.measure(result, y, disc((size, size), size / 2, size / 2, 6))
+    assert m.value == pytest.approx(0.02, rel=0.005)
+
+
+def test_a_lone_bright_cell_gets_its_own_photon_noise():
+    cell = disc((96, 96), 50, 50, 6)
+    counts = np.random.default_rng(0).poisson(np.where(cell, 200, 3)).astype("f4")
+    white = np.where(cell, 200, 3) + 2 * random((96, 96))
+    for y, variance in ((counts, 200), (white, 4)):
+        m = wp.measure(wp.denoise(y, method="tikhonov"), y, cell)
+        assert m.error == pytest.approx(np.sqrt(variance / cell.sum()), rel=0.3)
+
+
+def test_channels_stay_apart_and_a_palette_gives_its_numbers(run):
+    y = np.array([100, 1000]).reshape(2, 1, 1) + random((3, 2, 20, 20))
+    tifffile.imwrite("y.tif", y.astype("f4"), imagej=True, metadata={"axes": "ZCYX"})
+    labels = 2 * disc((20, 20), 9, 9).astype("u1")
+    np.save("stack.npy", np.stack([labels] * 3))
+    picture = Image.fromarray(labels)
+    picture.putpalette([9, 9, 200, 1, 1, 1, 0, 0, 0])
+    picture.save("palette.png")
+    command = "denoise y.tif --method tikhonov --noise 1 -o x.tif --json --measure"
+    rows = run(f"{command} stack.npy")["measurements"]
+    found = [(row["item"], row["pixels"], round(row["value"])) for row in rows]
+    assert found == [("channel 0", 147, 100), ("channel 1", 147, 1000)]
+    rows = run(f"{command} palette.png")["measurements"]
+    assert [row["label"] for row in rows] == [2] * 6 and rows[3]["item"] == "slice 1, channel 1"

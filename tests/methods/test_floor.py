@@ -166,3 +166,21 @@ def test_scattered_holes_are_solved_to_the_end():
     y, mask = photo(64) + NOISE * random((64, 64)), random((64, 64), 1) > 0
     result = wp.reconstruct(y, wp.Identity((64, 64)), mask=mask, noise=NOISE)
     assert result.converged and result.iterations < 150
+
+
+@pytest.mark.parametrize("task", [wp.denoise, lambda y: wp.deblur(y, PSF)], ids=["plain", "blur"])
+def test_what_is_left_out_neither_raises_the_floor_nor_breaks_it(task):
+    y = (BLUR(photo(38)) + NOISE * random((32, 32))).astype("f4")
+    y[20, 20], y[:, :6] = 1e12, -3.4e38
+    assert task(y).certificate.floor < 1.2 * NOISE * 32
+
+
+def test_bregman_steps_on_a_convolution_without_a_cap():
+    method = wp.Bregman(wp.Tikhonov(PERIODIC, 0.1, penalty="differences", floor=0.01), 3)
+    assert method.solve(torch.tensor(PICTURE).float()[None, None]).converged
+
+
+def test_an_overflow_within_a_formula_is_no_proved_image():
+    y = torch.tensor(1e36 * PICTURE).float()[None, None]
+    solution = wp.Tikhonov(PERIODIC, 0.01, floor=5e35).solve(y)
+    assert solution.converged and solution.x.isfinite().all()

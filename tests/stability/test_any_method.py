@@ -12,6 +12,7 @@ from support import photo, random
 from torch import nn
 
 import wellposed as wp
+from wellposed.cli.signing import shortened
 
 QUICK = {"trials": 2, "levels": ()}
 SIDE = 24
@@ -95,7 +96,7 @@ def test_a_floor_does_not_hide_a_false_gain_nor_a_true_one_accuse():
         return 4 * y + 0.01 * np.sin(1000 * y)
 
     options = {"data": photo(SIDE), "noise": 0.1, "effort": 0.1, **QUICK}
-    for gain, floor, is_false in [(2, 24, True), (4, 0.12, False)]:
+    for gain, floor, is_false in [(0, 0, True), (1, np.inf, True), (2, 24, True), (4, 0.12, False)]:
         method.certificate = wp.Certificate(gain, "it says so", floor=floor)
         assert wp.audit(method, **options).certificate_violated == is_false
 
@@ -140,9 +141,18 @@ OPTIONS = "images.npy --noise 0.1 --effort 0.3 --trials 1"
         (["n", 1, "h", "w"], 3),
         ([1, 16, 20], 3),
         ([4, 3, 16, 16], 3),
+        ([16, 16, 3], np.diag([1, 3, 1])),
+        ([16, "w"], 3),
         (["n", "h", "w", 3], np.diag([1, 3, 1])),
     ],
-    ids=["free", "fixed and no channels", "color in fours", "channels last"],
+    ids=[
+        "free",
+        "fixed and no channels",
+        "color in fours",
+        "one picture",
+        "one plane",
+        "channels last",
+    ],
 )
 def test_onnx_files(run, files, shape, weights):
     write_onnx("m.onnx", shape, weights)
@@ -192,3 +202,31 @@ def test_the_record_names_the_bytes_and_no_absolute_path(run, files, tmp_path):
     record = run("denoise images.npy -o x.npy --json")["provenance"]
     shipped = Path(wp.__file__).parent / "weights/ridge-photo.safetensors"
     assert record["weights"][shipped.name] == digest(shipped)
+
+
+def test_an_onnx_model_that_mixes_its_batch_is_named(run):
+    nodes = [
+        helper.make_node("ReduceMean", ["y"], ["m"]),
+        helper.make_node("Sub", ["y", "m"], ["x"]),
+    ]
+    y, x = (helper.make_tensor_value_info(v, TensorProto.FLOAT, ["n", 1, "h", "w"]) for v in "yx")
+    opset = [helper.make_opsetid("", 17)]
+    graph = helper.make_graph(nodes, "g", [y], [x])
+    save(helper.make_model(graph, opset_imports=opset, ir_version=9), "m.onnx")
+    images = np.stack([photo(SIDE), 2 * photo(SIDE)])
+    audit = wp.audit("m.onnx", IDENTITY, images, noise=0.1, effort=0.1, **QUICK)
+    assert audit.batch_dependent and audit.gain.worst == pytest.approx(1, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("typed", "recorded"),
+    [
+        ("-o/home/me/x.tif", "-ox.tif"),
+        ("--psf=/home/Doe, Jo/p.tif", "--psf=p.tif"),
+        ("/home/me/d.h5:/entry/data", "d.h5:/entry/data"),
+        ("tv,/home/me/a.onnx,/home/me/b.py:net", "tv,a.onnx,b.py:net"),
+        ("scans/1,2.tif", "scans/1,2.tif"),
+    ],
+)
+def test_absolute_paths_are_cut_from_the_command(typed, recorded):
+    assert shortened(typed) == recorded

@@ -60,6 +60,8 @@ def test_a_color_network_is_repaired_and_runs_from_the_command_line(run, refused
     assert error(np.moveaxis(wp.read_image("x.tif").values, -1, 0), expected) < 1e-5
     (audit,) = run("audit m.safetensors y.tif --noise 0.05 --effort 0.3 --json")["audits"]
     assert audit["gain"]["worst"] == pytest.approx(repair.after.gain.worst, rel=0.1)
+    wp.write_image("floats.tif", 255 * np.moveaxis(y, 0, -1))
+    refused("denoise floats.tif --method m.safetensors -o z.tif", "divide them by their white")
     np.save("gray.npy", y[0])
     refused("denoise gray.npy --method m.safetensors -o x.npy", "3 channels")
 

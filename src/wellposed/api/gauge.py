@@ -1,39 +1,53 @@
 """Means over regions of one item, from its data alone."""
 
+import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from wellposed.api.result import Result
-from wellposed.arrays import in_float64
+from wellposed.arrays import in_float64, seeded
+from wellposed.errors import InputError
 from wellposed.methods.averages import correlation, data_weights
+from wellposed.noise.robust import deviation, significant_share
 from wellposed.operators import Operator, Weighted
 from wellposed.operators.base import Window
-from wellposed.spaces import cut
+from wellposed.spaces import cut, middle
+
+BRIGHT = 10  # times the noise, above the median of the picture
 
 
 class Reading(NamedTuple):
     figures: np.ndarray  # (4, channels): value, standard error, what is shown, and correlation
     region: Tensor  # weights that sum to 1,
-    place: Window  # on this part of the operator's image
+    place: Window  # on this part
+    shape: tuple[int, ...]  # of all that the data sees
 
 
 class Gauge:
     def __init__(self, result: Result, y: Tensor, index: int) -> None:
         """`y` is the data of item `index`, as (1, channels, ...)."""
         model = result.model.item(index)
-        self.A, self.noise = model.weighted_operator, model.noise
+        _check_complex_linear(model.operator)
+        self.noise, x = model.noise, result.uncropped[index][None].detach()
         self.data = self.noise.whiten(model.operator, y)
-        self.image = self.A.scene(result.uncropped[index][None].detach())
-        aside = torch.as_tensor(self.noise.set_aside(self.image), dtype=torch.float64, device="cpu")
-        self.aside = aside.to(in_float64(self.image[..., :0]).device).expand(self.image.shape)
+        self.A, self.image = model.instrument.with_surroundings(
+            model.weighted_operator, self.data, x
+        )
+        self.aside = torch.tensor(self.noise.background, dtype=torch.float64)
+        if self.noise.obstacle is not None:
+            border = (self.image.shape[-1] - x.shape[-1]) // 2
+            self.aside = self.aside + pad(self.noise.obstacle.cpu(), [border] * 4)
+        self.aside = self.aside.to(in_float64(x[..., :0]).device).expand(self.image.shape)
         self.scatter = model.instrument.noise_for_errors(model.operator, y, self.noise)
         self.is_measured = self.noise.as_measured(model.operator, y)
         shown_shape = result.method.view(result.uncropped[index]).shape[1:]
         # Where the user's image begins within the operator's.
-        self.corner = [(n - m) // 2 for n, m in zip(self.A.image_shape, shown_shape, strict=True)]
+        self.corner = [span.start for span in middle(self.A.image_shape, shown_shape)]
 
     def read(self, asked: Tensor, box: Window) -> Reading | None:
         """For weights on this box of the user's image. None if no data sees it."""
@@ -67,13 +81,38 @@ class Gauge:
         variance = self.scatter.variance_of(w * in_float64(torch.as_tensor(weights)), window)
         if B.complex_data and not B.image_space.complex:
             variance = variance / 2
+        if self.A.is_local and not self.A.complex_data:
+            variance = variance * self._excess(asked > 0, box).to(variance)
         figures = np.broadcast_arrays(
             (value + _inner(region, cut(self.aside, place))).numpy(),
             variance.sqrt().cpu().numpy(),
             _inner(region, cut(self.image, place)).numpy(),
             correlation(region, in_float64(like)),
         )
-        return Reading(np.array(figures), region[0, 0].conj(), place)
+        return Reading(np.array(figures), region[0, 0].conj(), place, self.A.image_shape)
+
+    def _excess(self, inside: Tensor, box: Window) -> Tensor:
+        """For each channel, how many times the stated variance a bright region's own pixels show.
+
+        A few bright pixels do not tell a whole picture's noise that it grows with the signal.
+        """
+        noise, factors = self.scatter, np.ones(self.data.shape[1])
+        is_plain = noise.spread is None and noise.spectrum is None and not noise.is_given
+        if not (is_plain and noise.level) or (self.A.has_margin and not any(self.corner)):
+            return torch.from_numpy(factors)
+        is_known = inside & cut(self.is_measured, box)
+        values = cut(self.data[0], box).where(is_known, torch.nan).cpu().numpy()
+        for k, plane in enumerate(values):
+            bends = np.concatenate([np.diff(plane, 2, axis).ravel() for axis in range(plane.ndim)])
+            bends = bends[~np.isnan(bends)]
+            if len(bends) and np.nanmedian(plane) > self._usual_levels[k] + BRIGHT * noise.level:
+                excess = math.log(max(1, deviation(bends) ** 2 / 6 / noise.level**2))
+                factors[k] = math.exp(excess * significant_share(excess, 5 / len(bends) ** 0.5))
+        return torch.from_numpy(factors)
+
+    @cached_property
+    def _usual_levels(self) -> list[float]:
+        return self.data[0].flatten(1)[:, ::7].median(1).values.tolist()
 
     def _around(self, box: Window) -> tuple[Operator, Window, Window]:
         """The operator of the data that matters, where that data lies, and where its image does.
@@ -101,6 +140,14 @@ class Gauge:
             for s, (before, after) in zip(window, margins, strict=True)
         )
         return A.windows([window])[0], window, place
+
+
+def _check_complex_linear(A: Operator) -> None:
+    """Otherwise, one set of weights cannot give both parts of a complex mean."""
+    if A.image_space.complex:
+        x = A.image_space.random(1, seeded(0), torch.float32)
+        if (A.forward(1j * x) - 1j * A.forward(x)).norm() > 1e-3 * A.forward(x).norm():
+            raise InputError("a complex image can be measured only if A(i·x) is i·A(x)")
 
 
 def _all_of(shape: tuple[int, ...]) -> Window:

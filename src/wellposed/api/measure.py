@@ -12,7 +12,7 @@ from wellposed.api.result import Result
 from wellposed.arrays import Array, as_tensor, full_precision, same_kind
 from wellposed.errors import InputError
 from wellposed.operators.base import Window
-from wellposed.spaces import cut
+from wellposed.spaces import cut, middle
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Measurement:
     error: Array  # its standard error
     shown: Array  # the mean of the result's image over `region`
     correlation: Array  # of `region` with the one that was asked for: 1 if they are the same
-    # Weights that sum to 1. They have the image's shape, or the operator's where they reach beyond.
+    # Weights that sum to 1. They have the image's shape, or a larger one where they reach beyond.
     region: Array = field(repr=False)
 
 
@@ -56,10 +56,8 @@ def measure(result: Result, data: Array, region: Array) -> Measurement:
     layout = result.method.layout
     shares = asked.flatten(1).sum(1).double()[list(readings)]
     shares = shares / shares.sum() if is_whole else torch.ones_like(shares)
-    figures, batch_shape = (
-        np.array([each.figures for each in readings.values()]),
-        layout.batch_shape,
-    )
+    figures = np.array([each.figures for each in readings.values()])
+    batch_shape = layout.batch_shape
     if is_whole:
         figures, batch_shape = pooled(figures, shares.tolist())[None], ()
     shape = (*batch_shape, *[layout.channels] * (layout.data.channel is not None))
@@ -80,10 +78,8 @@ def _laid_out(result: Result, region: Array) -> tuple[Tensor, bool]:
     """Weights for each item, and whether they are one region."""
     weights = as_tensor(region, "the region").detach().cpu()
     count, item_shape = len(result.uncropped), result.method.view(result.uncropped).shape[2:]
-    axes, batch_shape = (
-        result.method.layout.image.without_channels(),
-        result.method.layout.batch_shape,
-    )
+    layout = result.method.layout
+    axes, batch_shape = layout.image.without_channels(), layout.batch_shape
     whole_shape = axes.scatter(torch.empty(count, 1, *item_shape, device="meta"), batch_shape).shape
     if weights.shape not in (item_shape, whole_shape):
         raise InputError(
@@ -105,15 +101,12 @@ def _box_of(weights: Tensor) -> Window | None:
 
 
 def _region(result: Result, readings: dict[int, Reading], shares: Tensor) -> Tensor:
-    A, first = result.operator, next(iter(readings.values())).region
-    regions = first.new_zeros(len(result.uncropped), 1, *A.image_shape)
+    first, layout = next(iter(readings.values())), result.method.layout
+    regions = first.region.new_zeros(len(result.uncropped), 1, *first.shape)
     for (index, reading), share in zip(readings.items(), shares, strict=True):
         cut(regions[index], reading.place).copy_(share * reading.region)
-    is_framed = result.uncropped.shape[2:] != A.image_shape
-    shown = result.method.view(A.frame(regions) if is_framed else regions)
+    shown = cut(regions, middle(first.shape, result.method.view(result.uncropped).shape[2:]))
     # An FFT leaves a trace of rounding everywhere.
     if shown.abs().sum() > (1 - 1e-9) * regions.abs().sum():
         regions = shown
-    return result.method.layout.image.without_channels().scatter(
-        regions, result.method.layout.batch_shape
-    )
+    return layout.image.without_channels().scatter(regions, layout.batch_shape)

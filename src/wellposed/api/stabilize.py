@@ -17,6 +17,7 @@ from wellposed.errors import InputError, positive
 from wellposed.methods.network import Front, Network
 from wellposed.networks.unet import UNet
 from wellposed.operators import Operator
+from wellposed.spaces import cut, middle
 from wellposed.stability.audit import audit
 from wellposed.stability.record import Audit, described
 from wellposed.training.patches import Patches, simulate
@@ -101,7 +102,8 @@ def stabilize(
     with progress.shown():
         objective = supervised(plan, start.network, A, planes, noise, trained=start)
         repaired = run(objective, plan.steps, seed, checkpoint)
-        held_out = objective.examples.validation_images[:AUDITED]
+        crops = [each[None] for each in objective.examples.whole.held_out[:AUDITED]]
+        held_out = torch.cat([cut(x, middle(x.shape[2:], A.image_shape)) for x in crops])
         before, after = (
             audit(method, A, held_out, noise=noise, name=name, seed=seed)
             for name, method in [("before", original), ("after", repaired)]
@@ -128,13 +130,13 @@ def _as_network(network: Network | torch.nn.Module, A: Operator) -> Network:
 
 def _planes_for(method: Network, images: Iterable[Array], channel_axis: int | None) -> list[Tensor]:
     """A color network gets whole pictures, and a gray one each of their channels."""
+    first = images if hasattr(images, "shape") else next(iter(images), ())
+    if channel_axis is None and np.shape(first)[-1:] == (3,):  # type: ignore[arg-type]
+        channel_axis = -1
     if method.front.channels == 1:
         pictures = as_planes(images, channel_axis)
         return [plane for each in pictures for plane in each.reshape(-1, *each.shape[-2:])]
-    if channel_axis is None:
-        first = images if hasattr(images, "shape") else next(iter(images), ())
-        channel_axis = -1 if np.shape(first)[-1:] == (3,) else -3  # type: ignore[arg-type]
-    pictures = as_planes(images, channel_axis)
+    pictures = as_planes(images, -3 if channel_axis is None else channel_axis)
     if any(each.ndim == 2 for each in pictures):
         raise InputError("the network takes color, and some of the images are gray")
     return pictures

@@ -1,6 +1,5 @@
 """Training and loading: from a method's name and the user's settings to an objective."""
 
-import copy
 import math
 import warnings
 from collections.abc import Iterable
@@ -26,6 +25,7 @@ from wellposed.locks import owning
 from wellposed.methods.base import Reconstructor, data_batch
 from wellposed.methods.models import ARCHITECTURES
 from wellposed.methods.network import Network
+from wellposed.networks.copies import copied
 from wellposed.noise.picture import NoiseModel, checked_noise
 from wellposed.operators import Operator
 from wellposed.operators.base import checked_operator
@@ -257,7 +257,7 @@ def as_planes(images: Iterable[Array] | None, channel_axis: int | None = None) -
 def trainable_copy(network: torch.nn.Module) -> Any:
     if not isinstance(network, torch.nn.Module) or not list(network.parameters()):
         raise InputError("the network must be a torch.nn.Module with parameters")
-    return copy.deepcopy(network).requires_grad_()
+    return copied(network).requires_grad_()
 
 
 def _model(plan: Recipe, A: Operator | None, seed: int) -> Any:

@@ -47,7 +47,7 @@ class Trust:
 def trust(
     result: Result, data: Array, *, index: int | None = None, draws: int = 8, seed: int = 0
 ) -> Trust:
-    """Examine the result of a one-call function on `data`, at the cost of about `draws` more solves.
+    """Examine the result of a one-call function on `data`, in about `draws` more solves.
 
     Of a batch or a volume, item `index` is examined: by default, the one that shows the most.
     Of a tiled photo, that goes for the tiles too. Weighted data has a weighted residual.

@@ -12,6 +12,7 @@ from wellposed.choices.build import Maps, build_variational
 from wellposed.choices.conditions import Conditions, measure
 from wellposed.choices.floor import LEAST_ROUNDINGS, leeway, with_floor
 from wellposed.choices.methods import fixed_map, prior_of
+from wellposed.choices.networks import check_units
 from wellposed.choices.plan import Plan
 from wellposed.choices.settings import Settings
 from wellposed.choices.sign import allows_nonnegative
@@ -20,6 +21,7 @@ from wellposed.errors import InputError
 from wellposed.methods.bregman import MOST_STEPS, convex_method, steps_to_noise
 from wellposed.methods.fbp import FBP
 from wellposed.methods.filters import capped_wiener, filterable
+from wellposed.methods.network import Network
 from wellposed.methods.tiled import Tiling, needs_tiles
 from wellposed.noise import Noise
 from wellposed.noise.colors import mixed, principal_colors
@@ -45,18 +47,18 @@ def choose(model: Model, y: Tensor, settings: Settings) -> list[Plan]:
 @torch.no_grad()
 def choose_item(model: Model, y: Tensor, settings: Settings) -> Plan:
     """For one item of data, (1, channels, *data_shape)."""
+    y = model.noise.whiten(model.operator, y.detach())
     if not settings.adapts:
         return _for_fixed_map(model, y, settings)
     plan = _for_prior(model, y, settings)
     A, factor = model.weighted_operator, 1.0
     if settings.tolerance is not None or settings.weight is not None:
         factor = leeway(plan, A, model.instrument.priors)
-    return with_floor(plan, A, y, settings.max_gain, factor)
+    return with_floor(plan, A, y + model.noise.background, settings.max_gain, factor)
 
 
 def _for_prior(model: Model, y: Tensor, settings: Settings) -> Plan:
     A, level = model.weighted_operator, model.noise.level or 0
-    y = model.noise.whiten(model.operator, y.detach())
     draft = Plan(
         settings.method,
         level,
@@ -131,13 +133,21 @@ def _for_fixed_map(model: Model, y: Tensor, settings: Settings) -> Plan:
         raise InputError("Bregman iteration and gradient descent need a variational method")
     plan = Plan(settings.method, model.noise.level or 0, white=settings.white or 1)
     method = fixed_map(plan.method, model, plan.white)
+    if isinstance(method, Network):
+        check_units(method, y)
     if settings.max_gain is not None:  # which is no demand if the method has proved it already
         proof = method.certificate
         if (proof.gain if proof else math.inf) > settings.max_gain:
             raise refusal
     # Data four times as large must still be within FBP's floor.
     roundings = 8 * method.roundings if isinstance(method, FBP) else LEAST_ROUNDINGS
-    return with_floor(plan, model.weighted_operator, y, settings.max_gain, roundings=roundings)
+    return with_floor(
+        plan,
+        model.weighted_operator,
+        y + model.noise.background,
+        settings.max_gain,
+        roundings=roundings,
+    )
 
 
 def _mean_level(A: Operator, y: Tensor) -> complex:

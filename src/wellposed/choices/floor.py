@@ -26,18 +26,17 @@ def with_floor(
     leeway: float = 1,
     roundings: float = LEAST_ROUNDINGS,
 ) -> Plan:
-    """For one item of data, and the user's `max_gain`. The floor is `leeway` times the usual one,
-    and at least so many `roundings` of the data."""
+    """For one item of data without its faults, and the user's `max_gain`. The floor is `leeway`
+    times the usual one, and at least so many `roundings` of the data."""
     is_low = (max_gain or math.inf) <= LOW_GAIN
     noise = plan.noise
     if plan.conditions is not None:  # cleaner data is treated as if it had this much
         noise = max(noise, CLEANEST * plan.conditions.contrast * A.norm)
     floor = leeway * (LOW_GAIN_SHARE if is_low else FLOOR_SHARE) * noise * math.sqrt(y.shape[1])
-    known = A.fill_unmeasured(y.detach().nan_to_num(0, 0, 0))
-    if known.dtype.to_real() == torch.float64:
+    if y.dtype.to_real() == torch.float64:
         roundings = FLOAT64_ROUNDINGS
-    least = float(rounding(known, roundings)) / math.sqrt(A.value_count)
-    return replace(plan, floor=max(floor, least, torch.finfo(known.dtype).tiny))
+    least = float(rounding(y, roundings)) / math.sqrt(A.value_count)
+    return replace(plan, floor=max(floor, least, torch.finfo(y.dtype).tiny))
 
 
 def leeway(plan: Plan, A: Operator, priors: str) -> float:

@@ -15,6 +15,7 @@ from wellposed.spaces import Space
 from wellposed.storage import changed_keys
 
 PSF_TOLERANCE = 1e-3  # in the transfer function, which is 1 at zero frequency
+FAR_TOO_LARGE = 8  # times the peak of the training images, for the mean of the data
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,16 @@ class Trained:
             noise = noise * scale / self.scale if isinstance(noise, float) and noise else math.inf
             floor = LOW_GAIN_SHARE * noise * math.sqrt(A.value_count)
         return Network(A, self.network, scale, self.training, self.front, frame, floor=floor)
+
+
+def check_units(method: Network, y: torch.Tensor) -> None:
+    """A network knows only images of about the size of those in its training."""
+    size = float(y.abs().double().mean()) / method.operator.norm
+    if size > FAR_TOO_LARGE * method.scale and method.training.get("peak", 0) < 2 * method.scale:
+        raise InputError(
+            f"this network knows images up to about {method.scale:.3g}, and the data's values are "
+            f"around {size:.3g}: divide them by their white"
+        )
 
 
 def check_operator(trained: dict[str, Any], given: dict[str, Any]) -> None:

@@ -82,7 +82,7 @@ def load_case(
     noise: float | NoiseModel,
     count: int,
     common: Common,
-    crop: Shape | None,
+    crop: Shape,
     color: bool,
 ) -> Case:
     """With `color`, a gray image is repeated in three channels."""
@@ -103,7 +103,7 @@ def load_case(
         assert images is not None
         paths = image_paths(images)[:count]
         planes = clean(paths)[:count]
-        sizes = [plane.shape[-2:] for plane in planes] + ([crop] if crop else [])
+        sizes = [plane.shape[-2:] for plane in planes] + [crop]
         shape = tuple(np.min(sizes, 0).tolist())
         A = build_operator(operator, shape)
         planes = [central(plane, A.image_shape) for plane in planes]

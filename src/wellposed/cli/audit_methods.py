@@ -7,6 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,11 +17,12 @@ from wellposed.choices.networks import Trained
 from wellposed.choices.prior import load_model
 from wellposed.cli import parse
 from wellposed.cli.audit_inputs import Case
+from wellposed.cli.signing import shortened
 from wellposed.errors import InputError
 from wellposed.instruments import instrument_for
 from wellposed.methods.models import model_file
 from wellposed.operators import Operator
-from wellposed.provenance import digests, shortened, tensor_digest
+from wellposed.provenance import digests, tensor_digest
 from wellposed.stability.audit import audit, module_tensors
 from wellposed.stability.onnx_model import OnnxModel
 from wellposed.stability.record import Audit
@@ -28,6 +30,7 @@ from wellposed.stability.subject import Subject
 
 log = logging.getLogger("wellposed")
 
+NO_LIMIT = 2**31  # pixels
 PICKLES = (".pt", ".pth", ".ckpt", ".pkl", ".bin", ".pt2")
 
 
@@ -56,19 +59,21 @@ def foreign_method(name: str) -> Any:
     return method
 
 
-def suited(
-    load: Callable[[Shape | None, bool], Case], foreign: dict[str, Any], crop: int | None
-) -> Case:
+def suited(load: Callable[[Shape, bool], Case], foreign: dict[str, Any], crop: int | None) -> Case:
     """In gray unless a method needs color, and at an ONNX file's own size unless one is given."""
-    sizes = [m.shape for m in foreign.values() if isinstance(m, OnnxModel) and all(m.shape)]
-    shape: Any = (crop, crop) if crop else next((each for each in sizes if len(each) == 2), None)
-    case = load(shape, False)
+    models = [method for method in foreign.values() if isinstance(method, OnnxModel)]
+    limits = [[n or NO_LIMIT for n in model.shape] for model in models if len(model.shape) == 2]
+    shape = (crop, crop) if crop else tuple(np.min([[NO_LIMIT] * 2, *limits], 0).tolist())
+    case = gray = load(shape, False)
     if case.measured is not None and crop is not None:
         raise InputError("measured data cannot be cropped: leave out --crop")
     for name, method in foreign.items():
         if case.data.shape[1] == 1 and not _takes(name, method, case):
             in_color = load(shape, True)
             case = in_color if _takes(name, method, in_color) else case
+    for name, method in foreign.items():
+        if case.data.shape[1] > 1 and not _takes(name, method, case) and _takes(name, method, gray):
+            raise InputError(f"{name} takes gray, and another method color: audit them one by one")
     if case.measured is None and case.images is not None:
         count, channels, *size = case.images.shape
         log.info(

@@ -131,7 +131,9 @@ class Job:
         started, count = time.perf_counter(), len(work.names)
         warnings.simplefilter("ignore", FitWarning)  # the verdict on all images comes at the end
 
-        labels = None if self.options.measure is None else Labels(self.options.measure, count)
+        labels = None
+        if self.options.measure is not None:
+            labels = Labels(self.options.measure, work.lead, work.axes)
 
         def check(choices: dict[str, Any]) -> None:
             if labels is not None:
@@ -139,7 +141,11 @@ class Job:
 
         def record(item: Solved) -> dict[str, Any]:
             entry = summary.record(item, self._truth, count)
-            return entry if labels is None else entry | {"regions": labels.read(item)}
+            return (
+                entry
+                if labels is None
+                else entry | {"regions": labels.read(item, work.titles[item.index])}
+            )
 
         item = None
         if self.to_folder or count > 1:

@@ -10,8 +10,9 @@ from wellposed import progress
 from wellposed.api.trust import trust
 from wellposed.api.verdict import Verdict
 from wellposed.cli import summary
+from wellposed.cli.signing import shortened
 from wellposed.jobs.work import Solved, Work, solved_alone
-from wellposed.provenance import Provenance, shortened
+from wellposed.provenance import Provenance
 from wellposed.reports.trust import Findings, view_of, write_report
 
 MOST_VIEWS, MOST_VALUES = 7, 2**23

@@ -1,13 +1,15 @@
 """The provenance of a command's result."""
 
 import os
+import re
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
 from wellposed.cli.groups import typed
 from wellposed.io.files import HDF5_SUFFIXES, split_name, suffix_of
 from wellposed.io.hdf5 import linked_files
-from wellposed.provenance import Provenance, command_line, digests
+from wellposed.provenance import Provenance, digests
 
 
 def signed(
@@ -21,4 +23,16 @@ def signed(
     paths = [path for path in named if os.path.exists(path)]  # noqa: PTH110  (never raises)
     masters = [path for path in paths if suffix_of(path) in HDF5_SUFFIXES and path.is_file()]
     paths += [file for master in masters for file in linked_files(master) if file.is_file()]
-    return Provenance(command_line(typed.get()), seed, effort, weights, digests(paths))
+    command = shlex.join(["wellposed", *map(shortened, typed.get())])
+    return Provenance(command, seed, effort, weights, digests(paths))
+
+
+def shortened(argument: str) -> str:
+    """As it was typed, but for absolute paths, of which only the last name is anyone's business."""
+    if attached := re.fullmatch(r"(--[\w-]+=|-o)(.+)", argument):
+        return attached[1] + shortened(attached[2])
+    path, name = split_name(argument)
+    if path.is_absolute() and "," + path.anchor not in argument:
+        return path.name if name is None else f"{path.name}:{name}"
+    first, comma, rest = argument.partition(",")  # methods may be a list
+    return shortened(first) + comma + shortened(rest) if comma else argument

@@ -27,6 +27,8 @@ from wellposed.storage import atomic, check_resumable, make_folder, read_tensors
 
 log = logging.getLogger(__name__)
 
+PROVED = "gain proved (floor, over the noise)"
+
 
 @dataclass(frozen=True)
 class Row:
@@ -111,14 +113,15 @@ class Run:
                 )
             seconds = (time.perf_counter() - started) / len(y)
             x = x.clamp(0, 1) if clip else x
-            gain = audit(
+            found = audit(
                 method, data=y[:1], noise=noise, trials=1, effort=effort, levels=(), seed=self.seed
-            ).gain
+            )
             figures = quality(x.cpu().numpy(), truth.cpu().numpy(), 1) | {
                 "parameters": _parameters(method),
                 "seconds": seconds,
-                "worst_gain": gain.worst,
-                "proved_gain": gain.proven,
+                "worst_gain": found.gain.worst,
+                "proved_gain": found.gain.proven,
+                "floor": found.floor,
             }
             return figures, x[:6]
 
@@ -155,6 +158,13 @@ def source_effect(penalized: Variational, plain: Variational, truth: Tensor) -> 
     )
 
 
+def proved(figures: dict[str, Any]) -> str:
+    if figures["proved_gain"] is None:
+        return "none"
+    floor = "exact images only" if figures.get("floor") is None else round_up(figures["floor"], 2)
+    return f"{round_up(figures['proved_gain'])} ({floor})"
+
+
 def comparison(title: str, rows: list[Row], paper: dict[str, str], notes: list[str]) -> Table:
     header = [
         "method",
@@ -163,13 +173,13 @@ def comparison(title: str, rows: list[Row], paper: dict[str, str], notes: list[s
         "parameters",
         "s an image",
         "worst gain found",
-        "gain proved",
+        PROVED,
     ]
     cells = [
         [
             row.name,
             *(format(row.figures[key], style) for key, style in _COLUMNS),
-            "none" if row.figures["proved_gain"] is None else round_up(row.figures["proved_gain"]),
+            proved(row.figures),
             paper.get(row.name, ""),
         ]
         for row in rows

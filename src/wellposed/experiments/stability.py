@@ -13,11 +13,10 @@ from wellposed.api.load import load
 from wellposed.api.steps import method_for
 from wellposed.arrays import norm, seeded
 from wellposed.choices.settings import Settings
-from wellposed.experiments.run import Row, Run, Table
+from wellposed.experiments.run import PROVED, Row, Run, Table, proved
 from wellposed.experiments.stability_claims import CLAIMS
 from wellposed.io.folders import read_clean_images
 from wellposed.methods.base import Reconstructor
-from wellposed.methods.certificate import round_up
 from wellposed.methods.network import Network
 from wellposed.methods.tikhonov import Tikhonov
 from wellposed.operators import Blur, gaussian_psf
@@ -139,7 +138,7 @@ def reproduce(run: Run, letter: str) -> Table:
     write_figure(run.folder / f"stability-{letter}.png", figures, e.noises[0], gallery)
 
     header = ["method", "accuracy 1/η", *(f"C at δ = {noise}" for noise in e.noises), "PSNR, dB"]
-    header += ["worst C found", "worst gain found", "gain proved", "Δ", "Δε"]
+    header += ["worst C found", "worst gain found", PROVED, "Δ", "Δε"]
     notes = [
         f"{len(truth)} test patches of {A.image_shape[0]}². The paper's figures are in brackets. "
         f"C is the largest of {len(rows[0].figures['trials'])} trials at δ = {e.noises[0]}, where "
@@ -193,6 +192,7 @@ def _measure(
         "worst_constant": found.worst_stability_constant,
         "worst_gain": found.gain.worst,
         "proved_gain": found.gain.proven,
+        "floor": found.floor,
         "errors": [[round(level.noise, 6), level.error] for level in found.levels],
         "distances": distances,
         "teacher_error": float(norm(teacher(clean) - truth).max()),
@@ -215,5 +215,4 @@ def _cells(row: Row, paper: tuple[float, ...]) -> list[str]:
     cells = [f"{value:.3g}" for value in (f["accuracy"], *f["constants"])]
     cells = [f"{cell} [{paper[k]:.3g}]" if paper else cell for k, cell in enumerate(cells)]
     cells += [f"{f['psnr']:.2f}", f"{f['worst_constant']:.3g}", f"{f['worst_gain']:.3g}"]
-    proved = "none" if f["proved_gain"] is None else round_up(f["proved_gain"])
-    return [row.name, *cells, proved, *(f"{distance:.3g}" for distance in f["distances"])]
+    return [row.name, *cells, proved(f), *(f"{distance:.3g}" for distance in f["distances"])]

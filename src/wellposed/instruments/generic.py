@@ -122,6 +122,10 @@ class Generic(Instrument):
         """One item's noise in more detail than its method needs, if error bars need more."""
         return noise
 
+    def with_surroundings(self, A: Operator, y: Tensor, x: Tensor) -> tuple[Operator, Tensor]:
+        """The operator of all that the data y sees, and the image x within that."""
+        return A, A.scene(x)
+
     def crop(self, x: Tensor) -> Tensor:
         """The part of the solved images that the user gets."""
         return x

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from natsort import natsorted
 from scipy import ndimage
 
 from wellposed import progress
@@ -15,40 +16,61 @@ from wellposed.api.gauge import Gauge
 from wellposed.api.measure import pooled
 from wellposed.errors import InputError
 from wellposed.instruments.camera import mosaic
-from wellposed.io.arrays import with_slices_first
-from wellposed.io.images import open_image
+from wellposed.io.labels import open_labels
 from wellposed.io.marks import MEASUREMENT_COLUMNS
 from wellposed.jobs.work import Solved
 from wellposed.storage import atomic
 
 MOST_LABELS = 10_000  # in one plane
+AXES = {"C": "channel", "T": "time", "Q": "position"}
 
 Entry = dict[str, Any]  # one region's figures in one item, as JSON values
 
 
 class Labels:
-    """Zero is no region. One plane serves every item, and a stack has regions that span items."""
+    """Zero is no region. One plane serves every item, and a stack has regions that span slices."""
 
-    def __init__(self, source: Path, count: int) -> None:
-        self.source, self.image = source, with_slices_first(open_image(source), source)
-        self.spans_items = math.prod(self.image.lead) > 1
-        if self.spans_items and math.prod(self.image.lead) != count:
+    def __init__(self, source: Path, lead: tuple[int, ...], axes: str | None) -> None:
+        """The items are a stack of the shape `lead`, whose `axes` may be named as in "TZC"."""
+        self.source, self.image, self.lead = source, open_labels(source), lead
+        self.axes = axes or "Z" * len(lead)
+        count = math.prod(self.image.lead)
+        # Channels and times may share their labels, and are never averaged.
+        self.slices = [k for k, name in enumerate(self.axes) if name not in "CTQ" and count > 1]
+        spans = [[], self.slices, list(range(len(lead)))]
+        fitting = [each for each in spans if math.prod(lead[k] for k in each) == count]
+        if not fitting:
             raise InputError(
                 f"{source} is {self.image.values.shape}: give one plane of labels, or one for each "
-                f"of the {count} images"
+                f"of the {math.prod(lead)} images"
             )
-        planes = range(count if self.spans_items else 1)
-        if not sum(len(self._plane(index)[1]) for index in planes):
+        self.own_axes = fitting[0]  # along which the labels differ
+        if not sum(len(self._plane(number)[1]) for number in range(count)):
             raise InputError(f"{source} is all zero: each region needs a number other than 0")
 
-    def check_shape(self, shape: tuple[int, ...]) -> None:
+    def check_shape(self, shape: tuple[int, ...], name: str = "the image") -> None:
         own = self.image.values.shape[len(self.image.lead) :][:2]
         if own != shape[:2]:
-            raise InputError(f"the labels in {self.source} are {own}, and the image {shape[:2]}")
+            raise InputError(f"the labels in {self.source} are {own}, and {name} is {shape[:2]}")
 
-    def _plane(self, index: int) -> tuple[np.ndarray, list[int | str]]:
+    def _number_for(self, index: int) -> int:
+        """Of the plane that serves this item."""
+        place, number = np.unravel_index(index, self.lead), 0
+        for axis in self.own_axes:
+            number = number * self.lead[axis] + int(place[axis])
+        return number
+
+    def _group_of(self, index: int, title: str) -> str:
+        """The name of the items whose regions are one with this item's."""
+        if not self.slices and set(self.axes) <= {"Z"}:
+            return title
+        place = enumerate(np.unravel_index(index, self.lead))
+        names = [f"{AXES.get(self.axes[k], 'slice')} {n}" for k, n in place if k not in self.slices]
+        return ", ".join(names) or "all"
+
+    def _plane(self, number: int) -> tuple[np.ndarray, list[int | str]]:
         """The regions numbered from 1, and their labels. A color is named as in #ff8000."""
-        plane = self.image.plane(self.image.place(index if self.spans_items else 0))
+        plane = self.image.plane(self.image.place(number))
         values = np.asarray(plane.values)
         if plane.color and (values == values[..., :1]).all():
             values = values[..., 0]
@@ -66,10 +88,10 @@ class Labels:
         return numbers, ["#{:02x}{:02x}{:02x}".format(*color) for color in colors]
 
     @torch.no_grad()
-    def read(self, item: Solved) -> list[Entry]:
+    def read(self, item: Solved, title: str) -> list[Entry]:
         """The planes of a Bayer mosaic, or of one file's stack, count as channels."""
-        self.check_shape(item.values.shape[len(item.like.lead) :])
-        result, (numbers, labels) = item.result, self._plane(item.index)
+        self.check_shape(item.values.shape[len(item.like.lead) :], title)
+        result, (numbers, labels) = item.result, self._plane(self._number_for(item.index))
         y = result.batch_of(item.data)
         planes = mosaic.split(numbers) if item.like.mosaic else numbers[None]
         places = range(len(y)) if item.place is None else [item.place]
@@ -91,14 +113,13 @@ class Labels:
                     show(number / len(boxes))
         return entries
 
-    def rows(self, entries: list[list[Entry]], names: list[str]) -> list[dict[str, Any]]:
+    def rows(self, entries: list[list[Entry]], titles: list[str]) -> list[dict[str, Any]]:
         """From each item's entries. A region that no data measures has no figures."""
         groups = defaultdict(list)
-        for name, own in zip(names, entries, strict=True):
+        for index, (title, own) in enumerate(zip(titles, entries, strict=True)):
+            name = self._group_of(index, title)
             for entry in own:
-                groups[
-                    "all" if self.spans_items else name, entry["label"], entry["channel"]
-                ].append(entry)
+                groups[name, entry["label"], entry["channel"]].append(entry)
         rows = []
         for key, group in groups.items():
             known = [entry for entry in group if entry["figures"]]
@@ -108,7 +129,9 @@ class Labels:
                 figures = pooled(parts, [entry["pixels"] for entry in known]).tolist()
             pixels = sum(entry["pixels"] for entry in group)
             rows.append(dict(zip(MEASUREMENT_COLUMNS, (*key, pixels, *figures), strict=True)))
-        return sorted(rows, key=lambda row: row["label"]) if self.spans_items else rows
+        if self.slices:
+            rows = natsorted(rows, key=lambda row: (row["item"], row["label"]))
+        return rows
 
 
 def write_table(path: Path, rows: list[dict[str, Any]]) -> None:

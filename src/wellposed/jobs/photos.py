@@ -75,6 +75,8 @@ class Photos:
         count = int(np.prod(self.lead))
         self.lead = self.lead if count > 1 else ()
         self.names, self.typical = numbered(range(count), suffix), count // 2
+        axes = None if self.paths else self.first.axes
+        self.axes = axes if axes and len(axes) == len(self.lead) else None
         self.titles = [str(path.relative_to(source)) for path in self.paths]
         self.titles = self.titles or (
             [f"slice {k}" for k in range(count)] if count > 1 else [source.name]

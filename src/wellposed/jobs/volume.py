@@ -82,6 +82,7 @@ class Window:
 
 class Volume:
     shares_choices = True
+    axes: str | None = None
 
     def __init__(
         self,

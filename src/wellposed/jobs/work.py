@@ -28,6 +28,7 @@ class Work(Protocol):
     names: list[str]  # of the items' files
     titles: list[str]  # of the items, for a reader
     lead: tuple[int, ...]  # their shape as one stack
+    axes: str | None  # of that stack, if they have names
     shares_choices: bool
     typical: int  # the item to report on
 

@@ -5,6 +5,7 @@ For any w, ⟨w, y⟩ estimates ⟨Aᵀw, x⟩ without bias. A sharper Aᵀw tak
 
 import math
 
+import torch
 from torch import Tensor
 
 from wellposed.arrays import dot, norm, ratio
@@ -14,23 +15,23 @@ from wellposed.solvers import Stop, cg
 WANTED = 0.88  # the correlation with the region asked for, which is reached at any price
 PRICE = 10  # beyond that, 1% more correlation is worth this many percent more error
 STEP, MOST_STEPS = 4, 12  # by which the damping falls
-STOP = Stop(0.02, 25)  # every w is unbiased, so it need not be the exact minimizer
+STOP = Stop(0.05, 20)  # every w is unbiased, so it need not be the exact minimizer
 
 
 def data_weights(A: Operator, asked: Tensor) -> Tensor:
-    """The w that minimizes ‖Aᵀw − asked‖² + damping·‖w‖², for data whose noise is white.
+    """The w for data whose noise is white. `asked` is (1, 1, *image_shape).
 
-    `asked` is (1, 1, *image_shape). As w = Az, no other w has this Aᵀw with a smaller norm.
+    Each step fits what Aᵀw still lacks, with less damping. Unlike one damped fit, that leaves the
+    region no far-reaching tails. As w = Az, no other w has this Aᵀw with a smaller norm.
     """
     seen = A.forward(asked) / A.norm
     if not seen.any():
         return seen
     damping = float(dot(seen, seen) / dot(asked, asked))
     best, least_cost, before = seen, math.inf, 0.0
-    z = None
+    w, reached = torch.zeros_like(seen), torch.zeros_like(asked)
     for _ in range(MOST_STEPS):
-        z = _damped_inverse(A, asked, damping, z)
-        w = A.forward(z) / A.norm
+        w = w + A.forward(_damped_inverse(A, asked - reached, damping)) / A.norm
         reached = A.adjoint(w) / A.norm
         sharpness = correlation(reached, asked)
         cost = math.log(float(norm(w) / dot(reached, asked))) - PRICE * sharpness
@@ -42,11 +43,11 @@ def data_weights(A: Operator, asked: Tensor) -> Tensor:
     return best
 
 
-def _damped_inverse(A: Operator, b: Tensor, damping: float, start: Tensor | None) -> Tensor:
+def _damped_inverse(A: Operator, b: Tensor, damping: float) -> Tensor:
     def curvature(v: Tensor) -> Tensor:
         return A.adjoint(A.forward(v, traced=False), traced=False) / A.norm**2 + damping * v
 
-    return cg(curvature, b, STOP, A.grid_space.filter(1 / (A.spectrum + damping), b), start).x
+    return cg(curvature, b, STOP, A.grid_space.filter(1 / (A.spectrum + damping), b)).x
 
 
 def correlation(a: Tensor, b: Tensor) -> float:

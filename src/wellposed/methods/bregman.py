@@ -97,7 +97,9 @@ class Bregman(Reconstructor):
     @property
     def _carried(self) -> float:
         """The share of a step's slack that reaches the last image, by way of the next data."""
-        cap = self.method.cap
+        cap, proof = self.method.cap, self.method.certificate
+        if self.method.is_convolution and proof is not None:
+            return proof.gain  # as ‖Ad‖ ≤ ‖d‖
         if not math.isfinite(cap.gain):
             return math.inf
         return cap.gain * math.sqrt(cap.lowest * cap.measured_gain)
@@ -107,7 +109,9 @@ class Bregman(Reconstructor):
         one = self.method.certificate
         if one is None or one.measured_gain is None:
             return None
-        share = self._carried if math.isfinite(self._carried) else 1
+        # In float64, a convolution has next to no slack to carry.
+        is_carried = math.isfinite(self._carried) and not self.method.is_convolution
+        share = self._carried if is_carried else 1
         return replace(
             one,
             gain=self.steps * one.gain,

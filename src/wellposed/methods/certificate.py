@@ -13,7 +13,8 @@ NORMS = ("plain", "weighted", "filled")
 
 @dataclass(frozen=True)
 class Certificate:
-    """For any two data arrays y and y′ whose solves converge, the computed images obey
+    """For two data arrays y and y′ of the method's own shape whose solves converge, the computed
+    images obey
 
         ‖A‖·‖x − x′‖ ≤ gain·(‖y − y′‖ + floor).
 
@@ -87,9 +88,9 @@ class Certificate:
         return (
             f"Proved for these settings: if {data} changes by as much as its noise ({noise:.3g}), "
             f"the image moves by at most {round_up(factor * (noise + floor), 3)}, both as root "
-            f"mean squares.\nFor any change, the limit is {round_up(factor, 3)} × (the change + "
-            f"{round_up(floor, 3)}): a gain of {round_up(self.gain)}, and a floor that covers the "
-            "solver's error and rounding."
+            "mean squares.\nFor any change that it can solve for, the limit is "
+            f"{round_up(factor, 3)} × (the change + {round_up(floor, 3)}): a gain of "
+            f"{round_up(self.gain)}, and a floor that covers the solver's error and rounding."
         )
 
     def summary(self) -> dict[str, Any]:

@@ -44,7 +44,8 @@ class FBP(Reconstructor):
         solution = Solution.exact(self.backprojection(y))
         if self.floor == math.inf and not with_slack:
             return replace(solution, slack=None)
-        slack = self._norm * rounding(y, self.roundings)
+        has_overflowed = ~solution.x.detach().flatten(1).sum(1).isfinite().cpu()
+        slack = (self._norm * rounding(y, self.roundings)).masked_fill(has_overflowed, math.inf)
         return solution.loosened(slack).within(self._norm * self.floor / 2)
 
     @property

@@ -94,15 +94,14 @@ class Frozen(Reconstructor):
                 data = items[0] if len(items) == 1 else torch.cat(items)
                 solution = part.solve(data, guess, watch, with_slack=with_slack)
             x = _raised(part.view(solution.x), noises)
+            if solution.slack is not None and any(noise.alters_data for noise in noises):
+                # Whitening rounds the data twice, and adding what was set aside rounds the image.
+                gain = part.certificate.gain / part.operator.norm if part.certificate else math.inf
+                error = (gain * rounding(data, 2)).nan_to_num(0, math.inf) + rounding(x, 2)
+                solution = solution.loosened(error).within(HEADROOM * part.allowed_slack)
             if any(noise.padding is not None for noise in noises):
                 x = torch.stack(list(map(_with_padding, noises, x, y[chunk], strict=True)))
-            solution = replace(solution, x=x, dual=None)
-            if solution.slack is None or not any(noise.alters_data for noise in noises):
-                return solution
-            # Whitening rounds the data twice, and adding what was set aside rounds the image.
-            amplified = part.certificate.gain / part.operator.norm if part.certificate else math.inf
-            error = (amplified * rounding(data, 2)).nan_to_num(0, math.inf) + rounding(x, 2)
-            return solution.loosened(error).within(HEADROOM * part.allowed_slack)
+            return replace(solution, x=x, dual=None)
 
         return Solution.joined(list(Chunks(self._chunk_size(y)).map(solve_chunk, len(y))))
 

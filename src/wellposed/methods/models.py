@@ -1,6 +1,5 @@
 """Model files: the table of architectures, and the shipped models (docs/formats.md)."""
 
-import copy
 import warnings
 from functools import cache
 from pathlib import Path
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from wellposed.errors import InputError
 from wellposed.networks.certified import Certified
+from wellposed.networks.copies import copied
 from wellposed.networks.graph import CONSTANT, Graph, traced
 from wellposed.networks.guide import Guide
 from wellposed.networks.primal_dual import LearnedPrimalDual
@@ -88,7 +88,7 @@ def read_model(
         )
     try:
         if custom is not None:
-            module = copy.deepcopy(custom)
+            module = copied(custom)
             tensors = {name: t for name, t in tensors.items() if not name.startswith(CONSTANT)}
         elif is_custom:
             module = Graph(header["graph"], tensors)

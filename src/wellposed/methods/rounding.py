@@ -39,6 +39,8 @@ def by_formula(
         return replace(Solution.exact(formula(y)), slack=None)
     slack = norm * rounding(y, roundings)
     if (slack.isfinite() & (slack <= allowed)).all():
-        return Solution.exact(formula(y)).loosened(slack)
+        x = formula(y)
+        if x.detach().sum().isfinite():  # which it is not if a sum overflowed on the way
+            return Solution.exact(x).loosened(slack)
     x = in_precision(formula(in_float64(y)), y.dtype).to(y.device)
     return Solution.exact(x).loosened(rounding(x)).within(allowed)

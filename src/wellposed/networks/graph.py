@@ -3,11 +3,12 @@
 The list is JSON, and only arithmetic on tensors can be named in it (docs/formats.md).
 """
 
-import copy
 import math
 import operator
 import warnings
 from collections.abc import Callable
+from contextlib import redirect_stderr
+from io import StringIO
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from torch.export.graph_signature import InputKind
 
 from wellposed.arrays import seeded, white_noise
 from wellposed.errors import InputError
+from wellposed.networks.copies import copied
 
 CONSTANT = "graph."  # before the names of the tensors that are in no `state_dict`
 _ARITHMETIC = ["getitem", "add", "sub", "mul", "truediv", "floordiv", "mod", "neg"]
@@ -90,9 +92,10 @@ def traced(module: nn.Module, example: Tensor) -> Graph:
 
     It raises whatever PyTorch's exporter does, if the module is not such a graph.
     """
-    module = copy.deepcopy(module).cpu().eval()
+    module = copied(module).cpu().eval()
     free = {axis: torch.export.Dim.AUTO for axis in range(example.ndim) if axis != 1}
-    with warnings.catch_warnings(action="ignore"):
+    # The exporter prints the graphs that it fails on.
+    with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
         program = torch.export.export(module, (example,), dynamic_shapes=(free,))
         program = program.run_decompositions()
     recipe, tensors = _recipe(program, dict(module.state_dict()))

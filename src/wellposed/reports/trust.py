@@ -46,6 +46,8 @@ def view_of(name: str, trust: Trust, result: Result) -> dict[str, Any]:
         (pictures["data"],) = layers.gray_layers([trust.data])
     if trust.corrections.any():
         pictures["corrections"] = layers.map_layer(trust.corrections, "signed")
+    if trust.count > 1 and result.operator.is_local:
+        name += f", plane {trust.index + 1} of {trust.count}"
     if trust.window:
         rows, columns = (f"{span.start} to {span.stop - 1}" for span in trust.window[-2:])
         name += f", rows {rows} and columns {columns}: the tile that shows the most"

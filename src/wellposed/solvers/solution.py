@@ -53,12 +53,12 @@ class Solution:
         slack = torch.zeros(len(x), dtype=torch.float64, device="cpu")
         return cls(x, zero.long(), zero, zero == 0, slack=slack)
 
-    def within(self, allowed: Tensor | float) -> Solution:
+    def within(self, allowed: float) -> Solution:
         """With the items whose slack is past this limit counted as not converged."""
-        if self.slack is None:
+        if self.slack is None or allowed == math.inf:
             return self
-        is_past = (self.slack > allowed).to(self.converged.device)
-        return replace(self, converged=self.converged & ~is_past)
+        is_within = (self.slack <= allowed).to(self.converged.device)
+        return replace(self, converged=self.converged & is_within)
 
     def loosened(self, distance: Tensor) -> Solution:
         """For an image that may lie so much further from the exact one."""
@@ -117,7 +117,7 @@ class Stop:
                     if not running.any() or (self.callback and self.callback(x)):
                         break
                     worst = float(residual.detach().max())
-                    show(math.log(worst + 1e-30) / math.log(self.tolerance + 1e-30))
+                    show(math.log(worst + 1e-30) / math.log(min(self.tolerance + 1e-30, 0.5)))
                 latest = next(iterates)
                 x = select(running, latest.x, x)
                 residual = select(running, latest.residual.flatten(), residual)

@@ -121,15 +121,15 @@ def audit(
         trial_gains=[d.gain for d in draws],
         levels=sorted(curve, key=lambda level: level.noise),
         certificate=certificate,
-        certificate_violated=bool(
-            proven and proof.is_refuted(method, found.values(), proven / norm)
+        certificate_violated=(
+            proven is not None and proof.is_refuted(method, found.values(), proven / norm)
         ),
         gradients=subject.differentiable,
         random=subject.random,
         batch_dependent=subject.batch_dependent,
         calls=subject.calls,
         notes=notes,
-        provenance=_provenance(method, evidence, data is not None, seed, effort),
+        provenance=_provenance(method, {"images": images, "data": data}, seed, effort),
     )
     if truth is None:
         return record
@@ -185,11 +185,9 @@ def _worst_by_size(
             yield (around, share), proof.confirmed(found, bound) if is_iterative else found
 
 
-def _provenance(
-    method: Any, evidence: Evidence, is_measured: bool, seed: int, effort: float
-) -> Provenance:
-    arrays = {"images": evidence.images, "data": evidence.data if is_measured else None}
-    inputs = {name: tensor_digest([array]) for name, array in arrays.items() if array is not None}
+def _provenance(method: Any, arrays: dict[str, Array], seed: int, effort: float) -> Provenance:
+    given = {name: array for name, array in arrays.items() if array is not None}
+    inputs = {n: tensor_digest(a if isinstance(a, list | tuple) else [a]) for n, a in given.items()}
     weights = digests(method.files) if isinstance(method, OnnxModel) else {}
     if tensors := module_tensors(method):
         weights = {type(method).__name__: tensor_digest(tensors)}
@@ -198,6 +196,7 @@ def _provenance(
 
 def module_tensors(method: Any) -> list[torch.Tensor]:
     """Those of the networks and the priors within a method, in the order of their `state_dict`."""
+    method = getattr(method, "__self__", method)  # as of a module's `forward`
     if isinstance(method, torch.nn.Module):
         return [each for each in method.state_dict().values() if isinstance(each, torch.Tensor)]
     parts = vars(method).values() if isinstance(method, Reconstructor) else []

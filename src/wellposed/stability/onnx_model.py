@@ -40,9 +40,13 @@ class OnnxModel:
         self.input = inputs[0]
         self.dtype: Any = TYPES[self.input.type]
         sizes = [n if isinstance(n, int) else None for n in self.input.shape] or [None] * 4
+        # Each size is None where it is free.
+        is_lone_color = len(sizes) == 3 and (sizes[0] == 3 or sizes[-1] in COLORS)
+        self.has_batch = len(sizes) > 2 and not is_lone_color
+        sizes = sizes if self.has_batch else [1, *sizes]
         self.has_channels = len(sizes) != 3
         self.channels_last = len(sizes) > 3 and sizes[-1] in COLORS and sizes[1] not in COLORS
-        self.batch = sizes[0]  # each size is None where it is free
+        self.batch = sizes[0]
         self.shape = tuple(sizes[1:-1] if self.channels_last else sizes[1 + self.has_channels :])
 
     @property
@@ -52,11 +56,17 @@ class OnnxModel:
         return [self.path, weights] if weights.is_file() else [self.path]
 
     def __call__(self, y: np.ndarray) -> np.ndarray:
+        if any(n not in (None, m) for n, m in zip(self.shape, y.shape[2:], strict=False)):
+            own = "×".join(str(n or "any") for n in self.shape)
+            raise InputError(f"{self.path.name} takes data of {own}, not {y.shape[2:]}")
         y = np.moveaxis(y, 1, -1) if self.channels_last else y
         y = y if self.has_channels else y.squeeze(1)
         size = self.batch or len(y)
         filled = np.resize(y, (len(y) + -len(y) % size, *y.shape[1:])).astype(self.dtype)
-        parts = np.split(filled, len(filled) // size)
-        x = np.concatenate([self.session.run(None, {self.input.name: part})[0] for part in parts])
+        x = np.concatenate(list(map(self._run, np.split(filled, len(filled) // size))))
         x = x[: len(y)] if self.has_channels else x[: len(y), None]
         return np.moveaxis(x, -1, 1) if self.channels_last else x
+
+    def _run(self, batch: np.ndarray) -> np.ndarray:
+        x = self.session.run(None, {self.input.name: batch if self.has_batch else batch[0]})[0]
+        return x if self.has_batch else x[None]

@@ -83,6 +83,7 @@ def _breaks(method: Any, site: Site, e: Tensor, bound: float) -> bool:
 def _solved(method: Any, site: Site, y: Tensor, bound: float) -> tuple[Tensor, float]:
     """The image and its slack. A method that proves none is held to its floor."""
     floor = method.certificate.floor
+    floor = floor if floor < math.inf else 0  # then the claim is of the images as they are
     if not isinstance(method, Reconstructor):
         return site.subject(y), bound * floor / 2
     asked = (

@@ -1,6 +1,5 @@
 """The method under audit, whatever its kind, as a checked function of tensors."""
 
-import copy
 import warnings
 from collections.abc import Callable
 from itertools import chain
@@ -13,6 +12,9 @@ from wellposed.arrays import Array, Map, Shape, as_tensor, in_precision, real_va
 from wellposed.chunks import Chunks
 from wellposed.errors import InputError
 from wellposed.methods.base import Reconstructor
+from wellposed.methods.models import ARCHITECTURES
+from wellposed.methods.network import Network
+from wellposed.networks.copies import copied
 from wellposed.stability.onnx_model import OnnxModel
 
 BATCH_VALUES = 2**19  # of data in one call
@@ -27,10 +29,10 @@ class Subject:
         if not callable(method):
             raise InputError(f"the method to audit must be callable, not {type(method).__name__}")
         self.numpy = numpy and not isinstance(method, torch.nn.Module | Reconstructor)
-        self.ours = type(method).__module__.startswith("wellposed.")
+        self.ours = _is_ours(method)
         self.dtype, self.device = data.dtype.to_real(), data.device
         if isinstance(method, torch.nn.Module):
-            method = copy.deepcopy(method).eval()
+            method = copied(method).eval()
             for parameter in method.parameters():
                 parameter.requires_grad = False
             for tensor in chain(method.parameters(), method.buffers()):
@@ -152,6 +154,13 @@ class Subject:
             if all(abs(a - b) <= 0.15 * abs(b) for a, b in zip(slopes, claims, strict=True)):
                 return None
         return "disagree with finite differences"
+
+
+def _is_ours(method: object) -> bool:
+    """Whether it is known to be deterministic, to keep items apart and to have true gradients."""
+    if isinstance(method, Network):
+        return type(method.network) in ARCHITECTURES.values()
+    return isinstance(method, Reconstructor) and type(method).__module__.startswith("wellposed.")
 
 
 def inner(a: Tensor, b: Tensor) -> float:

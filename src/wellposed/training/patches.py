@@ -43,7 +43,7 @@ class Patches:
                 raise InputError("training needs two images or more: one is held out to validate")
             images = [images[0][:, :cut], images[0][:, cut:]]
         self.training = [image for index, image in enumerate(images) if index % 16]
-        held_out = images[::16]
+        self.held_out = held_out = images[::16]
         pixels = min(VALIDATION_PIXELS, sum(image.numel() for image in held_out))
         self.validation = self._draw(held_out, pixels, seeded(0))
 

@@ -98,6 +98,7 @@ class Field:
 
     geometry: Geometry
     border: int = 0  # pixels around the image, for a solver to put what lies beyond the detector
+    unsolved: int = 0  # that border, where the method has no use for it
     overhang: int = 0  # bins
     is_reversed: bool = False  # whether the angles are to be negated
     center_error: float | None = None  # the standard error of a center that was found

@@ -12,11 +12,11 @@ from wellposed.noise.robust import deviation_along_rows
 
 
 def extent(
-    sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry, center: float, solves: bool
+    sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry, center: float
 ) -> tuple[Geometry, int, int]:
     """The geometry with its size, and the border and the overhang of a `Field`.
 
-    A method that `solves` needs room for the whole sample, or would pile it up at the image's edge.
+    A solver needs room for the whole sample, or would pile it up at the image's edge.
     """
     bins = sinogram.shape[1]
     ends, sides = cut_off(sinogram), np.array([center + 0.5, bins - 0.5 - center])
@@ -25,8 +25,6 @@ def extent(
     geometry = geometry.spanning(2 * sides.max() if one_sided else bins)
     thickness = ends[sides.argmax()] if one_sided else ends.max()
     beyond = math.ceil(overhang(thickness) * sides.max())
-    if not solves:
-        return geometry, 0, beyond
     if beyond:
         radius = (sides.max() + beyond) * geometry.spacing
     else:

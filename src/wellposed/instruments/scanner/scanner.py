@@ -142,6 +142,18 @@ class Scanner(Generic):
         """A detector's bins share noise, and dark ones have more, as a picture's pixels do."""
         return noise_in_detail(A, y, noise)
 
+    def with_surroundings(self, A: Operator, y: Tensor, x: Tensor) -> tuple[Operator, Tensor]:
+        """FBP leaves out the part of a sample that lies beyond the image."""
+        if not (border := self.field.unsolved):
+            return A, x
+        beam = cast(Projection, A.unweighted)
+        wide = replace(self.field.geometry, center=beam.center).beam(
+            beam.degrees, beam.bins, border
+        )
+        whole = wide.filtered_backprojection(self.overhang)(y)
+        whole[..., border:-border, border:-border] = x
+        return wide, whole
+
     def crop(self, x: Tensor) -> Tensor:
         inside = slice(self.field.border, -self.field.border or None)
         return x[..., inside, inside]

@@ -110,13 +110,12 @@ class Survey(Instrument):
         widest = asked[np.argmax(thicknesses)] if any(thicknesses) else typical
         center = field.center_at(heights[widest], widest)
         outline = views if widest == typical else corrected(widest)
-        geometry, border, overhang = extent(
-            outline.values, outline.degrees, field.geometry, center, settings.adapts
-        )
+        geometry, border, overhang = extent(outline.values, outline.degrees, field.geometry, center)
         return replace(
             field,
             geometry=geometry,
-            border=border,
+            border=border if settings.adapts else 0,
+            unsolved=0 if settings.adapts else border,
             overhang=overhang,
             is_reversed=is_reversed,
             notes=[REVERSED] * is_reversed + field.notes + [WIDER] * bool(overhang),

@@ -5,7 +5,7 @@ const { views, palettes } = JSON.parse(document.getElementById("pictures").textC
 const byId = (id) => document.getElementById(id);
 const all = (selector) => [...document.querySelectorAll(selector)];
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
-const short = (value) => Number(value.toPrecision(4));
+const short = (value, digits = 3) => Number(value.toPrecision(digits));
 const MISSING = [0, 170, 70];
 
 let view; // the slice on show
@@ -72,7 +72,7 @@ function setWindow(chosen) {
   const result = view.layers.result;
   ["black", "white"].forEach((name, k) => {
     const value = (levels ?? result.window)[k];
-    byId(name).value = Number(value.toPrecision(6));
+    byId(name).value = short(value, 7);
     byId(`${name}-code`).value = codeOf(result, value);
   });
   paint("input");
@@ -133,7 +133,7 @@ function readOut(frame, across, down) {
     const column = clamp(Math.floor((x + across / scale) * layer.columns), 0, layer.columns - 1);
     const start = (row * layer.columns + column) * layer.channels;
     const codes = [...layer.decoded.subarray(start, start + layer.channels)];
-    const values = codes.map((code) => short(valueOf(layer, code))).join(" ");
+    const values = codes.map((code) => short(valueOf(layer, code), layer.palette ? 3 : 6)).join(" ");
     return `${index ? "" : `row ${row}, column ${column}: `}${dataset.layer} ${values}`;
   });
   byId("readout").textContent = texts.join(", ");
