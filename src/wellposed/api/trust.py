@@ -97,7 +97,7 @@ def trust(
         index=index,
         count=len(batch),
         data=cut(item, window)[0].nan_to_num(0, 0, 0).cpu().numpy(),
-        image=picture(x + noise.set_aside(x)),
+        image=picture(known if noise.padding is None else x + noise.set_aside(x)),
         residual=residual[0].cpu().numpy(),
         rough=picture(_rough(result, index, item, window)),
         corrections=cut(_corrections(result.operator, noise, item), window)[0].cpu().numpy(),
@@ -117,6 +117,8 @@ def _rough(result: Result, index: int, y: Tensor, window: Window) -> Tensor:
     A, is_known = model.operator, y.isfinite()
     if A.measured_mask is not None:
         is_known &= A.measured_mask.to(y.device)
+    if model.noise.padding is not None:  # which may be huge
+        is_known &= ~model.noise.padding.to(y.device)
     if A.is_local:
         return cut(y.where(is_known, torch.nan), window)
     if isinstance(beam := A.unweighted, Projection):

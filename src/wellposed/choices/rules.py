@@ -42,7 +42,7 @@ GAIN = Rule(lambda c: 1 / math.sqrt(c.response), (2.08, 0.26, -0.19, 0.23, -0.44
 
 BREGMAN_WEIGHT = 5  # times the usual weight, as in Mukherjee et al. 2021
 HOLES = 10  # times the usual cap under a mask, where only the prior resists its pull toward gray
-FILLED = 2  # the power of the measured share by which the weight falls: fillings are smooth
+FILLED = 1.3  # the power of the measured share by which the weight falls: fillings are smooth
 START_TOLERANCE = 5e-3  # of the convex solve that a sharp one starts from
 FLOOR_SHARE = (
     0.8  # of the noise: a certificate's floor. It is below 1, as the noise is an estimate.

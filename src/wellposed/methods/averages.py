@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from wellposed.arrays import dot, norm, ratio
+from wellposed.arrays import Map, dot, norm, ratio
 from wellposed.operators import Operator
 from wellposed.solvers import Stop, cg
 
@@ -16,6 +16,7 @@ WANTED = 0.88  # the correlation with the region asked for, which is reached at 
 PRICE = 10  # beyond that, 1% more correlation is worth this many percent more error
 STEP, MOST_STEPS = 4, 12  # by which the damping falls
 STOP = Stop(0.05, 20)  # every w is unbiased, so it need not be the exact minimizer
+COARSE, STOP_ON_COARSE = 0.01, Stop(0, 20)  # the damping and the steps of the last fit
 
 
 def data_weights(A: Operator, asked: Tensor) -> Tensor:
@@ -31,7 +32,9 @@ def data_weights(A: Operator, asked: Tensor) -> Tensor:
     best, least_cost, before = seen, math.inf, 0.0
     w, reached = torch.zeros_like(seen), torch.zeros_like(asked)
     for _ in range(MOST_STEPS):
-        w = w + A.forward(_damped_inverse(A, asked - reached, damping)) / A.norm
+        precondition = A.grid_space.filter(1 / (A.spectrum + damping), asked)
+        z = cg(_curvature(A, damping), asked - reached, STOP, precondition).x
+        w = w + A.forward(z) / A.norm
         reached = A.adjoint(w) / A.norm
         sharpness = correlation(reached, asked)
         cost = math.log(float(norm(w) / dot(reached, asked))) - PRICE * sharpness
@@ -40,14 +43,15 @@ def data_weights(A: Operator, asked: Tensor) -> Tensor:
             break
         best, least_cost, before = w, cost, sharpness
         damping /= STEP
-    return best
+    if A.is_local:
+        return best
+    # The preconditioner hides errors that are faint and wide, which add up over a whole slice.
+    lacking = asked - A.adjoint(best) / A.norm
+    return best + A.forward(cg(_curvature(A, COARSE), lacking, STOP_ON_COARSE).x) / A.norm
 
 
-def _damped_inverse(A: Operator, b: Tensor, damping: float) -> Tensor:
-    def curvature(v: Tensor) -> Tensor:
-        return A.adjoint(A.forward(v, traced=False), traced=False) / A.norm**2 + damping * v
-
-    return cg(curvature, b, STOP, A.grid_space.filter(1 / (A.spectrum + damping), b)).x
+def _curvature(A: Operator, damping: float) -> Map:
+    return lambda v: A.adjoint(A.forward(v, traced=False), traced=False) / A.norm**2 + damping * v
 
 
 def correlation(a: Tensor, b: Tensor) -> float:

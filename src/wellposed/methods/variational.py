@@ -37,9 +37,9 @@ _tightening: ContextVar[tuple[float, list[Variational]] | None] = ContextVar("ti
 
 @contextmanager
 def tightened(factor: float) -> Iterator[list[Variational]]:
-    """Multiply the tolerance of every solve within by this, wherever in a method it lies.
+    """Hold every solve within to this share of its usual tolerance, wherever in a method it lies.
 
-    It yields a list of the methods that have iterated so far.
+    It yields a list of the methods that this has changed so far.
     """
     methods: list[Variational] = []
     token = _tightening.set((factor, methods))
@@ -173,8 +173,10 @@ class Variational(Reconstructor):
         stop = replace(self.stop, callback=lasting(callback))
         if (tightening := _tightening.get()) is not None:
             factor, methods = tightening
-            stop = replace(stop, tolerance=factor * stop.tolerance)
-            methods.append(self)
+            tolerance = factor * self.regularizer.tolerance
+            if tolerance < stop.tolerance:
+                stop = replace(stop, tolerance=tolerance)
+                methods.append(self)
         if start is None and self.start_from is not None:
             with torch.no_grad():
                 start = self.start_from.solve(y, callback=stop.callback).x

@@ -24,18 +24,23 @@ LARGER = 100  # times the budget: a perturbation that dwarfs any usual floor
 
 
 def is_iterative(subject: Subject, site: Site) -> bool:
-    """Whether one of our solvers is at work anywhere in the method."""
+    """Whether one of our solvers is at work anywhere in the method, and is not tight already."""
     with tightened(TIGHT) as solves, warnings.catch_warnings(action="ignore"):
         subject(site.y)
     return bool(solves)
 
 
-def confirmed(found: Found, bound: float) -> Found:
-    """The same perturbation on tight solves, if it owes much of its gain to the solver's error."""
+def confirmed(found: Found, bound: float, tight_images: dict[Site, Tensor]) -> Found:
+    """The same perturbation on tight solves, if it owes much of its gain to the solver's error.
+
+    `tight_images` keeps each site's unperturbed one.
+    """
     site, e = found.site, found.perturbation
     assert site is not None and e is not None
     with tightened(TIGHT), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        before, after = site.subject(site.y), site.subject(site.y + e)
+        if site not in tight_images:
+            tight_images[site] = site.subject(site.y)
+        before, after = tight_images[site], site.subject(site.y + e)
     gain = float((flat(after) - flat(before)).norm() / flat(e).norm())
     if found.value <= min(1.1 * gain, bound):
         return found
@@ -69,13 +74,13 @@ def _breaks(method: Any, site: Site, e: Tensor, bound: float) -> bool:
     """Solve ever more tightly, until the excess is gone or is more than the proved slacks."""
     allowed = 1.0001 * bound * _counted_size(method, site.y, e)
     for power in (1, 2, 3):
-        with tightened(TIGHT**power) as solves, warnings.catch_warnings(action="ignore"):
+        with tightened(TIGHT**power), warnings.catch_warnings(action="ignore"):
             (before, first), (after, second) = (
                 _solved(method, site, y, bound) for y in (site.y, site.y + e)
             )
         rounding = 10 * torch.finfo(before.dtype).eps * float(flat(before).norm())
         excess = float((flat(after) - flat(before)).norm()) - allowed - rounding
-        if excess <= 0 or excess > first + second or not solves:
+        if excess <= 0 or excess > first + second:
             break
     return excess > first + second
 
@@ -90,7 +95,7 @@ def _solved(method: Any, site: Site, y: Tensor, bound: float) -> tuple[Tensor, f
         {"with_slack": True} if "with_slack" in inspect.signature(method.solve).parameters else {}
     )
     y = in_float64(y) if site.subject.ours else y
-    solution = method.solve(method.to_batch(y), None, None, **asked)
+    solution = method.solve(method.to_batch(y), **asked)
     slack = bound * floor / 2 if solution.slack is None else float(solution.slack.norm())
     return method.view(solution.x), slack
 

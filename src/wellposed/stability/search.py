@@ -55,8 +55,9 @@ class Search:
                 return False
         return True
 
-    def _subspace(self, site: Site, capacity: int) -> Subspace:
-        step = 1 if self.linear else self.subject.shares[-1]
+    def _subspace(self, site: Site, capacity: int, share: float | None = None) -> Subspace:
+        """Its differences have this share of the budget: by default, the best for a Jacobian."""
+        step = share or (1 if self.linear else self.subject.shares[-1])
         capacity = min(capacity, max(8, SUBSPACE_VALUES // (site.y.numel() + site.x.numel())))
         space = Subspace(site, step * self.budget, capacity)
         space.add(self._noise())
@@ -113,14 +114,27 @@ class Search:
         site.release()
         direction = space.worst(1)[0]
         for share in reversed(self.subject.shares):
+            if share > self.subject.shares[-1]:
+                # A narrow perturbation saturates as it grows, so wide ones are tried afresh.
+                tried = dict.fromkeys([site, *candidates[: 2 * (share == 1)]])
+                for each in tried:
+                    self._try_wide(each, share)
+                site = _steepest(tried, share)
             start = self._best_start(site, direction, share)
-            _settle(self._ascend(site, start, None), self._steps(14))
+            _settle(self._ascend(site, start, None), self._steps(20 if share == 1 else 12))
             direction = _perturbation(site.gains[share])
 
         for site in self._by_error()[: self._steps(2)]:
             start = _perturbation(site.excess)
             start = start * (self.budget / start.norm())
             _settle(self._ascend(site, start, site.bias), self._steps(6), 3e-3)
+
+    def _try_wide(self, site: Site, share: float) -> None:
+        """Lanczos's method, on differences of this size."""
+        space = self._subspace(site, self._steps(8) + 4, share)
+        _settle(self._lanczos(space), self._steps(8), 1e-2, 3)
+        site.respond(space.worst(share * self.budget)[0])
+        site.release()
 
     def _best_start(self, site: Site, direction: Tensor, share: float) -> Tensor:
         """At this size: along the direction, against it, or the worst that is known."""
@@ -171,6 +185,10 @@ class Search:
                 other.respond(grow(other.bias, 300, 3e-4))
         site.release()
         return guesses
+
+
+def _steepest(sites: Iterable[Site], share: float) -> Site:
+    return max(sites, key=lambda site: site.gains[share].value)
 
 
 def _perturbation(found: Found) -> Tensor:

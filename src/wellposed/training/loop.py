@@ -17,7 +17,8 @@ from wellposed.storage import check_finite, check_resumable, read_tensors, write
 
 log = logging.getLogger(__name__)
 
-VALIDATIONS = 10  # in a run
+MILESTONES = 10  # in a run: each saves a checkpoint, and validates
+WATCHED_STEPS = 50  # in a shorter run, validating would take longer than the training
 SECONDS_BETWEEN_CHECKPOINTS = 10
 
 
@@ -73,11 +74,15 @@ def fit(objective: TrainingObjective, steps: int, seed: int, checkpoint: Path | 
                 objective.constrain()
             show(step / steps)
 
-            validating = step % math.ceil(steps / VALIDATIONS) == 0 and step < steps
-            if validating:
+            is_milestone = step % math.ceil(steps / MILESTONES) == 0 and step < steps
+            if is_milestone and steps >= WATCHED_STEPS:
                 log.info("step %d of %d: validation %.2f dB", step, steps, objective.validate())
             overdue = time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS
-            if checkpoint and distributed.rank() == 0 and (validating or overdue or step == steps):
+            if (
+                checkpoint
+                and distributed.rank() == 0
+                and (is_milestone or overdue or step == steps)
+            ):
                 _save(checkpoint, objective.model, optimizer, {"step": step, "settings": settings})
                 saved_at = time.monotonic()
     return objective.validate()
