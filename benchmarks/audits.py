@@ -33,7 +33,7 @@ def true_gain(method):
         lambda u: torch.autograd.grad(x, y, torch.tensor(u).view_as(x), retain_graph=True)[0],
         dtype=float,
     )
-    return A.norm * svds(matrix, 1, tol=1e-3, return_singular_vectors=False)[0]
+    return A.norm * float(np.max(svds(matrix, 1, tol=1e-3, return_singular_vectors=False)))
 
 
 def linear_gains(data):

@@ -1,4 +1,4 @@
-"""How often `measure`'s 95% intervals hold the truth, with nothing told of the noise."""
+"""How often `measure`'s 95% intervals hold the truth."""
 
 import numpy as np
 from problems import read_clean_images
@@ -39,15 +39,20 @@ def discs():
     return [np.hypot(rows - r, columns - c) <= RADIUS for r, c in centers]
 
 
+def with_second_frame(y, second):
+    return wp.denoise(y, noise=wp.find_noise(y, second=second))
+
+
 def problems(data):
     photos = [x[:SIZE, :SIZE] for x in read_clean_images(data / "photos/train400")[::16]]
     slices = read_clean_images(data / "ct/train/mayo")[::16]
     slices = [transform.resize(x, (SIZE, SIZE)) for x in slices]
     blur = wp.Blur(PSF, (SIZE, SIZE), "reflect")
     beam = wp.ParallelBeam((SIZE, SIZE), DEGREES, 182)
-    yield "denoising", photos, np.copy, 0.05, wp.denoise
-    yield "blur", photos, blur, 0.02, lambda y: wp.deblur(y, PSF)
-    yield "50 views", slices, beam, 0.5, lambda y: wp.ct(y, DEGREES, size=SIZE)
+    yield "denoising", photos, np.copy, 0.05, lambda y, _: wp.denoise(y)
+    yield "denoising, with a second frame", photos, np.copy, 0.05, with_second_frame
+    yield "blur", photos, blur, 0.02, lambda y, _: wp.deblur(y, PSF)
+    yield "50 views", slices, beam, 0.5, lambda y, _: wp.ct(y, DEGREES, size=SIZE)
 
 
 def coverage(data, draws=24):
@@ -56,8 +61,8 @@ def coverage(data, draws=24):
             rng, scores, sharpness = np.random.default_rng(0), [], []
             for k in range(draws):
                 x = images[k % len(images)]
-                y = kind(A(x), level, rng).astype("f4")
-                result = solve(y)
+                y, second = (kind(A(x), level, rng).astype("f4") for _ in range(2))
+                result = solve(y, second)
                 for disc in discs():
                     m = wp.measure(result, y, disc)
                     truth = np.pad(x, (len(m.region) - SIZE) // 2)  # a scan is solved more widely

@@ -12,6 +12,7 @@ from skimage import data
 from support import blobs, error, photo, psnr, random, real_file
 
 import wellposed as wp
+from wellposed.instruments.camera import measure
 from wellposed.methods import tiled
 
 SCENE, rng = photo(128), np.random.default_rng
@@ -335,3 +336,15 @@ def test_a_noisy_channel_spares_the_others(levels):
 def test_a_channel_may_be_empty(used):
     y = (COLOR + 0.04 * random(COLOR.shape)) * used
     assert error(wp.denoise(y, channel_axis=-1).image, COLOR * used) < 0.7 * error(y, COLOR * used)
+
+
+def test_a_second_frame_shows_shared_noise_that_one_frame_takes_for_texture(monkeypatch):
+    surveyed = measure._surveyed
+
+    def nearly_blind(values):
+        found, model = surveyed(values)
+        return found, model.rescaled(0.15)
+
+    monkeypatch.setattr(measure, "_surveyed", nearly_blind)
+    first, second = (photo(128) + 0.05 * random((128, 128), seed) for seed in (1, 2))
+    assert wp.find_noise(first, second=second).level == pytest.approx(0.05, rel=0.1)

@@ -133,7 +133,14 @@ class Camera(Generic):
         return self._for_deblurring(A, y, found, noise, settings, is_found=given.level is None)
 
     def noise_for_errors(self, A: Operator, y: Tensor, noise: Noise) -> Noise:
-        return noise_in_detail(A, y, noise)
+        """One frame cannot tell the coarsest noise from the scene, and a mean feels it the most.
+        So it counts as no fainter than that at a period of eight pixels."""
+        noise = noise_in_detail(A, y, noise)
+        if noise.model is None or noise.is_given:
+            return noise
+        bands = noise.model.bands.clone()
+        bands[:, :2, :2] = bands[:, :3, :3].amax((1, 2), keepdim=True)
+        return replace(noise, model=replace(noise.model, bands=bands))
 
     def _for_denoising(
         self, A: Operator, y: Tensor, found: Survey, noise: Noise, settings: Settings

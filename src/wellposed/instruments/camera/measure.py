@@ -14,7 +14,8 @@ from wellposed.noise import Noise, NoiseModel
 from wellposed.noise.fit import of_sample
 
 MOST_FITTED = 2**18  # pixels
-MISMATCH = 4  # a measured noise that is so many times what one frame shows is not noise
+MISMATCH = 4  # a measured noise that is so many times what one frame shows is suspect
+PATCHY = 2  # the mean power of even noise is below so many times that of its quietest quarter
 
 
 def from_one_frame(values: np.ndarray) -> NoiseModel:
@@ -43,10 +44,10 @@ def from_two_frames(first: np.ndarray, second: np.ndarray) -> NoiseModel:
     noise = np.stack([_left_by(*pair, counts) for pair in zip(changes, differences, strict=True)])
     model = _model(blind, clean, noise, counts)
     likeness = _likeness(one.clean, other_clean)
-    if (
-        not (likeness > 0.5 or model.level < 1.2 * blind.level)
-        or model.level > MISMATCH * blind.level
-    ):
+    is_other_scene = likeness <= 0.5 and model.level >= 1.2 * blind.level
+    # One frame may pass shared noise for texture, but a move shows only along the edges.
+    has_moved = model.level > MISMATCH * blind.level and _is_patchy(noise)
+    if is_other_scene or has_moved:
         raise InputError(
             "the second frame shows another scene, or has moved: it must match the first"
         )
@@ -86,6 +87,12 @@ def _likeness(a: np.ndarray, b: np.ndarray) -> float:
     step = 1 + a.size // MOST_FITTED
     signs = (np.nan_to_num(np.sign(x - np.nanmedian(x))) for x in (a.flat[::step], b.flat[::step]))
     return float(np.sin(np.pi / 2 * np.mean(np.prod(list(signs), 0))))
+
+
+def _is_patchy(noise: np.ndarray) -> bool:
+    """Whether much of its power lies in a few places."""
+    power = ndimage.uniform_filter(np.square(noise).sum(0), 9)
+    return bool(power.mean() > PATCHY * np.quantile(power, 0.25))
 
 
 def _is_sound(found: Survey) -> np.ndarray:
