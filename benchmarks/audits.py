@@ -27,13 +27,16 @@ def true_gain(method):
     A = method.operator
     y = torch.zeros(A.data_shape, dtype=torch.float64, requires_grad=True)
     x = method(y)
-    matrix = LinearOperator(
-        (x.numel(), y.numel()),
-        lambda v: method(v.reshape(A.data_shape)),
-        lambda u: torch.autograd.grad(x, y, torch.tensor(u).view_as(x), retain_graph=True)[0],
-        dtype=float,
-    )
-    return A.norm * float(np.max(svds(matrix, 1, tol=1e-3, return_singular_vectors=False)))
+
+    def transposed(u):
+        u = torch.tensor(u).view_as(x)
+        return torch.autograd.grad(x, y, u, retain_graph=True)[0].numpy().ravel()
+
+    def forward(v):
+        return method(v.reshape(A.data_shape)).ravel()
+
+    matrix = LinearOperator((x.numel(), y.numel()), forward, transposed, dtype=float)
+    return A.norm * svds(matrix, 1, tol=1e-3, return_singular_vectors=False)[0]
 
 
 def linear_gains(data):

@@ -39,7 +39,7 @@ _tightening: ContextVar[tuple[float, list[Variational]] | None] = ContextVar("ti
 def tightened(factor: float) -> Iterator[list[Variational]]:
     """Hold every solve within to this share of its usual tolerance, wherever in a method it lies.
 
-    It yields a list of the methods that this has changed so far.
+    It yields a list of the methods that have iterated so far.
     """
     methods: list[Variational] = []
     token = _tightening.set((factor, methods))
@@ -173,10 +173,8 @@ class Variational(Reconstructor):
         stop = replace(self.stop, callback=lasting(callback))
         if (tightening := _tightening.get()) is not None:
             factor, methods = tightening
-            tolerance = factor * self.regularizer.tolerance
-            if tolerance < stop.tolerance:
-                stop = replace(stop, tolerance=tolerance)
-                methods.append(self)
+            stop = replace(stop, tolerance=min(stop.tolerance, factor * self.regularizer.tolerance))
+            methods.append(self)
         if start is None and self.start_from is not None:
             with torch.no_grad():
                 start = self.start_from.solve(y, callback=stop.callback).x

@@ -178,14 +178,12 @@ def _worst_by_size(
 ) -> Iterator[tuple[tuple[str, float], Found]]:
     """For each share of the budget, from the largest down, and each family of sites."""
     first = next(iter(families.values()))[0]
-    is_iterative = proof.is_iterative(first.subject, first)
+    tolerance = proof.solver_tolerance(first)
     tight_images: dict[Site, torch.Tensor] = {}
     for share in first.subject.shares:
         for around, sites in families.items():
             found = max((site.gains[share] for site in sites), key=lambda found: found.value)
-            if is_iterative:
-                found = proof.confirmed(found, bound, tight_images)
-            yield (around, share), found
+            yield (around, share), proof.confirmed(found, bound, tolerance, tight_images)
 
 
 def _provenance(method: Any, arrays: dict[str, Array], seed: int, effort: float) -> Provenance:

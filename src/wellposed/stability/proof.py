@@ -17,26 +17,32 @@ from wellposed.methods.certificate import Certificate
 from wellposed.methods.frozen import Frozen
 from wellposed.methods.variational import tightened
 from wellposed.stability.site import Found, Site
-from wellposed.stability.subject import Subject, flat
+from wellposed.stability.subject import flat
 
-TIGHT = 0.02  # times a solver's usual tolerance. Each further try takes another such factor.
+TIGHT = 0.04  # times a solver's usual tolerance. Each further try takes another such factor.
 LARGER = 100  # times the budget: a perturbation that dwarfs any usual floor
 
 
-def is_iterative(subject: Subject, site: Site) -> bool:
-    """Whether one of our solvers is at work anywhere in the method, and is not tight already."""
-    with tightened(TIGHT) as solves, warnings.catch_warnings(action="ignore"):
-        subject(site.y)
-    return bool(solves)
+def solver_tolerance(site: Site) -> float:
+    """The loosest of our solvers that is at work anywhere in the method, or 0 if none is."""
+    with tightened(math.inf) as methods:
+        site.subject(site.y)
+    return max((method.stop.tolerance for method in methods), default=0)
 
 
-def confirmed(found: Found, bound: float, tight_images: dict[Site, Tensor]) -> Found:
+def confirmed(
+    found: Found, bound: float, tolerance: float, tight_images: dict[Site, Tensor]
+) -> Found:
     """The same perturbation on tight solves, if it owes much of its gain to the solver's error.
 
     `tight_images` keeps each site's unperturbed one.
     """
     site, e = found.site, found.perturbation
     assert site is not None and e is not None
+    error = 2 * tolerance * float(flat(site.x - site.x.mean()).norm())  # as the solver estimates it
+    is_plain = error < 0.1 * found.value * float(flat(e).norm()) and found.value <= bound
+    if not tolerance or is_plain:
+        return found
     with tightened(TIGHT), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         if site not in tight_images:
             tight_images[site] = site.subject(site.y)
@@ -73,7 +79,7 @@ def is_refuted(method: Any, cases: Iterable[Found], bound: float) -> bool:
 def _breaks(method: Any, site: Site, e: Tensor, bound: float) -> bool:
     """Solve ever more tightly, until the excess is gone or is more than the proved slacks."""
     allowed = 1.0001 * bound * _counted_size(method, site.y, e)
-    for power in (1, 2, 3):
+    for power in (1, 2, 3, 4):
         with tightened(TIGHT**power), warnings.catch_warnings(action="ignore"):
             (before, first), (after, second) = (
                 _solved(method, site, y, bound) for y in (site.y, site.y + e)
