@@ -97,7 +97,7 @@ def _solved(method: Any, site: Site, y: Tensor, bound: float) -> tuple[Tensor, f
     floor = floor if floor < math.inf else 0  # then the claim is of the images as they are
     if not isinstance(method, Reconstructor):
         return site.subject(y), bound * floor / 2
-    asked = (
+    asked: dict[str, Any] = (
         {"with_slack": True} if "with_slack" in inspect.signature(method.solve).parameters else {}
     )
     y = in_float64(y) if site.subject.ours else y
