@@ -44,9 +44,7 @@ BREGMAN_WEIGHT = 5  # times the usual weight, as in Mukherjee et al. 2021
 HOLES = 10  # times the usual cap under a mask, where only the prior resists its pull toward gray
 FILLED = 1.3  # the power of the measured share by which the weight falls: fillings are smooth
 START_TOLERANCE = 5e-3  # of the convex solve that a sharp one starts from
-FLOOR_SHARE = (
-    0.8  # of the noise: a certificate's floor. It is below 1, as the noise is an estimate.
-)
+FLOOR_SHARE = 0.8  # of the noise: a certificate's floor, below 1 as the noise is an estimate
 LOW_GAIN, LOW_GAIN_SHARE = 10, 0.08  # whoever asks for such a gain wants the proof to say much
 FILTER_WEIGHT = 0.4  # of the Wiener weight: the denoiser that follows does the rest
 

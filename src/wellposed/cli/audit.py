@@ -59,8 +59,8 @@ def audit(
         positive(fail_above, "--fail-above", or_zero=True)
     names, images = split_arguments(arguments, measured is not None)
     check_report_name(report)
-    inputs = [*arguments, measured, noise_from, operator.psf, operator.angles]
-    check_outputs([report], inputs, common.overwrite)
+    calibration = [noise_from, operator.psf, operator.angles]
+    check_outputs([report], [*arguments, measured, *calibration], common.overwrite)
     with redirect_stdout(sys.stderr):  # what a user's code prints must not spoil the JSON
         foreign = {name: foreign_method(name) for name in names}
         load = partial(load_case, images, measured, operator, simulated, count, common)
@@ -71,7 +71,7 @@ def audit(
         ]
         pairs = zip(names, methods, strict=True)
         audits = [audited(case, name, method, trials, effort) for name, method in pairs]
-    record = signed([*case.files, *inputs[-3:]], {}, common.seed, effort)
+    record = signed([*case.files, *calibration], {}, common.seed, effort)
     for k, (name, method) in enumerate(zip(names, methods, strict=True)):
         weights = weights_of(name, method, case.A)
         audits[k] = replace(audits[k], provenance=replace(record, weights=weights))

@@ -141,11 +141,9 @@ class Job:
 
         def record(item: Solved) -> dict[str, Any]:
             entry = summary.record(item, self._truth, count)
-            return (
-                entry
-                if labels is None
-                else entry | {"regions": labels.read(item, work.titles[item.index])}
-            )
+            if labels is not None:
+                entry["regions"] = labels.read(item, work.titles[item.index])
+            return entry
 
         item = None
         if self.to_folder or count > 1:

@@ -9,7 +9,7 @@ from typing import Any
 
 from wellposed.errors import InputError
 from wellposed.io.files import HDF5_SUFFIXES, split_name, suffix_of
-from wellposed.io.hdf5 import linked_files
+from wellposed.io.hdf5 import all_linked_files
 from wellposed.io.images import READERS
 from wellposed.io.replacing import check_replaceable
 
@@ -26,8 +26,7 @@ def check_outputs(
         if not output.parent.is_dir() or not os.access(output.parent, os.W_OK):
             raise InputError(f"cannot write {output}: {output.parent} is not a writable folder")
         if output.exists() and suffix_of(output) in HDF5_SUFFIXES:
-            masters = [p for p in taken if suffix_of(p) in HDF5_SUFFIXES and p.is_file()]
-            taken += [linked for master in masters for linked in linked_files(master)]
+            taken += all_linked_files(taken)
         for path in taken:
             is_image = output.exists() and suffix_of(output) in READERS
             if is_image and path.resolve() in output.resolve().parents:

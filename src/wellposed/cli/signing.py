@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from wellposed.cli.groups import typed
-from wellposed.io.files import HDF5_SUFFIXES, split_name, suffix_of
-from wellposed.io.hdf5 import linked_files
+from wellposed.io.files import split_name
+from wellposed.io.hdf5 import all_linked_files
 from wellposed.provenance import Provenance, digests
 
 
@@ -21,8 +21,7 @@ def signed(
     """An input that is a word, such as the name of a PSF, is in the command already."""
     named = (split_name(each)[0] for each in inputs if each is not None)
     paths = [path for path in named if os.path.exists(path)]  # noqa: PTH110  (never raises)
-    masters = [path for path in paths if suffix_of(path) in HDF5_SUFFIXES and path.is_file()]
-    paths += [file for master in masters for file in linked_files(master) if file.is_file()]
+    paths += [file for file in all_linked_files(paths) if file.is_file()]
     command = shlex.join(["wellposed", *map(shortened, typed.get())])
     return Provenance(command, seed, effort, weights, digests(paths))
 

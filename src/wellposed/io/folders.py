@@ -11,6 +11,7 @@ from wellposed.io import dicom, tiff
 from wellposed.io.arrays import with_slices_first
 from wellposed.io.files import CONTAINER_SUFFIXES
 from wellposed.io.images import READERS, read_image, reader
+from wellposed.spaces import middle
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +76,7 @@ def read_measured(source: Path) -> np.ndarray:
 
 
 def central(plane: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    top, left = ((n - m) // 2 for n, m in zip(plane.shape[-2:], shape, strict=True))
-    if min(top, left) < 0:
+    rows, columns = middle(plane.shape[-2:], shape)
+    if min(rows.start, columns.start) < 0:
         raise InputError(f"the operator takes images of {shape}, larger than {plane.shape}")
-    return plane[..., top : top + shape[0], left : left + shape[1]]
+    return plane[..., rows, columns]

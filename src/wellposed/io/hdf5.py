@@ -10,7 +10,7 @@ import numpy as np
 
 from wellposed.errors import InputError
 from wellposed.io import marks
-from wellposed.io.files import Lazy, chosen_array, reading
+from wellposed.io.files import HDF5_SUFFIXES, Lazy, chosen_array, reading, suffix_of
 from wellposed.io.image import Image, Spacing
 
 DEEPEST = 16  # of virtual datasets that are made of others
@@ -117,6 +117,12 @@ def linked_files(path: Path) -> set[Path]:
             if item.is_virtual:
                 found |= {_source_file(own, Path(s.file_name)) for s in item.virtual_sources()}
     return {each for each in found if each is not None}
+
+
+def all_linked_files(paths: Iterable[Path]) -> list[Path]:
+    """The `linked_files` of those paths that are HDF5 files."""
+    masters = [path for path in paths if suffix_of(path) in HDF5_SUFFIXES and path.is_file()]
+    return [linked for master in masters for linked in linked_files(master)]
 
 
 def read(path: Path, name: str | None = None) -> Image:

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 
-from wellposed.reports.page import drawable
+from wellposed.reports.page import PALETTES, drawable, extent, strongest
 
 GRAY_LEVELS = 4095  # the highest code of a picture whose window can be changed
 MAP_LEVELS = 254  # that of a map. In both, the code after it marks a missing value.
-PALETTES = {"signed": "RdBu_r", "amount": "magma"}
 
 
 def gray_layers(arrays: list[np.ndarray]) -> list[dict[str, Any]]:
@@ -34,11 +33,8 @@ def gray_layers(arrays: list[np.ndarray]) -> list[dict[str, Any]]:
 
 def map_layer(array: np.ndarray, palette: str, limit: float | None = None) -> dict[str, Any]:
     """A "signed" change around zero, or an "amount" from zero. Of colors, the largest is shown."""
-    values = drawable(array)
-    if values.ndim == 3:
-        values = np.take_along_axis(values, np.abs(values).argmax(-1)[..., None], -1)[..., 0]
-    sizes = np.nan_to_num(np.abs(values))
-    high = limit or float(np.quantile(sizes, 0.999)) or float(sizes.max()) or 1
+    values = strongest(drawable(array))
+    high = limit or extent(values)
     low = -high if palette == "signed" else 0
     codes = (values - low) / (high - low) * MAP_LEVELS
     return _layer(codes, MAP_LEVELS) | {"palette": palette, "low": low, "high": high}

@@ -18,6 +18,7 @@ from wellposed.methods.certificate import round_up
 from wellposed.storage import atomic
 
 LARGEST_SIDE = 1024  # pixels drawn
+PALETTES = {"signed": "RdBu_r", "amount": "magma"}
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -68,18 +69,31 @@ def window(array: Array) -> tuple[float, float]:
     return float(low), float(high if high > low else low + 1)
 
 
+def strongest(values: np.ndarray) -> np.ndarray:
+    """Of an RGB picture, each pixel's color that is furthest from zero."""
+    if values.ndim < 3:
+        return values
+    return np.take_along_axis(values, np.abs(values).argmax(-1)[..., None], -1)[..., 0]
+
+
+def extent(values: np.ndarray) -> float:
+    """Where the scale of a map ends. A few outliers may lie beyond it."""
+    sizes = np.nan_to_num(np.abs(values))
+    return float(np.quantile(sizes, 0.999)) or float(sizes.max()) or 1
+
+
 def picture(array: Array, style: str = "gray", limits: tuple[float, float] | None = None) -> str:
     """Draw an array in gray, as a "signed" change around zero, or as an "amount" from zero."""
     values = drawable(array)
-    if style != "gray" and values.ndim == 3:
-        values = np.take_along_axis(values, np.abs(values).argmax(-1)[..., None], -1)[..., 0]
-    top = float(np.quantile(np.abs(values), 0.999)) or float(np.abs(values).max()) or 1
+    if style != "gray":
+        values = strongest(values)
+    top = extent(values)
     low, high = limits or {"gray": window(values), "signed": (-top, top), "amount": (0, top)}[style]
     if values.ndim == 3:
         values = ((values - low) / (high - low)).clip(0, 1)
     figure = Figure(figsize=(4.4, 3.7), layout="constrained")
     axis = figure.subplots()
-    colors = {"gray": "gray", "signed": "RdBu_r", "amount": "magma"}[style]
+    colors = "gray" if style == "gray" else PALETTES[style]
     aspect: Any = "equal" if 0.4 < values.shape[0] / values.shape[1] < 2.5 else "auto"
     step = math.ceil(max(values.shape) / LARGEST_SIDE)
     drawn = axis.imshow(values[::step, ::step], colors, vmin=low, vmax=high, aspect=aspect)
