@@ -36,17 +36,17 @@ def test_search_never_beats_a_proof(seed):
     gain = [1, 0.5, 1.3, 2, 4][(seed + seed // 5) % 5]
     weight, nonnegative = [0.03, 1e-3, 1e-4][seed % 3], seed // 2 % 2 != seed // 8 % 2
     A = OPERATORS[name]()
-    options = {"nonnegative": nonnegative, "max_gain": gain, "anchor": 0.2}
-    method, tight = (variational(A, prior, weight, tolerance=t, **options) for t in (2e-4, 1e-6))
+    method = variational(
+        A, prior, weight, nonnegative=nonnegative, max_gain=gain, anchor=0.2, tolerance=1e-6
+    )
     y = measured(A, seed=seed)[None]
     audit = wp.audit(method, data=y, noise=0.3 * A.norm, trials=1, effort=0.2, seed=seed)
     assert audit.gain.worst <= audit.gain.proven * 1.0001 <= gain * 1.0002
     e = audit.worst_case.perturbation
-    both = tight.solve(
-        tight.to_batch(torch.from_numpy(np.concatenate([y, y + e]))), with_slack=True
-    )
+    pair = method.to_batch(torch.from_numpy(np.concatenate([y, y + e])))
+    both = method.solve(pair, with_slack=True)
     bound = audit.gain.proven * np.linalg.norm(e) / A.norm
-    assert tight.view(both.x).diff(dim=0).norm() <= 1.0001 * bound
+    assert method.view(both.x).diff(dim=0).norm() <= 1.0001 * bound
     assert both.slack.sum() < 0.01 * bound
 
 

@@ -1,5 +1,6 @@
 """The reports, as a reader sees and handles them in Chromium."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def opened(browser, run):
     page.on("request", lambda request: request.url.endswith(".html") or events.append(request.url))
 
     def opened(name):
+        assert not re.search(r"https?://", Path(name).read_text("utf-8"))
         page.goto(Path(name).absolute().as_uri())
         if page.locator("#pictures").count():
             page.wait_for_selector("body[data-shown]")
