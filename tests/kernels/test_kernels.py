@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ from support import random
 import wellposed as wp
 from wellposed.kernels.plain import PlainProjector
 from wellposed.kernels.rays import Projector
+from wellposed.networks.certified import Nonexpansive
 from wellposed.operators.pixel_driven import PixelDriven
 
 angles = st.lists(
@@ -41,6 +43,14 @@ def test_tuned_projectors_equal_the_plain_one(shape, degrees, bins, bin_width, c
 def test_backprojection_for_fbp_has_an_exact_transpose():
     A = wp.FanBeam((21, 17), np.arange(0, 360, 20), 15, 40, 60, center=5.5)
     assert wp.dot_test(PixelDriven(A), torch.float64) < 1e-12
+
+
+@pytest.mark.parametrize(("size", "shape"), [(5, (53, 37)), (2, (2, 3)), (15, (50, 64))])
+def test_a_certified_layer_is_the_same_without_gradients(size, shape):
+    layer, x = Nonexpansive(size), torch.from_numpy(random((2, 1, *shape))) / 1000
+    expected = layer(x)
+    with torch.no_grad():
+        assert (layer(x) - expected).abs().max() < 1e-15 < 1e-5 < (x - expected).abs().max()
 
 
 def test_kernels_are_cached_when_the_install_cannot_be_written(tmp_path):

@@ -29,8 +29,12 @@ class Nonexpansive(nn.Module):
         limits, step = (4 * self.log_limits).exp(), 2 / squared_norm_bound(filters.double())
         if min(x.shape[-2:]) < filters.shape[-1]:
             return x
-        clipped = hardtanh(conv2d(x, (filters / limits)[:, None].to(x)))
-        return x - conv_transpose2d(clipped, (step * filters * limits)[:, None].to(x))
+        analysis, synthesis = (filters / limits).to(x), (step * filters * limits).to(x)
+        if x.is_cpu and not (x.requires_grad or analysis.requires_grad):
+            from wellposed.kernels.cpu.clipped import clipped_back
+
+            return x - clipped_back(x, analysis, synthesis)
+        return x - conv_transpose2d(hardtanh(conv2d(x, analysis[:, None])), synthesis[:, None])
 
 
 class Certified(nn.Module):
