@@ -3,6 +3,7 @@
 import numpy as np
 from problems import read_clean_images
 from scipy import ndimage
+from scipy.sparse.linalg import LinearOperator, lsqr
 from skimage import transform
 
 import wellposed as wp
@@ -73,3 +74,41 @@ def coverage(data, draws=24):
                 f"errors of {np.sqrt(np.mean(np.square(scores))):.2f} times those stated, "
                 f"correlation from {min(sharpness):.2f}"
             )
+
+
+def whitening(kind, clean, level):
+    """The inverse root of the noise's true covariance, which is its own transpose."""
+    if kind is correlated:
+        point = np.zeros(clean.shape)
+        point[0, 0] = 1
+        kernel = ndimage.gaussian_filter(point, 0.6, mode="wrap")
+        response = level * np.fft.fft2(kernel).real / np.linalg.norm(kernel)
+        return lambda v: np.fft.ifft2(np.fft.fft2(v) / response).real
+    rng = np.random.default_rng(1)
+    deviations = np.std([kind(clean, level, rng) for _ in range(400)], 0)
+    return lambda v: v / deviations
+
+
+def least_error(A, whiten, region):
+    """A lower bound for any unbiased estimate: LSQR's iterates only grow toward the least."""
+    weights_to_region = LinearOperator(
+        (region.size, np.prod(A.data_shape)),
+        matvec=lambda w: A.T(whiten(w.reshape(A.data_shape))).ravel(),
+        rmatvec=lambda x: whiten(A(x.reshape(region.shape))).ravel(),
+        dtype=float,
+    )
+    return np.linalg.norm(lsqr(weights_to_region, region.ravel(), 0, 0, 0, iter_lim=1000)[0])
+
+
+def efficiency(data, draws=4):
+    """The stated error, over the least that the true noise allows for the same region."""
+    for name, images, A, level, solve in problems(data):
+        for kind in (white, transmitted if "views" in name else photons, correlated):
+            rng, ratios = np.random.default_rng(0), []
+            for x, disc in zip(images[:draws], discs()[5:], strict=False):
+                y, second = (kind(A(x), level, rng).astype("f4") for _ in range(2))
+                m = wp.measure(solve(y, second), y, disc)
+                B = wp.ParallelBeam(m.region.shape, DEGREES, 182) if "views" in name else A
+                B = wp.Identity(x.shape) if A is np.copy else B
+                ratios.append(m.error / least_error(B, whitening(kind, A(x), level), m.region))
+            yield f"{name}, {kind.__name__}: {min(ratios):.2f} to {max(ratios):.2f} times the least"

@@ -54,6 +54,7 @@ SECTIONS = {
         audits.audit_speed,
         audits.black_boxes,
         error_bars.coverage,
+        error_bars.efficiency,
         floors.price,
     )
 }

@@ -89,6 +89,7 @@ def test_a_certificate_that_claims_half_the_gain_found_is_caught(method):
     part = result.method.parts[0]
     vars(part)["certificate"] = replace(part.certificate, gain=honest.gain.worst / 2)
     assert wp.audit(part, **options).certificate_violated
+    assert wp.audit(part, data=y, noise=0.02).certificate_violated
 
 
 def test_a_floor_does_not_hide_a_false_gain_nor_a_true_one_accuse():
