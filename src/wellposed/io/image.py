@@ -63,6 +63,20 @@ class Spacing:
 
 
 @dataclass(frozen=True)
+class Optics:
+    """What a microscope's file states. A tuple is empty, or has an entry for each channel."""
+
+    na: float | None = None  # the objective's numerical aperture
+    immersion: float | None = None  # refractive index
+    sample: float | None = None  # refractive index of the mounting medium
+    wavelengths: tuple[float | None, ...] = ()  # of emission, in µm
+    excitations: tuple[float | None, ...] = ()  # in µm
+    pinholes: tuple[float | None, ...] = ()  # diameters, in Airy units
+    names: tuple[str, ...] = ()
+    modes: tuple[str | None, ...] = ()  # "widefield", "confocal" or "transmitted"
+
+
+@dataclass(frozen=True)
 class Image:
     """Stored values: (..., rows, columns), with a last axis of three more if `color`."""
 
@@ -78,6 +92,7 @@ class Image:
     inverted: bool = False  # whether low values are shown white
     axes: str | None = None  # a hyperstack's leading axes, as in "TZC". "Q" is for positions.
     interval: float | None = None  # seconds from frame to frame
+    optics: Optics | None = None
     column_major: bool = False  # whether it comes from MATLAB, whose stacks have their slices last
     header: Any = None  # FITS
     extensions: Any = None  # of a FITS file
