@@ -42,6 +42,7 @@ from .operators import Operator as Operator
 from .operators import ParallelBeam as ParallelBeam
 from .operators import Weighted as Weighted
 from .operators import dot_test as dot_test
+from .operators.optics import microscope_psf as microscope_psf
 from .operators.psfs import airy_psf as airy_psf
 from .operators.psfs import disk_psf as disk_psf
 from .operators.psfs import gaussian_psf as gaussian_psf
