@@ -19,6 +19,8 @@ HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".nx", ".nxs")
 FITS_SUFFIXES = (".fits", ".fit", ".fts")
 PACKED_FITS_SUFFIXES = (".fz", *(f"{suffix}.gz" for suffix in FITS_SUFFIXES))
 CONTAINER_SUFFIXES = (".npz", ".mat", *HDF5_SUFFIXES)  # of files that hold arrays by name
+TIFF_SUFFIXES = (".tif", ".tiff")
+SERIES_SUFFIXES = (".czi", ".lif", *TIFF_SUFFIXES)  # of files that may hold several acquisitions
 
 
 @contextmanager
@@ -47,7 +49,8 @@ def suffix_of(path: Path) -> str:
 
 def split_name(source: str | Path) -> tuple[Path, str | None]:
     """FILE.npz:NAME as the file and the name of an array in it."""
-    suffixes = "|".join(map(re.escape, CONTAINER_SUFFIXES + FITS_SUFFIXES + PACKED_FITS_SUFFIXES))
+    with_names = CONTAINER_SUFFIXES + FITS_SUFFIXES + PACKED_FITS_SUFFIXES + SERIES_SUFFIXES
+    suffixes = "|".join(map(re.escape, with_names))
     named = re.fullmatch(f"(.*?(?:{suffixes})):(.+)", str(source), re.IGNORECASE)
     return (Path(named[1]), named[2]) if named else (Path(source), None)
 
@@ -64,8 +67,25 @@ def chosen_array(path: Path, shapes: Mapping[str, tuple[int, ...]], name: str | 
     raise asking_for_a_name(path, images)
 
 
-def asking_for_a_name(path: Path, names: Sequence[str]) -> InputError:
-    listed = ", ".join(names[:8]) + ", …" * (len(names) > 8)
+def chosen_series(
+    path: Path, names: Sequence[str], kinds: Sequence[Any], name: str | None
+) -> list[int]:
+    """The number of the named series, or those of all if they are of one kind."""
+    if not names:
+        raise InputError(f"{path} holds no image")
+    names = [
+        each if each and names.count(each) == 1 else f"{each}#{k + 1}"
+        for k, each in enumerate(names)
+    ]
+    if name in names:
+        return [names.index(name)]
+    if name is None and all(kind == kinds[0] for kind in kinds):
+        return list(range(len(names)))
+    raise asking_for_a_name(path, names, most=len(names))
+
+
+def asking_for_a_name(path: Path, names: Sequence[str], most: int = 8) -> InputError:
+    listed = ", ".join(names[:most]) + ", …" * (len(names) > most)
     return InputError(f"{path} holds {listed}: name one, as in {path}:{names[0]}")
 
 
@@ -103,6 +123,28 @@ class Lazy:
         return cls(
             path, mapped.shape, mapped.dtype, lambda i: np.array(np.memmap(path, *layout)[i])
         )
+
+    @classmethod
+    def of_frames(
+        cls,
+        path: Path,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        rank: int,
+        frame: Callable[[int], np.ndarray],
+    ) -> Lazy:
+        """From a function that reads one frame, by its number along the first `rank` axes."""
+        numbers = np.arange(math.prod(shape[:rank])).reshape(shape[:rank])
+
+        def read(index: tuple[Any, ...]) -> np.ndarray:
+            chosen, part = numbers[index[:rank]], index[rank:]
+            part_shape = np.broadcast_to(0, shape[rank:])[part].shape
+            values = np.empty(chosen.shape + part_shape, dtype)
+            for place, number in np.ndenumerate(chosen):
+                values[place] = frame(int(number))[part]
+            return values
+
+        return cls(path, shape, dtype, read, seekable=False)
 
 
 def converted(stack: Any, function: Callable[[np.ndarray], np.ndarray]) -> Any:

@@ -74,6 +74,7 @@ class Optics:
     pinholes: tuple[float | None, ...] = ()  # diameters, in Airy units
     names: tuple[str, ...] = ()
     modes: tuple[str | None, ...] = ()  # "widefield", "confocal" or "transmitted"
+    axial: bool = False  # whether an image's rows run along the optical axis, as in an xz scan
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,17 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
 
 from wellposed.errors import InputError
-from wellposed.io.files import converted
-from wellposed.io.image import Image, Spacing, in_length_unit, length_unit
+from wellposed.io.files import chosen_series, converted
+from wellposed.io.image import Image, Optics, Spacing, in_length_unit, length_unit
+from wellposed.io.optics import number
+from wellposed.io.tiff import ome
 
 CFA_COLORS = "RGBCMYW"  # by their numbers in TIFF/EP
 SETTINGS_TAG, WHITE_TAG = 65020, 65021  # from the range that is free for private use
@@ -18,33 +21,54 @@ RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 IMAGEJ_POLYNOMIALS = range(4)  # its calibration functions of degree 1 to 4
 
 
-def with_lengths_and_times(image: Image, file: tifffile.TiffFile) -> Image:
-    if (pixels := _ome_pixels(file)) is not None:
-        interval = _seconds(pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))
-        return replace(image, spacing=_ome_spacing(pixels) or _spacing(file), interval=interval)
-    imagej = file.imagej_metadata or {}
-    interval = _seconds(imagej.get("finterval"), imagej.get("tunit", "s"))
-    return replace(image, spacing=_spacing(file), interval=interval)
+class Acquisition(NamedTuple):
+    spacing: Spacing | None
+    optics: Optics | None
+    interval: float | None
 
 
-def _ome_elements(file: tifffile.TiffFile, tag: str) -> list[ElementTree.Element]:
-    return ElementTree.fromstring(file.ome_metadata or "<none/>").findall(".//{*}" + tag)
+def chosen(path: Path, file: tifffile.TiffFile, name: str | None) -> tuple[list[Any], Acquisition]:
+    """The series to read, and how they were taken. Only OME's have names."""
+    series = [each for each in file.series if not each.keyframe.is_reduced] or list(file.series)
+    root = _ome_root(file)
+    if not (images := root.findall("{*}Image")):
+        if name is not None:
+            raise InputError(f"{path} is no OME-TIFF, so it has no series named {name}")
+        imagej = file.imagej_metadata or {}
+        interval = _seconds(imagej.get("finterval"), imagej.get("tunit", "s"))
+        return series, Acquisition(_spacing(file), None, interval)
+    if len(images) != len(series):  # tifffile leaves out those whose planes it cannot find
+        by_name = {image.get("Name"): image for image in images}
+        images = [by_name.get(each.name, images[0]) for each in series]
+    taken = [_ome_acquisition(file, root, image) for image in images]
+    kinds = [
+        (each.shape, each.axes, each.dtype, how.spacing, how.optics)
+        for each, how in zip(series, taken, strict=True)
+    ]
+    numbers = chosen_series(path, [each.name for each in series], kinds, name)
+    return [series[k] for k in numbers], taken[numbers[0]]
+
+
+def _ome_root(file: tifffile.TiffFile) -> ElementTree.Element:
+    return ElementTree.fromstring(file.ome_metadata or "<none/>")
 
 
 def named_files(file: tifffile.TiffFile) -> set[str]:
     """The files of the OME-TIFF set that this one belongs to."""
-    return {name for uuid in _ome_elements(file, "UUID") if (name := uuid.get("FileName"))}
+    uuids = _ome_root(file).findall(".//{*}UUID")
+    return {name for uuid in uuids if (name := uuid.get("FileName"))}
 
 
-def _ome_pixels(file: tifffile.TiffFile) -> ElementTree.Element | None:
-    series = _ome_elements(file, "Pixels")
-    if len(set(map(_ome_spacing, series))) > 1:
-        raise InputError(f"{file.filename} holds images of different scales: save one series alone")
-    return series[0] if series else None
+def _ome_acquisition(
+    file: tifffile.TiffFile, root: ElementTree.Element, image: ElementTree.Element
+) -> Acquisition:
+    pixels = image.findall("{*}Pixels")[0]
+    interval = _seconds(pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))
+    return Acquisition(_ome_spacing(pixels) or _spacing(file), ome.optics_in(root, image), interval)
 
 
 def _seconds(amount: str | float | None, unit: str) -> float | None:
-    return float(amount or 0) * SECONDS.get(unit, 0) or None
+    return (number(amount) or 0) * SECONDS.get(unit, 0) or None
 
 
 def _ome_spacing(pixels: ElementTree.Element) -> Spacing | None:

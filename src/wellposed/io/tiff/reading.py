@@ -15,7 +15,7 @@ from tifffile import PHOTOMETRIC
 
 from wellposed.errors import InputError
 from wellposed.io import marks
-from wellposed.io.files import Lazy, check_size, reading
+from wellposed.io.files import TIFF_SUFFIXES, Lazy, check_size, reading
 from wellposed.io.image import Image
 from wellposed.io.tiff import metadata, samples
 
@@ -28,11 +28,13 @@ class Planes(NamedTuple):
     parts: list[Any]  # the series, or if those would lose the file's order, the pages
 
 
-def read(path: Path) -> Image:
+def read(path: Path, name: str | None = None) -> Image:
     with tifffile.TiffFile(path) as file:
-        page = file.pages.first
-        image = metadata.calibrated(_pixels(path, file), path, file)
-        image = metadata.with_mosaic(metadata.with_lengths_and_times(image, file), page)
+        series, acquisition = metadata.chosen(path, file, name)
+        page = file.pages.first if name is None else series[0].keyframe
+        image = _pixels(path, name, file, page, _planes(path, file, series))
+        image = metadata.calibrated(image, path, file)
+        image = metadata.with_mosaic(replace(image, **acquisition._asdict()), page)
         image = replace(image, inverted=page.photometric == PHOTOMETRIC.MINISWHITE)
         if page.photometric not in samples.LAB:
             image = image.with_profile(page.iccprofile)
@@ -41,8 +43,7 @@ def read(path: Path) -> Image:
         return image.upright(page.tags.valueof("Orientation", 1))
 
 
-def _planes(path: Path, file: tifffile.TiffFile) -> Planes:
-    parts: list[Any] = [s for s in file.series if not s.keyframe.is_reduced] or list(file.series)
+def _planes(path: Path, file: tifffile.TiffFile, parts: list[Any]) -> Planes:
     if len(parts) > 1 and parts[0].kind == "generic":  # which sorts pages by their compression
         parts = [page.aspage() for page in file.pages if not page.aspage().is_reduced]
     elif file.is_ome:
@@ -57,7 +58,7 @@ def _planes(path: Path, file: tifffile.TiffFile) -> Planes:
 
 def _check_length(path: Path, file: tifffile.TiffFile, values: int) -> None:
     """tifffile gives the pages that it can reach. The last of a whole file points to no other."""
-    stated = (file.imagej_metadata or {}).get("images", 1) * file.pages.first.size
+    stated = (file.imagej_metadata or {}).get("images", 0) * file.pages.first.size
     file.filehandle.seek(file.pages.next_page_offset or 0)
     following = int.from_bytes(
         file.filehandle.read(file.tiff.offsetsize), BYTE_ORDERS[file.byteorder]
@@ -77,7 +78,7 @@ def _check_whole(path: Path, file: tifffile.TiffFile, series: Sequence[Any]) -> 
 
 def without_companions(paths: Sequence[Path]) -> list[Path]:
     """Each file of an OME-TIFF set reads as the whole set, so the first stands for all."""
-    tiffs = [path for path in paths if path.suffix.lower() in (".tif", ".tiff")]
+    tiffs = [path for path in paths if path.suffix.lower() in TIFF_SUFFIXES]
     covered: set[Path] = set()
     for path in tiffs:
         if path not in covered:
@@ -90,8 +91,10 @@ def without_companions(paths: Sequence[Path]) -> list[Path]:
     return [path for path in paths if path not in covered]
 
 
-def _pixels(path: Path, file: tifffile.TiffFile) -> Image:
-    page, (shape, axes, parts) = file.pages.first, _planes(path, file)
+def _pixels(
+    path: Path, name: str | None, file: tifffile.TiffFile, page: tifffile.TiffPage, planes: Planes
+) -> Image:
+    shape, axes, parts = planes
     if page.photometric == PHOTOMETRIC.SEPARATED:
         raise InputError(f"{path} is CMYK: convert it to RGB")
     # ImageJ keeps a gray image's display colors as a palette.
@@ -103,7 +106,7 @@ def _pixels(path: Path, file: tifffile.TiffFile) -> Image:
         mapped = np.memmap(path, file.byteorder + parts[0].dtype.char, "r", offset, shape)
         image = Image(Lazy.raw(path, mapped))
     elif plain and len(shape) > 2 and len(_pages(parts)) == math.prod(shape[:-2]):
-        image = Image(_by_page(path, shape, parts[0].dtype))
+        image = Image(_by_page(path, name, shape, parts[0].dtype))
     elif palette:
         colors = [pages[k].aspage().colormap.T[pages[k].asarray()] for pages, k in _pages(parts)]
         image = Image(np.reshape(colors, (*shape, 3)), color=True)
@@ -117,6 +120,7 @@ def _pixels(path: Path, file: tifffile.TiffFile) -> Image:
             image = samples.interpreted(np.moveaxis(values, axes.index("S"), -1), page)
     lead = axes.replace("S", "")[:-2]
     is_known = len(set(lead) & set("TZC")) == len(lead.removeprefix("Q")) > 0
+    is_known |= file.is_ome and lead == "Q" and len(parts) > 1
     return replace(image, axes=lead if is_known else None)
 
 
@@ -126,21 +130,15 @@ def _pages(parts: Sequence[Any]) -> list[tuple[Any, int]]:
     return [(sequence, k) for sequence in sequences for k in range(len(sequence))]
 
 
-def _by_page(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> Lazy:
-    file, rank = tifffile.TiffFile(path), len(shape) - 2
-    pages = _pages(_planes(path, file).parts)
-    numbers = np.arange(len(pages)).reshape(shape[:rank])
+def _by_page(path: Path, name: str | None, shape: tuple[int, ...], dtype: np.dtype) -> Lazy:
+    file = tifffile.TiffFile(path)
+    series, _ = metadata.chosen(path, file, name)
+    pages = _pages(_planes(path, file, series).parts)
 
     def plane(number: int) -> np.ndarray:
         sequence, k = pages[number]
         with warnings.catch_warnings(action="ignore"):  # that another file of the set is reopened
             return sequence[k].asarray()
 
-    def read(index: tuple[Any, ...]) -> np.ndarray:
-        chosen = numbers[index[:rank]]
-        planes = [plane(k)[index[rank:]].copy() for k in np.ravel(chosen)]
-        return np.reshape(planes, np.shape(chosen) + planes[0].shape)
-
-    lazy = Lazy(path, shape, dtype, read, seekable=False)
-    weakref.finalize(read, file.close)
-    return lazy
+    weakref.finalize(plane, file.close)
+    return Lazy.of_frames(path, shape, dtype, len(shape) - 2, plane)

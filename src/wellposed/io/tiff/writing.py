@@ -12,6 +12,7 @@ import tifffile
 from wellposed.io import marks
 from wellposed.io.curves import profile_for
 from wellposed.io.image import Image
+from wellposed.io.tiff import ome
 from wellposed.io.tiff.metadata import CFA_COLORS, SETTINGS_TAG, WHITE_TAG
 
 LARGEST_CLASSIC = 2**32 - 2**26  # bytes; beyond it, BigTIFF
@@ -47,6 +48,8 @@ def write(path: Path, image: Image, lead: tuple[int, ...], planes: Iterable[np.n
             file.write(
                 series, shape=shape + first.shape, dtype=first.dtype, **options, **_look(image)
             )
+    if image.optics and "ome" in dialect:
+        tifffile.tiffcomment(path, ome.with_optics(str(tifffile.tiffcomment(path)), image.optics))
 
 
 def _look(image: Image) -> dict[str, Any]:
