@@ -13,11 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from wellposed.errors import InputError
-from wellposed.io import arrays, dicom, fits, hdf5, marks, mrc, pictures, tiff
+from wellposed.io import arrays, dicom, fits, hdf5, marks, microscopes, mrc, pictures, tiff
 from wellposed.io.files import (
     FITS_SUFFIXES,
     HDF5_SUFFIXES,
     PACKED_FITS_SUFFIXES,
+    TIFF_SUFFIXES,
     check_size,
     reading,
     split_name,
@@ -39,7 +40,7 @@ class Writer(NamedTuple):
 
 READERS: dict[str, Callable[..., Image]] = {
     **dict.fromkeys((".png", ".jpg", ".jpeg"), pictures.read),
-    **dict.fromkeys((".tif", ".tiff"), tiff.read),
+    **dict.fromkeys(TIFF_SUFFIXES, tiff.read),
     ".npy": arrays.read_npy,
     ".npz": arrays.read_npz,
     ".mat": arrays.read_mat,
@@ -47,10 +48,11 @@ READERS: dict[str, Callable[..., Image]] = {
     **dict.fromkeys((".dcm", ".dicom", ".ima"), dicom.read),
     **dict.fromkeys(FITS_SUFFIXES + PACKED_FITS_SUFFIXES, fits.read),
     **dict.fromkeys(mrc.SUFFIXES, mrc.read),
+    **dict.fromkeys(microscopes.FORMATS, microscopes.read),
 }
 WRITERS = {
     ".png": Writer(pictures.write_png, pictures.software, has_alpha=True),
-    **dict.fromkeys((".tif", ".tiff"), Writer(tiff.write, tiff.software, has_alpha=True)),
+    **dict.fromkeys(TIFF_SUFFIXES, Writer(tiff.write, tiff.software, has_alpha=True)),
     ".npy": Writer(arrays.write_npy, None),
     **dict.fromkeys((".h5", ".hdf5"), Writer(hdf5.write, hdf5.software)),
     ".dcm": Writer(dicom.write, dicom.software),
