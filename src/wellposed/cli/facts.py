@@ -15,7 +15,7 @@ from wellposed.cli.summary import noise_in_words
 from wellposed.instruments import Camera
 from wellposed.instruments.camera import mosaic, sky
 from wellposed.instruments.scanner import Field
-from wellposed.io.image import Image
+from wellposed.io.image import Image, Optics
 from wellposed.io.scan_formats import instrument_frames
 from wellposed.jobs import estimate
 from wellposed.jobs.photos import Photos
@@ -53,6 +53,7 @@ def _photos(source: Path) -> tuple[dict[str, Any], dict[str, float]]:
         "type": image.values.dtype.name,
         "unit": image.unit or _kind_of_values(image),
         "pixel_size": spacing and f"{spacing.across:g} × {spacing.down:g} {spacing.unit}",
+        **_acquisition(image, work.axes),
         "not_finite": int((~known).sum()) or None,
     }
     if known.any():
@@ -66,6 +67,26 @@ def _photos(source: Path) -> tuple[dict[str, Any], dict[str, float]]:
             "notes": " ".join(noise.notes) or None,
         }
     return found, estimate.for_photo(y.numel(), len(work.names))
+
+
+def _acquisition(image: Image, axes: str | None) -> dict[str, Any]:
+    """What a microscope's file states. Lengths are in µm, and a list has each channel's value."""
+    optics, spacing = image.optics or Optics(), image.spacing_in("um")
+    voxel = [spacing.depth, spacing.down, spacing.across] if spacing and spacing.depth else None
+    stated = {
+        "axes": axes and f"{axes}{'Z' if optics.axial else 'Y'}X",
+        "voxel_size_zyx_um": voxel,
+        "interval_seconds": image.interval,
+        "numerical_aperture": optics.na,
+        "immersion_index": optics.immersion,
+        "sample_index": optics.sample,
+        "channels": list(optics.names),
+        "modes": list(optics.modes),
+        "emission_um": list(optics.wavelengths),
+        "excitation_um": list(optics.excitations),
+        "pinhole_airy_units": list(optics.pinholes),
+    }
+    return {name: value or None for name, value in stated.items()}
 
 
 def _kind_of_values(image: Image) -> str:

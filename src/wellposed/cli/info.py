@@ -24,5 +24,10 @@ def info(
         return
     for name, value in found.items():
         if value is not None:
-            text = f"{value:.4g}" if isinstance(value, float) else value
-            print(f"{name.replace('_', ' '):26}{text}")
+            print(f"{name.replace('_', ' '):26}{_in_words(value)}")
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(_in_words(each or "not stated") for each in value)
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
