@@ -64,12 +64,15 @@ def test_backprojection_for_fbp():
     assert max(error(Bx, B(x)), error(BTy, B.T(y))) < 1e-5
 
 
-@pytest.mark.parametrize("sizes", [(32, 5, 2, True), (12, 3, 1, False)])
+@pytest.mark.parametrize(
+    ("sizes", "shape"),
+    [((32, 5, 2, True), (9, 13)), ((12, 3, 1, False), (9, 13)), ((8, 3, 2, True), (4, 5, 7))],
+)
 @pytest.mark.parametrize("shaded", [False, True])
 @torch.no_grad()
-def test_ridge(sizes, shaded):
-    ridge, (x, v) = wp.Ridge(*sizes), tensor(2, 1, 2, 9, 13)
-    ridge = ridge.shaded(tensor(1, 1, 9, 13).exp()) if shaded else ridge
+def test_ridge(sizes, shape, shaded):
+    ridge, (x, v) = wp.Ridge(*sizes, rank=len(shape)), tensor(2, 1, 2, *shape)
+    ridge = ridge.shaded(tensor(1, 1, *shape).exp()) if shaded else ridge
     with triton():
         gradient, product = ridge.gradient(x.to(DEVICE)), ridge.hessian(x.to(DEVICE))(v.to(DEVICE))
     assert error(gradient.cpu(), ridge.gradient(x)) < 1e-5
@@ -82,9 +85,9 @@ from triton.backends.compiler import GPUTarget
 from wellposed.kernels.gpu import backproject, project, ridge
 
 sizes = dict(REACH=1, BLOCK=32, ITEMS=32)
-sizes |= dict(TRANSPOSE=True, SIZE=5, TAPS=32, COUNT=32, HESSIAN=True, SHADED=True)
+sizes |= dict(TRANSPOSE=True, DEPTH=3, SIZE=3, TAPS=32, COUNT=32, HESSIAN=True, SHADED=True)
 types = dict(verticals="*i8", starts="*i64", steps="*i64", batch="i32", rays="i32")
-types |= dict(rows="i32", columns="i32", sharing="i32", views="i32", bins="i32")
+types |= dict(slices="i32", rows="i32", columns="i32", sharing="i32", views="i32", bins="i32")
 kernels = project.project, project.smear, backproject.interpolate, ridge.respond, ridge.overlap
 for kernel in kernels:
     types["pixel_map"] = "*fp64" if kernel is backproject.interpolate else "*fp32"

@@ -5,13 +5,12 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 import torch
 from scipy.fft import dct
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, conv_transpose2d, pad
+from torch.nn.functional import conv2d, conv3d, conv_transpose2d, conv_transpose3d, pad
 
 from wellposed import kernels
 from wellposed.arrays import Map, Shape
@@ -43,10 +42,12 @@ class Ridge(Regularizer):
     Edges are mirrored. Color is first turned into brightness and color differences. In a complex
     image, z holds the real and the imaginary responses, so that the phase does not matter.
     Where it is `shaded` by q, a pixel's potential φ(z) becomes q²·φ(z/q).
+    With `rank` 3 the filters are cubes, which follow the spacing of the voxels.
     """
 
     smooth = scale_follows_noise = True
-    rank, tolerance = 2, 6e-4
+    rank: int
+    tolerance = 6e-4
 
     def __init__(
         self,
@@ -56,36 +57,57 @@ class Ridge(Regularizer):
         convex: bool = True,
         features: int = 0,
         sharpest: float = 20,
+        rank: int = 2,
     ) -> None:
         super().__init__()
         if count < 1 or count % GROUP or size not in range(3, 16, 2):
             raise InputError("a ridge prior has a multiple of 4 filters, of odd size from 3 to 15")
         if levels not in range(1, 7):
             raise InputError(f"a ridge prior has 1 to 6 levels, not {levels}")
+        if rank not in (2, 3):
+            raise InputError(f"a ridge prior is for 2 or 3 dimensions, not {rank}")
         extras = [
             ("levels", levels, 1),
             ("convex", convex, True),
             ("features", features, 0),
             ("sharpest", sharpest, 20),
+            ("rank", rank, 2),
         ]
         self.settings = {"count": count, "size": size}
         self.settings |= {name: value for name, value, usual in extras if value != usual}
         self.levels, self.convex, self.features = levels, convex, [0.0] * features
-        self.sharpest = sharpest
+        self.sharpest, self.rank = sharpest, rank
+        self.closeness = (1.0,) * rank
         groups = levels * count // GROUP
-        start = torch.randn(levels * count, size, size, dtype=torch.float32)
-        self.taps = nn.Parameter(start * 2 / size)
+        start = torch.randn(levels * count, *[size] * rank, dtype=torch.float32)
+        self.taps = nn.Parameter(start * 2 / size ** (rank / 2))
         self.log_heights = nn.Parameter(torch.full((groups,), -4.0, dtype=torch.float32))
         if not convex:
             self.log_bends = nn.Parameter(torch.full((groups,), -4.0, dtype=torch.float32))
         if features:  # for each group, and for all together: sharpness, and the logs of a and b
             self.adapt = nn.Sequential(
-                nn.Linear(features, 16), nn.Tanh(), nn.Linear(16, 3 * (groups + 1), bias=False)
+                nn.Linear(len(self.told), 16),
+                nn.Tanh(),
+                nn.Linear(16, 3 * (groups + 1), bias=False),
             )
             nn.init.zeros_(self.adapt[2].weight)  # type: ignore[arg-type]
         self.bands: Tensor | None = None
         self.shading: Tensor | None = None
         self._fused: Derivative | None = None
+
+    @property
+    def told(self) -> list[float]:
+        """The network's input: the features, and how uneven a volume's spacing is."""
+        return self.features + [math.log(math.prod(self.closeness) + 0.1)] * (self.rank - 2)
+
+    def on(self, space: Space) -> Regularizer:
+        if self.rank == 2:
+            return super().on(space)
+        if space.rank != 3:
+            raise InputError(f"this prior is for volumes, and not for {space}")
+        adapted = copy.copy(super().on(space))
+        adapted.closeness = space.closeness
+        return adapted
 
     def at(self, features: Sequence[float]) -> Ridge:
         """This prior for one kind of problem. It shares the parameters."""
@@ -105,33 +127,35 @@ class Ridge(Regularizer):
         return adapted
 
     def weights(self, like: Tensor) -> tuple[Tensor, Tensor]:
-        """The filters (levels, count, size, size), and (a, b) as (levels, groups, 2)."""
-        filters = (self.taps - self.taps.mean((1, 2), keepdim=True)).unflatten(0, (-1, GROUP))
+        """The filters (levels, count, size, ...), and (a, b) as (levels, groups, 2)."""
+        taps = self.taps.flatten(1)
+        filters = (taps - taps.mean(1, keepdim=True)).unflatten(0, (-1, GROUP))
         a = self.log_heights.exp()
         b = torch.zeros_like(a) if self.convex else self.log_bends.exp()
         if self.features:
-            logs = self.adapt(a.new_tensor(self.features)).view(3, -1)
+            logs = self.adapt(a.new_tensor(self.told)).view(3, -1)
             sharpness, slope, bend = logs[:, 1:] + logs[:, :1]
             sharpness = self.sharpest * sharpness.sigmoid()
-            filters = filters * (sharpness / filters.flatten(1).norm(dim=1)).view(-1, 1, 1, 1)
+            filters = filters * (sharpness / filters.flatten(1).norm(dim=1)).view(-1, 1, 1)
             a, b = a * slope.exp() / sharpness, b * bend.exp() / sharpness
+        shape = (self.levels, -1, *self.taps.shape[1:])
         if self.bands is not None:
-            noise = _noise_through(filters.unflatten(0, (self.levels, -1)), self.bands)
-            filters = filters / noise.view(-1, 1, 1, 1) ** CORNER_POWER
+            noise = _noise_through(filters.reshape(shape), self.bands)
+            filters = filters / noise.view(-1, 1, 1) ** CORNER_POWER
             a, b = (height * noise ** (SLOPE_POWER + CORNER_POWER) for height in (a, b))
         heights = torch.stack([a, b], 1).view(self.levels, -1, 2)
-        filters = filters.reshape(self.levels, -1, *filters.shape[2:])
+        filters = _at_spacing(filters.reshape(shape), self.closeness)
         kind = (like.device, like.dtype.to_real())
         return filters.to(*kind), heights.to(*kind)
 
     def _levels(self, like: Tensor) -> list[tuple[Tensor, Tensor, Tensor | None]]:
-        """Each level's filters, heights and gains 1/q², as (batch or 1, 1, rows, columns)."""
+        """Each level's filters, heights and gains 1/q², as (batch or 1, 1, ...)."""
         levels, q = [], self.shading
         if q is not None:
             q = q.to(like).square().mean(1, keepdim=True).sqrt()
         for filters, heights in zip(*self.weights(like), strict=True):
             levels.append((filters, heights, None if q is None else q**-2))
-            if q is not None and min(q.shape[-2:]) > 1:
+            if q is not None and min(q.shape[2:]) > 1:
                 q = pyramid.halve(q)
         return levels
 
@@ -142,9 +166,9 @@ class Ridge(Regularizer):
             gain = _for_each_plane(gains, x)
             squares = gain * _responses(filters, x, parts).square().sum((1, 3))
             potentials = torch.stack([(1 + squares).sqrt() - 1, squares.log1p() / 2])
-            sums = (potentials / gain).sum((3, 4)).movedim(0, 2)
+            sums = (potentials / gain).flatten(3).sum(3).movedim(0, 2)
             total = total + (sums * heights).reshape(len(x), -1).sum(1)
-            if min(x.shape[-2:]) < 2:
+            if min(x.shape[2:]) < 2:
                 break
             x = pyramid.halve(x)
         return total
@@ -171,7 +195,7 @@ class Ridge(Regularizer):
 
     def _derivative(self, like: Tensor, fused: bool) -> Derivative:
         levels, parts = self._levels(like), _part_count(like)
-        steps: Any = pyramid
+        halve, add_transposed = pyramid.halve, pyramid.add_transposed
         terms: list[Derivative] = [partial(_plain_derivative, *level, parts) for level in levels]
         if fused and kernels.on_triton(like):
             if like.dtype == torch.float32:
@@ -180,17 +204,17 @@ class Ridge(Regularizer):
                     for level, plain in zip(levels, terms, strict=True)
                 ]
         elif fused and like.is_cpu:
-            from wellposed.kernels.cpu import pyramid as steps  # type: ignore[no-redef]
             from wellposed.kernels.cpu import ridge
 
+            halve, add_transposed = _cpu_halve, _cpu_add_transposed
             banks = [ridge.pack(f.detach(), h.detach(), g, parts == 2) for f, h, g in levels]
             terms = [partial(ridge.derivative, bank) for bank in banks]
 
         def from_level(level: int, *images: Tensor) -> Tensor:
             result = terms[level](*images)
-            if level + 1 == len(terms) or min(result.shape[-2:]) < 2:
+            if level + 1 == len(terms) or min(result.shape[2:]) < 2:
                 return result
-            return steps.add_transposed(from_level(level + 1, *map(steps.halve, images)), result)
+            return add_transposed(from_level(level + 1, *map(halve, images)), result)
 
         def derivative(*images: Tensor) -> Tensor:
             planes = (_to_planes(x.detach() if fused else x) for x in images)
@@ -202,7 +226,7 @@ class Ridge(Regularizer):
         """Each filter times the square root of curvature(a, b), in float64."""
         filters, heights = self.weights(torch.zeros(1, dtype=torch.float64))
         factors = curvature(*heights.unbind(2)).sqrt().repeat_interleave(GROUP, 1)
-        return filters * factors[..., None, None]
+        return filters * factors.view(*factors.shape, *[1] * self.rank)
 
     @torch.no_grad()
     def spectrum(self, grid: Shape) -> Tensor:
@@ -210,37 +234,60 @@ class Ridge(Regularizer):
         *finer, kernel = map(autocorrelation, self._banks(lambda a, b: a + b))
         for own in reversed(finer):
             kernel = pyramid.at_full_size(kernel)
-            kernel = kernel + pad(own, [(len(kernel) - len(own)) // 2] * 4)
+            kernel = kernel + pad(own, [(len(kernel) - len(own)) // 2] * 2 * self.rank)
         return Space(grid).transfer(kernel).real.clamp_min(0)
 
     @torch.no_grad()
     def weak_convexity(self, shape: Shape) -> float:
-        """A potential's curvature is at least −b/8. Mirroring repeats pixels, and ‖D‖² = ¼."""
+        """A potential's curvature is at least −b/8. Mirroring repeats pixels, and ‖D‖² = 2⁻ʳ."""
         bound = 0.0
         for level, bank in enumerate(self._banks(lambda _, b: b / 8)):
             repeats = math.prod(
                 1 + math.ceil((len(bank[0]) - 1) / max(1, n >> level)) for n in shape
             )
-            bound += repeats * float(squared_norm_bound(bank)) / 4**level
+            bound += repeats * float(squared_norm_bound(bank)) / 2 ** (self.rank * level)
         return bound
 
 
+def _at_spacing(filters: Tensor, closeness: Sequence[float]) -> Tensor:
+    """Filters for the finest spacing, as they act on a volume that is interpolated linearly."""
+    places = torch.arange(filters.shape[-1]).to(filters) - filters.shape[-1] // 2
+    for axis, close in enumerate(closeness, -len(closeness)):
+        if close < 1:
+            shares = (1 - (close * places[:, None] - places).abs()).clamp_min(0)
+            filters = (filters.movedim(axis, -1) @ shares).movedim(-1, axis)
+    return filters
+
+
+def _cpu_halve(x: Tensor) -> Tensor:
+    from wellposed.kernels.cpu.pyramid import halve
+
+    return halve(x) if x.ndim == 4 else pyramid.halve_along(halve(x), 2)
+
+
+def _cpu_add_transposed(half: Tensor, x: Tensor) -> Tensor:
+    from wellposed.kernels.cpu.pyramid import add_transposed
+
+    return add_transposed(half if x.ndim == 4 else pyramid.transposed_along(half, 2, x.shape[2]), x)
+
+
 def _noise_through(filters: Tensor, bands: Tensor) -> Tensor:
-    """How much more of this noise than of white each of (levels, groups, 4, size, size) passes."""
+    """How much more of this noise than of white each group of (levels, count, ...) passes."""
     frequencies = torch.fft.fftfreq(32)
-    response = torch.fft.fft2(filters.detach(), (32, 32)).abs().square().sum(2)
+    planes = filters.detach().unflatten(1, (-1, GROUP)).flatten(2, -3)
+    response = torch.fft.fft2(planes, (32, 32)).abs().square().sum(2)
     scaled = (frequencies / 2**level for level in range(len(filters)))
     power = torch.stack([power_at(bands, f, f) for f in scaled])[:, None].to(response)
     return ((response * power).sum((2, 3)) / response.sum((2, 3))).sqrt().flatten()
 
 
 def _for_each_plane(gains: Tensor | None, x: Tensor) -> Tensor | float:
-    """Shaped to broadcast against (planes, groups, rows, columns)."""
+    """Shaped to broadcast against (planes, groups, ...)."""
     return 1.0 if gains is None else gains.expand(x.shape).flatten(0, 1)[:, None]
 
 
 def _margins(filters: Tensor) -> tuple[tuple[int, int], ...]:
-    return ((filters.shape[-1] // 2,) * 2,) * 2
+    return ((filters.shape[-1] // 2,) * 2,) * (filters.ndim - 1)
 
 
 def _part_count(x: Tensor) -> int:
@@ -259,9 +306,10 @@ def _from_planes(planes: Tensor, parts: int) -> Tensor:
 
 
 def _responses(filters: Tensor, x: Tensor, parts: int) -> Tensor:
-    """(planes, parts, groups, 4, rows, columns)."""
+    """(planes, parts, groups, 4, ...)."""
     padded = mirror(x, _margins(filters)).flatten(0, 1)[:, None]
-    return conv2d(padded, filters[:, None]).unflatten(1, (-1, GROUP)).unflatten(0, (-1, parts))
+    convolve = conv2d if x.ndim == 4 else conv3d
+    return convolve(padded, filters[:, None]).unflatten(1, (-1, GROUP)).unflatten(0, (-1, parts))
 
 
 def _plain_derivative(
@@ -273,7 +321,7 @@ def _plain_derivative(
     v: Tensor | None = None,
 ) -> Tensor:
     """One level's gradient, or Hessian product: the formulas that the kernels fuse."""
-    a, b = heights.T[..., None, None, None]
+    a, b = heights.T.reshape(2, -1, *[1] * filters.ndim)
     z = _responses(filters, x, parts)
     gain = _for_each_plane(gains, x)
     r = (1 + gain * (z * z).sum((1, 3))).rsqrt()[:, None, :, None]
@@ -284,8 +332,9 @@ def _plain_derivative(
         d = _responses(filters, v, parts)
         along = (gain * (z * d).sum((1, 3)))[:, None, :, None]
         z = s * d - (a + 2 * b * r) * r**3 * along * z
-    spread = conv_transpose2d(z.flatten(2, 3).flatten(0, 1), filters[:, None])
-    return fold(spread, _margins(filters), x.shape[-2:]).view(x.shape)
+    transposed = conv_transpose2d if x.ndim == 4 else conv_transpose3d
+    spread = transposed(z.flatten(2, 3).flatten(0, 1), filters[:, None])
+    return fold(spread, _margins(filters), x.shape[2:]).view(x.shape)
 
 
 def _gpu_derivative(
@@ -299,7 +348,7 @@ def _gpu_derivative(
         if not kernels.on_triton(images[0]):
             return plain(*images).detach()
         padded = ridge.derivative(bank, *(mirror(x, margins) for x in images))
-        return fold(padded, margins, images[0].shape[-2:])
+        return fold(padded, margins, images[0].shape[2:])
 
     return lambda *images: kernels.launched(partial(step, *images), images[0])
 

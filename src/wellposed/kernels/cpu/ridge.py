@@ -6,7 +6,7 @@ For groups of four filter responses z = Wx, with mirrored edges and r = 1/√(1 
 
 The gain g is 1 unless each pixel has its own. If the planes are `paired`, as real and imaginary
 parts, ‖z‖² and ⟨z, d⟩ sum over both of a pair.
-Both W and Wᵀ run on one register-blocked product, `_four_sums`.
+A plane is a volume of one slice. Both W and Wᵀ run on one register-blocked product, `_four_sums`.
 """
 
 from typing import Any, NamedTuple
@@ -25,46 +25,53 @@ LARGEST_FILTER = STRIP - 1  # so that strips two apart never write to the same r
 
 
 class Bank(NamedTuple):
+    depth: int
     size: int
     analysis: np.ndarray  # (groups, taps, 4 filters), flat
     synthesis: np.ndarray  # (blocks of taps, filters, 4 taps), flat
     heights: np.ndarray  # (groups, a and b), flat
-    gains: np.ndarray  # (batch or 1 or 0, rows, columns)
+    gains: np.ndarray  # (batch or 1 or 0, slices, rows, columns)
     paired: bool
 
 
 def pack(filters: Tensor, heights: Tensor, gains: Tensor | None, paired: bool) -> Bank:
-    """Lay out filters (count, size, size) and each group's (a, b) in the order of use."""
-    count, size = filters.shape[:2]
-    taps = filters.flatten(1)
-    synthesis = pad(taps, (0, -size * size % 4))
+    """Lay out filters (count, [depth,] size, size) and each group's (a, b) in the order of use."""
+    taps, depth = filters.flatten(1), filters[0, ..., 0, 0].numel()
+    synthesis = pad(taps, (0, -taps.shape[1] % 4))
     return Bank(
-        size,
-        taps.view(-1, GROUP, size * size).mT.flatten().numpy(),
-        synthesis.view(count, -1, 4).transpose(0, 1).flatten().numpy(),
+        depth,
+        filters.shape[-1],
+        taps.view(-1, GROUP, taps.shape[1]).mT.flatten().numpy(),
+        synthesis.view(len(taps), -1, 4).transpose(0, 1).flatten().numpy(),
         heights.flatten().numpy(),
-        (filters[:0] if gains is None else gains[:, 0]).contiguous().numpy(),
+        _volumes(filters.new_empty(0, 1, 1, 1, 1) if gains is None else gains).numpy(),
         paired,
     )
 
 
 def derivative(bank: Bank, x: Tensor, direction: Tensor | None = None) -> Tensor:
-    """∇R(x), or ∇²R(x)·direction, for images (..., rows, columns)."""
-    images = x.reshape(-1, *x.shape[-2:]).contiguous()
-    v = images[:0] if direction is None else direction.reshape(images.shape).contiguous()
+    """∇R(x), or ∇²R(x)·direction, for images (batch, channels, [slices,] rows, columns)."""
+    images = _volumes(x)
+    v = images[:0] if direction is None else _volumes(direction)
     out = torch.zeros_like(images)
     _all_strips(bank, images.numpy(), v.numpy(), out.numpy())
     return out.view(x.shape)
 
 
+def _volumes(x: Tensor) -> Tensor:
+    x = x.flatten(0, 1).contiguous()
+    return x if x.ndim == 4 else x[:, None]
+
+
 @threaded
 def _all_strips(bank: Bank, x: np.ndarray, v: np.ndarray, out: np.ndarray) -> None:
-    strips = -(-x.shape[1] // STRIP)
+    strips = -(-x.shape[2] // STRIP)
     for parity in range(2):  # neighboring strips overlap, so they take turns
         count = (strips + 1 - parity) // 2
         for task in prange(len(x) * count):
             item, index = divmod(np.int64(task), count)
-            _strip(bank, x, v, out, item, (2 * index + parity) * STRIP)
+            for level in range(x.shape[1]):
+                _strip(bank, x, v, out, item, level, (2 * index + parity) * STRIP)
 
 
 @inlined
@@ -87,56 +94,65 @@ def _mirror(index: int, length: int) -> int:
 
 
 @serial
-def _read(image: np.ndarray, top: int, rows: int, halo: int, stride: int) -> np.ndarray:
-    """Rows from `top`, with a mirrored halo all round, flat."""
-    height, width = image.shape
-    strip = np.zeros((rows + 2 * halo, stride), image.dtype)
-    for r in range(rows + 2 * halo):
-        source, target = image[_mirror(top + r - halo, height)], strip[r, halo:]
-        for c in range(width):
-            target[c] = source[c]
-        for c in range(halo):
-            strip[r, c] = source[_mirror(c - halo, width)]
-            target[width + c] = source[_mirror(width + c, width)]
+def _read(volume: np.ndarray, first: int, top: int, halo: int, shape: Any) -> np.ndarray:
+    """Slices from `first` and rows from `top`, with a mirrored halo all round, flat."""
+    slices, height, width = volume.shape
+    strip = np.zeros(shape, volume.dtype)
+    for s in range(shape[0]):
+        image = volume[_mirror(first + s, slices)]
+        for r in range(shape[1]):
+            source, target = image[_mirror(top + r - halo, height)], strip[s, r, halo:]
+            for c in range(width):
+                target[c] = source[c]
+            for c in range(halo):
+                strip[s, r, c] = source[_mirror(c - halo, width)]
+                target[width + c] = source[_mirror(width + c, width)]
     return strip.ravel()
 
 
 @serial
-def _add_back(strip: np.ndarray, image: np.ndarray, top: int, halo: int) -> None:
+def _add_back(strip: np.ndarray, volume: np.ndarray, first: int, top: int, halo: int) -> None:
     """The transpose of `_read`."""
-    height, width = image.shape
-    for r in range(len(strip)):
-        target, source = image[_mirror(top + r - halo, height)], strip[r, halo:]
-        for c in range(width):
-            target[c] += source[c]
-        for c in range(halo):
-            target[_mirror(c - halo, width)] += strip[r, c]
-            target[_mirror(width + c, width)] += source[width + c]
+    slices, height, width = volume.shape
+    for s in range(strip.shape[0]):
+        image = volume[_mirror(first + s, slices)]
+        for r in range(strip.shape[1]):
+            target, source = image[_mirror(top + r - halo, height)], strip[s, r, halo:]
+            for c in range(width):
+                target[c] += source[c]
+            for c in range(halo):
+                target[_mirror(c - halo, width)] += strip[s, r, c]
+                target[_mirror(width + c, width)] += source[width + c]
 
 
 @serial
-def _strip(bank: Bank, x: np.ndarray, v: np.ndarray, out: np.ndarray, item: int, top: int) -> None:
-    size, analysis, synthesis, heights, gains, paired = bank
+def _strip(
+    bank: Bank, x: np.ndarray, v: np.ndarray, out: np.ndarray, item: int, level: int, top: int
+) -> None:
+    """Of the slice at `level`."""
+    depth, size, analysis, synthesis, heights, gains, paired = bank
     groups = len(heights) // 2
-    halo, rows, width = size // 2, min(STRIP, x.shape[1] - top), x.shape[2]
+    halo, rows, width = size // 2, min(STRIP, x.shape[2] - top), x.shape[3]
     stride = (-(-width // LANES) + 1) * LANES
-    image = _read(x[item], top, rows, halo, stride)
-    direction = _read(v[item], top, rows, halo, stride) if len(v) else image
-    partner = _read(x[item ^ 1], top, rows, halo, stride) if paired else image
-    partner_direction = _read(v[item ^ 1], top, rows, halo, stride) if paired and len(v) else image
+    first, shape = level - depth // 2, (depth, rows + 2 * halo, stride)
+    image = _read(x[item], first, top, halo, shape)
+    direction = _read(v[item], first, top, halo, shape) if len(v) else image
+    partner = _read(x[item ^ 1], first, top, halo, shape) if paired else image
+    partner_direction = _read(v[item ^ 1], first, top, halo, shape) if paired and len(v) else image
     result = np.zeros_like(image)
-    window = np.array([r * stride + c for r in range(size) for c in range(size)])
+    lines = np.array([(s * shape[1] + r) * stride for s in range(depth) for r in range(size)])
+    window = np.array([line + c for line in lines for c in range(size)])
     stack = np.arange(GROUP * groups) * LANES
     responses = np.empty(GROUP * groups * LANES, x.dtype)
     # What each tap sends back, for two vectors of pixels: the one before and this one.
-    blocks = -(-size * size // 4)
+    blocks = -(-len(window) // 4)
     sent = np.zeros(4 * blocks * 2 * LANES, x.dtype)
     inside = np.zeros(stride, x.dtype)
     inside[:width] = 1
     one, row_gains = splat(image, 1), np.ones(stride, x.dtype)
     for r in range(rows):
         if len(gains):
-            row_gains[:width] = gains[item * len(gains) // len(x), top + r]
+            row_gains[:width] = gains[item * len(gains) // len(x), level, top + r]
         for c in range(0, stride, LANES):
             at, gain = r * stride + c, load(row_gains, c)
             for g in range(groups if c < width else 0):
@@ -172,12 +188,12 @@ def _strip(bank: Bank, x: np.ndarray, v: np.ndarray, out: np.ndarray, item: int,
                 _shift_in(sent, 4 * b + 1, t1)
                 _shift_in(sent, 4 * b + 2, t2)
                 _shift_in(sent, 4 * b + 3, t3)
-            for dr in range(size):
-                sums = load(result, at + dr * stride)
+            for line in range(len(lines)):
+                sums = load(result, at + element(lines, line))
                 for dc in range(size):
-                    sums = sums + load(sent, (2 * (dr * size + dc) + 1) * LANES - dc)
-                store(result, at + dr * stride, sums)
-    _add_back(result.reshape(-1, stride), out[item], top, halo)
+                    sums = sums + load(sent, (2 * (line * size + dc) + 1) * LANES - dc)
+                store(result, at + element(lines, line), sums)
+    _add_back(result.reshape(shape), out[item], first, top, halo)
 
 
 @inlined
