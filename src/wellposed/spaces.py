@@ -16,6 +16,7 @@ from wellposed.errors import InputError, positive
 
 LARGEST_IMAGE = 2**28  # pixels
 HIGHEST_RANK = 3
+SLAB = 2**19  # values of a volume that are transformed at once, so that they stay in the cache
 
 
 @dataclass(frozen=True)
@@ -131,14 +132,41 @@ class Space:
             kernel = kernel.new_zeros(size).index_add_(axis, index, kernel)
         return self.fft(kernel)
 
-    def convolve(self, x: Tensor, response: Tensor) -> Tensor:
-        """Pad x with zeros to this shape, and multiply its spectrum by `response`."""
-        return self.ifft(self.fft(x) * response)
+    def convolve(self, x: Tensor, response: Tensor, shape: Sequence[int] | None = None) -> Tensor:
+        """Pad x with zeros to this shape, multiply its spectrum by `response`, and keep the corner
+        that has `shape`."""
+        shape = shape or self.shape
+        if self.rank == 3 and x.is_cpu and self.pixels > 2 * SLAB:
+            return self._convolve_in_slabs(x, response, shape)
+        return corner(self.ifft(self.fft(x) * response), shape)
+
+    def _convolve_in_slabs(self, x: Tensor, response: Tensor, shape: Sequence[int]) -> Tensor:
+        """Within planes and then across them, which also skips the planes that are only padding."""
+        plane, depth, given = Space(self.shape[1:], None, self.complex), self.shape[0], x.shape[-3]
+        size = (*x.shape[:-3], max(given, shape[0]), *plane.spectrum_shape)
+        spectra = x.new_empty(size, dtype=x.dtype.to_complex())
+        for planes in _slabs(given, plane.pixels):
+            spectra[..., planes, :, :] = plane.fft(x[..., planes, :, :])
+        for rows in _slabs(self.shape[1], depth * self.shape[2]):
+            lines = torch.fft.fft(spectra[..., :given, rows, :], depth, -3) * response[..., rows, :]
+            spectra[..., : shape[0], rows, :] = torch.fft.ifft(lines, dim=-3).narrow(
+                -3, 0, shape[0]
+            )
+        result = x.new_empty(*x.shape[:-3], *shape, dtype=self.dtype(x.dtype))
+        for planes in _slabs(shape[0], plane.pixels):
+            result[..., planes, :, :] = corner(plane.ifft(spectra[..., planes, :, :]), shape[1:])
+        return result
 
     def filter(self, response: Tensor, like: Tensor) -> Map:
         """The map that convolves here and crops back. It is symmetric if `response` is real."""
         response = in_precision(response, like.dtype).to(like.device)
-        return lambda x: corner(self.convolve(x, response), x.shape[-self.rank :])
+        return lambda x: self.convolve(x, response, x.shape[-self.rank :])
+
+
+def _slabs(count: int, size: int) -> list[slice]:
+    """Spans that cover `count` layers of `size` values each."""
+    step = max(1, SLAB // size)
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
 def fast_shape(shape: Shape) -> Shape:

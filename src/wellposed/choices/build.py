@@ -116,6 +116,7 @@ def build_variational(
         above=above,
         max_gain=plan.max_gain,
         anchor=plan.anchor,
+        ceiling=plan.ceiling,
         frame=frame,
         tolerance=plan.tolerance,
         floor=_floor(A, plan),

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from wellposed.choices import held_out_views, rules
 from wellposed.choices.build import Maps, build_variational
-from wellposed.choices.conditions import Conditions, measure
+from wellposed.choices.conditions import Conditions, is_stack, measure
 from wellposed.choices.floor import LEAST_ROUNDINGS, leeway, with_floor
 from wellposed.choices.methods import fixed_map, prior_of
 from wellposed.choices.networks import check_units
@@ -225,6 +225,7 @@ def for_variational(A: Operator, instrument: Generic, draft: Plan, settings: Set
         nonnegative=bool(nonnegative),
         above_floor=not R.quadratic if settings.nonnegative is None else bool(nonnegative),
         max_gain=gain,
+        ceiling=rules.ceiling(c, gain) if is_stack(A) and not R.quadratic else None,
         tolerance=settings.tolerance,
         solver=settings.solver,
         start=start,

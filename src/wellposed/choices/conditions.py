@@ -3,29 +3,34 @@
 import itertools
 import math
 from dataclasses import dataclass, replace
+from typing import cast
 
 import torch
+from scipy.fft import dctn, idctn
 from torch import Tensor
 
 from wellposed.arrays import dot, magnitude, product
 from wellposed.methods.objective import best_constant
 from wellposed.methods.variational import Variational
+from wellposed.noise.gaps import Bridging
 from wellposed.noise.model import Sky
 from wellposed.noise.spectrum import KNOTS, power_at
-from wellposed.operators import Operator
+from wellposed.operators import Blur, Operator
 from wellposed.regularizers import SquaredDifferences
 from wellposed.regularizers.differences import (
     differences,
     differences_adjoint,
     differences_spectrum,
 )
-from wellposed.spaces import cut, spread_spans
+from wellposed.spaces import corner, cut, spread_spans
 
 # Bounds on noise/contrast. What is left unmeasured harms an image as noise does.
 CLEANEST, CLEANEST_IF_UNDERSAMPLED = 0.002, 0.03
 NOISIEST = 30
+CEILING = 16  # times the response: the most curvature that a blurred volume's data term gets
 USUAL_DENSITY = 0.75
-MOST_FREQUENCIES = 256  # along each axis, in the averages
+MOST_FREQUENCIES = {1: 256, 2: 256, 3: 40}  # by rank: along each axis, in the averages
+STACK_WINDOW = 80  # voxels along a side, under a volume's blur
 WINDOW = {1: 2**14, 2: 128, 3: 32}  # by rank: the side of the windows of a large picture
 
 
@@ -61,7 +66,9 @@ class Conditions:
 
     @classmethod
     def of(cls, A: Operator, noise: float, contrast: float) -> Conditions:
-        sampling = min(1.0, A.measurement_count / A.image_space.unknowns)
+        # A volume's margins can hold most of its voxels, and make its frame no harder.
+        unknowns = math.prod(A.data_shape) if is_stack(A) else A.image_space.unknowns
+        sampling = min(1.0, A.measurement_count / unknowns)
         noise = max(
             noise / A.norm, (CLEANEST + CLEANEST_IF_UNDERSAMPLED * (1 - sampling)) * contrast
         )
@@ -74,6 +81,7 @@ class Conditions:
         resolved = min(float(passed.mean()), sampling)
         coarse = roughness / (1 + 10 * roughness) ** 4 + 1e-30
         tilt = float((coarse * h).sum() / coarse.sum()) / response + 1e-6
+        tilt = min(tilt, CEILING) if is_stack(A) else tilt
         return cls(noise, contrast, response, resolved, sampling, tilt)
 
     @property
@@ -87,9 +95,14 @@ class Conditions:
         return (self.noise / self.contrast) ** 2
 
 
+def is_stack(A: Operator) -> bool:
+    """Whether A blurs a volume."""
+    return A.is_local and A.psf_width > 0 and A.image_space.rank == 3
+
+
 def _sample(A: Operator) -> tuple[slice, ...]:
     """Of the frequencies."""
-    steps = (max(1, n // MOST_FREQUENCIES) for n in A.grid)
+    steps = (max(1, n // MOST_FREQUENCIES[len(A.grid)]) for n in A.grid)
     return tuple(slice(step // 2, None, step) for step in steps)
 
 
@@ -103,7 +116,7 @@ def _harm(A: Operator, bands: Tensor | None, wiener_weight: float) -> float:
     if bands is None:
         return 1
     h, roughness = _spectra(A)
-    down, across = (f[kept] for f, kept in zip(A.grid_space.frequencies(), _sample(A), strict=True))
+    *_, down, across = (f[k] for f, k in zip(A.grid_space.frequencies(), _sample(A), strict=True))
     amplification = h / (h + wiener_weight * roughness + 1e-30) ** 2
     power = power_at(bands.double(), down, across)
     return float((power * amplification).sum() / amplification.sum()) ** 0.5
@@ -123,19 +136,13 @@ def measure(
     Each x is a few steps toward the Wiener solution for the contrast before it. A picture's noise
     may have a spectrum, `bands`, and vary by `shading`, and its scene may lie on a `sky`.
     """
-    size, space, pieces = float(magnitude(y).max()), A.image_space, []
-    for B, part in _pieces(A, y):
-        pieces.append((B, part / size - B.forward(best_constant(B, part / size))))
-    rough = torch.cat([B.adjoint(part) / B.norm**2 for B, part in pieces])
-    contrast = 0.3 * float(rough.std(space.axes, correction=0).mean()) + 1e-12 / A.norm
+    size, space = float(magnitude(y).max()), A.image_space
+    wiener = _MirroredWiener(A, y / size) if is_stack(A) else _IteratedWiener(A, y / size)
+    contrast = 0.3 * float(wiener.rough.std(space.axes, correction=0).mean()) + 1e-12 / A.norm
     conditions = Conditions.of(A, noise / size, contrast)
     harm = 1.0
-    images: list[Tensor | None] = [None] * len(pieces)
     for _ in range(3):
-        for k, (B, part) in enumerate(pieces):
-            wiener = Variational(B, SquaredDifferences(), conditions.wiener_weight, iterations=4)
-            images[k] = wiener.solve(part, images[k]).x
-        steps = differences(torch.cat([x for x in images if x is not None]), space.closeness)
+        steps = differences(wiener.images(conditions.wiener_weight), space.closeness)
         edges = product(steps, steps).sum(1)
         if A.is_local:
             edges = edges.clamp_max(_largest_edge(edges, sky))
@@ -155,6 +162,48 @@ def measure(
         bands=() if bands is None else tuple((bands / harm**2).flatten().tolist()),
         evenness=1 if shading is None else float(shading[..., ::3, ::3].log().mean().exp()),
     )
+
+
+class _IteratedWiener:
+    """Each call of `images` takes a few more steps, toward the solution for its weight."""
+
+    def __init__(self, A: Operator, y: Tensor) -> None:
+        self.pieces = [(B, part - B.forward(best_constant(B, part))) for B, part in _pieces(A, y)]
+        self.rough = torch.cat([B.adjoint(part) / B.norm**2 for B, part in self.pieces])
+        self._images: list[Tensor | None] = [None] * len(self.pieces)
+
+    def images(self, weight: float) -> Tensor:
+        images = [
+            Variational(B, SquaredDifferences(), weight, iterations=4).solve(part, start).x
+            for (B, part), start in zip(self.pieces, self._images, strict=True)
+        ]
+        self._images = list(images)
+        return torch.cat(images)
+
+
+class _MirroredWiener:
+    """For the blur of a volume, where steps are dear: the closed form for data that is mirrored
+    at its edges. It leaves out the PSF's phase, which only moves the image."""
+
+    def __init__(self, A: Operator, y: Tensor) -> None:
+        if A.measured_mask is not None:
+            gaps = ~A.measured_mask.flatten(0, 1).cpu().numpy()
+            y = Bridging.of(gaps)(y.flatten(2, 3)).view(y.shape)
+        sides = [min(n, STACK_WINDOW) for n in A.data_shape]
+        counts = [1, *(min(3, n // STACK_WINDOW) or 1 for n in A.data_shape[1:])]
+        windows = itertools.product(*map(spread_spans, A.data_shape, sides, counts, strict=True))
+        self.rough = torch.cat([cut(y, window) for window in windows]).cpu() / A.norm
+        self.spectra = torch.from_numpy(dctn(self.rough.numpy(), axes=(2, 3, 4), norm="ortho"))
+        doubled = A.image_space.resized([2 * n for n in sides])
+        psf = cast(Blur, A.unweighted).psf / A.norm
+        self.response = corner(doubled.transfer(psf.float()), sides).abs()
+        self.roughness = differences_spectrum(doubled, tuple(map(slice, sides))).float()
+
+    def images(self, weight: float) -> Tensor:
+        passed = self.response / (self.response**2 + weight * self.roughness + 1e-30)
+        return torch.from_numpy(
+            idctn((passed * self.spectra).numpy(), axes=(2, 3, 4), norm="ortho")
+        )
 
 
 def _largest_edge(edges: Tensor, sky: Sky | None) -> float:

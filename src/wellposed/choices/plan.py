@@ -33,6 +33,7 @@ class Plan:
     above_floor: bool = False  # whether the image stays above the sky, where one was found
     max_gain: float | None = None  # of one solve: tiles and Bregman steps each have their share
     anchor: complex = 0  # the level that a cap shrinks toward
+    ceiling: float | None = None  # on the data term's curvature: see `Tempered`
     tolerance: float | None = None  # None: the regularizer's own
     # The certificate's floor, over the root of the number of values that a channel has.
     floor: float = math.inf

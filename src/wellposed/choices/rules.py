@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wellposed.choices.conditions import Conditions
+from wellposed.choices.conditions import CEILING, Conditions
 
 
 def features(c: Conditions) -> np.ndarray:
@@ -52,6 +52,12 @@ FILTER_WEIGHT = 0.4  # of the Wiener weight: the denoiser that follows does the 
 def filter_limit(c: Conditions) -> float:
     """The gain below which a clipped filter and a denoiser beat a capped objective."""
     return 0.6 / math.sqrt(c.response)
+
+
+def ceiling(c: Conditions, gain: float | None) -> float | None:
+    """Of a blurred volume's data term. There is none under a cap that would then dim the image."""
+    level = min(CEILING * c.response, 1)
+    return level if 1 / (2 * (gain or math.inf)) ** 2 < 0.01 * level else None
 
 
 def stabilizer_gain(c: Conditions) -> float:

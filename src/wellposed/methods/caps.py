@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from wellposed.arrays import dot
+from wellposed.methods.tempered import Tempered
 from wellposed.operators import Blur, Operator
 from wellposed.operators.mirror import pad_widths
 
@@ -112,7 +113,7 @@ class TowardData:
         return total.flatten()
 
 
-Cap = Shrink | TowardData
+Cap = Shrink | TowardData | Tempered
 
 
 def cap_for(A: Operator, gain: float, strong_convexity: float, anchor: complex, frame: bool) -> Cap:

@@ -9,8 +9,17 @@ from torch import Tensor
 
 from wellposed.arrays import Map, product
 from wellposed.methods.objective import FAINT, Objective
+from wellposed.methods.tempered import Tempered
 from wellposed.regularizers.base import SumOfNorms
-from wellposed.solvers import Solution, Stop, accelerated_gradient, cg, primal_dual, quasi_newton
+from wellposed.solvers import (
+    Solution,
+    Stop,
+    accelerated_gradient,
+    cg,
+    primal_dual,
+    projected_gradient,
+    quasi_newton,
+)
 from wellposed.solvers.multipliers import Bound
 from wellposed.solvers.primal_dual import majorizing
 from wellposed.solvers.solution import Iterate
@@ -48,13 +57,36 @@ class Smooth:
         return solver(f.gradient, start, stop, self.precondition, self.bound)
 
     def solve_hessian(self, solution: Solution, v: Tensor, stop: Stop) -> Solution:
-        """Pixels held at their bound do not move, so the system is that of the free ones."""
-        H, inverse = self.objective.hessian(solution.x), self.precondition
-        solve = partial(cg, stop=stop, indefinite=not self.objective.regularizer.convex)
-        if not self.nonnegative:
-            return solve(H, v, precondition=inverse)
-        free = self.objective.is_above_bound(solution.x).to(v.dtype)
-        return solve(lambda u: free * H(u), free * v, precondition=lambda r: free * inverse(r))
+        return _solve_free(self.objective, self.nonnegative, solution.x, v, stop, self.precondition)
+
+
+class Lean:
+    """A smooth regularizer of a volume, whose data term's curvature is about even, up to `ceiling`."""
+
+    def __init__(self, objective: Objective, nonnegative: bool, ceiling: float) -> None:
+        self.objective, self.nonnegative, self.ceiling = objective, nonnegative, ceiling
+
+    def solve(self, stop: Stop, start: Tensor | None) -> Solution:
+        f, lower = self.objective, None
+        if self.nonnegative:
+            lower = torch.zeros_like(f.unit) if f.lower is None else f.lower
+        start = f.A.scene(f.target) if start is None else start
+        return projected_gradient(f.gradient, start, stop, self.ceiling, lower)
+
+    def solve_hessian(self, solution: Solution, v: Tensor, stop: Stop) -> Solution:
+        f, x = self.objective, solution.x
+        return _solve_free(f, self.nonnegative, x, v, stop, lambda r: r / self.ceiling)
+
+
+def _solve_free(
+    f: Objective, nonnegative: bool, x: Tensor, v: Tensor, stop: Stop, inverse: Map
+) -> Solution:
+    """∇²f(x)⁻¹·v. Pixels held at their bound do not move, so the system is that of the free ones."""
+    H, solve = f.hessian(x), partial(cg, stop=stop, indefinite=not f.regularizer.convex)
+    if not nonnegative:
+        return solve(H, v, precondition=inverse)
+    free = f.is_above_bound(x).to(v.dtype)
+    return solve(lambda u: free * H(u), free * v, precondition=lambda r: free * inverse(r))
 
 
 @dataclass(frozen=True)
@@ -159,11 +191,20 @@ class NonSmooth:
         return primal_dual(lambda u: f.curvature(u) - v, split, precondition(v), stop, precondition)
 
 
-def minimizer(objective: Objective, nonnegative: bool, spectrum: Tensor) -> Smooth | NonSmooth:
-    """`spectrum` is the regularizer's, on the operator's grid."""
-    if (split := objective.regularizer.split) is None:
-        return Smooth(objective, nonnegative, spectrum)
-    return NonSmooth(objective, nonnegative, spectrum, split)
+Minimizer = Smooth | Lean | NonSmooth
+
+
+def minimizer(f: Objective, nonnegative: bool, spectrum: Callable[[], Tensor]) -> Minimizer:
+    """`spectrum` gives the regularizer's, on the operator's grid."""
+    R = f.regularizer
+    if R.split is not None:
+        return NonSmooth(f, nonnegative, spectrum(), R.split)
+    if R.smooth and not R.quadratic:
+        if isinstance(f.cap, Tempered):
+            return Lean(f, nonnegative, min(f.cap.ceiling, 1))
+        if f.A.is_isometry and f.A.image_space.rank == 3:
+            return Lean(f, nonnegative, 1)
+    return Smooth(f, nonnegative, spectrum())
 
 
 def _converting(stop: Stop, to_image: Callable[[Tensor, Tensor | None], Tensor]) -> Stop:

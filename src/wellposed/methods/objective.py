@@ -9,6 +9,7 @@ from torch import Tensor
 
 from wellposed.arrays import Map, dot, magnitude, per_item, ratio
 from wellposed.methods.caps import Cap
+from wellposed.methods.tempered import Tempered
 from wellposed.noise.colors import mixed
 from wellposed.operators import Operator
 from wellposed.regularizers import Regularizer
@@ -76,8 +77,13 @@ class Objective:
         direct, through = self.cap.terms(v, Av)
         misfit = Av if target is None else Av - target
         misfit = misfit + through if isinstance(through, Tensor) else misfit
-        result = self.A.adjoint(misfit, traced=False)
-        return result / self.A.norm + direct
+        return (self.pulled_back(misfit, traced=False) / self.A.norm).add_(direct)
+
+    def pulled_back(self, misfit: Tensor, traced: bool = True) -> Tensor:
+        """Aᵀ·misfit, as the data term weighs it."""
+        if isinstance(self.cap, Tempered):
+            misfit = self.cap.temper(misfit)
+        return self.A.adjoint(misfit, traced)
 
     def data_gradient(self, x: Tensor) -> Tensor:
         gradient = self.curvature(x, self.target)
@@ -85,7 +91,7 @@ class Objective:
 
     def gradient(self, x: Tensor) -> Tensor:
         prior = self.regularizer.gradient(x / self.scale)
-        return self.data_gradient(x).addcmul(self.weight * self.scale, prior)
+        return self.data_gradient(x).addcmul_(self.weight * self.scale, prior)
 
     def hessian(self, x: Tensor) -> Map:
         prior = self.regularizer.hessian(x / self.scale)

@@ -22,10 +22,11 @@ from wellposed.errors import InputError, positive
 from wellposed.methods.base import Reconstructor, warn_if_unconverged
 from wellposed.methods.caps import cap_for
 from wellposed.methods.certificate import Certificate, allowed_slack, checked_floor
-from wellposed.methods.minimize import NonSmooth, Smooth, minimizer
+from wellposed.methods.minimize import Minimizer, minimizer
 from wellposed.methods.objective import Objective, unit_of
 from wellposed.methods.rounding import by_formula, convolution_roundings
 from wellposed.methods.slack import Prover
+from wellposed.methods.tempered import Tempered
 from wellposed.operators import Operator
 from wellposed.regularizers import Regularizer
 from wellposed.solvers import Callback, Solution, Stop, implicit
@@ -54,6 +55,7 @@ class Variational(Reconstructor):
 
     `max_gain` adds the quadratic term that proves that gain, for a convex regularizer; what it
     shrinks, it shrinks toward `anchor`. `frame` returns only the frame of an open blur's scene.
+    Under the blur of a volume, a `ceiling` limits the data term's curvature: see `Tempered`.
     A regularizer that is not convex has many minimizers, and `start_from` is a method whose image
     the solver descends from. `above` is an image, (1, channels, ...), that takes the place of zero
     in the constraint `nonnegative`. The solver works in float32 unless that is too coarse for the
@@ -72,6 +74,7 @@ class Variational(Reconstructor):
         above: Tensor | None = None,
         max_gain: float | None = None,
         anchor: complex = 0,
+        ceiling: float | None = None,
         frame: bool = False,
         tolerance: float | None = None,
         floor: float = math.inf,
@@ -104,7 +107,11 @@ class Variational(Reconstructor):
         if not convex and A.is_isometry:
             lowest = -self.weight * regularizer.weak_convexity(A.image_shape)
             convex, curvature = (True, lowest) if lowest > -1 else (False, 0)
-        self.convex, self.cap = convex, cap_for(A, gain, curvature, anchor, frame)
+        self.convex = convex
+        if ceiling is None:
+            self.cap = cap_for(A, gain, curvature, anchor, frame)
+        else:
+            self.cap = Tempered(A, positive(ceiling, "the ceiling"), gain, curvature)
         periodic = A.circulant and self.cap.circulant and regularizer.circulant
         self.is_convolution = periodic and not nonnegative and not self._learning()
 
@@ -199,7 +206,7 @@ class Variational(Reconstructor):
         with torch.no_grad():
             unit = unit_of(self.operator, working)
             objective = self._objective(working, unit)
-            solver = minimizer(objective, self.nonnegative, self._spectrum())
+            solver = minimizer(objective, self.nonnegative, self._spectrum)
             to_image = partial(self._image, objective, y.dtype)
 
             def exact(items: Tensor) -> Objective:
@@ -229,12 +236,12 @@ class Variational(Reconstructor):
         above = self.above.to(image)  # rounding must not move a pixel off its bound
         return torch.where(objective.is_above_bound(x), image.maximum(above), above)
 
-    def _differentiable(self, solver: Smooth | NonSmooth, solution: Solution, y: Tensor) -> Tensor:
+    def _differentiable(self, solver: Minimizer, solution: Solution, y: Tensor) -> Tensor:
         """The solution's image, with its derivatives in y and in the regularizer's parameters."""
         A, x, objective = self.operator, solution.x, solver.objective
         gradient = torch.zeros_like(x)  # only its dependence on y and the parameters matters
         if y.requires_grad:
-            gradient = -A.adjoint(y) / A.norm**2 / objective.unit
+            gradient = -objective.pulled_back(y) / A.norm**2 / objective.unit
         if self._learning():
             prior = self.regularizer.gradient(x / objective.scale)
             gradient = gradient + self.weight * objective.scale * prior

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -10,8 +11,8 @@ from wellposed.arrays import Array, Shape, as_tensor, in_precision
 from wellposed.errors import InputError
 from wellposed.immutable import Immutable
 from wellposed.operators.base import Operator
-from wellposed.operators.mirror import fold, mirror, pad_widths
-from wellposed.spaces import Space, corner, cut, fast_shape
+from wellposed.operators.mirror import Widths, fold, mirror, pad_widths
+from wellposed.spaces import Space, cut, fast_shape
 
 LARGEST_PSF = 8193  # pixels along a side
 BOUNDARIES = ("open", "reflect", "periodic")
@@ -21,8 +22,9 @@ class Blur(Operator, Immutable):
     """True convolution with `psf`, as it is given. The PSF's origin is index k // 2.
 
     Beyond its edges the image wraps around ("periodic"), is mirrored ("reflect") or is unknown
-    ("open"). An open image is the scene, larger than the data by psf.shape − 1. The PSF has as
-    many dimensions as the image.
+    ("open"). An open image is the scene, larger than the data by psf.shape − 1. With `margin` it
+    reaches at most so many pixels beyond each end of each axis, and all further out is dark. The
+    PSF has as many dimensions as the image.
     """
 
     is_local = True
@@ -34,6 +36,7 @@ class Blur(Operator, Immutable):
         boundary: str,
         *,
         spacing: Sequence[float] | None = None,
+        margin: Sequence[int] | None = None,
     ) -> None:
         super().__init__(image_shape, spacing=spacing)
         if boundary not in BOUNDARIES:
@@ -43,16 +46,32 @@ class Blur(Operator, Immutable):
         self.circulant = boundary == "periodic"
         self.has_margin = boundary == "open"
         self.spectrum_leaks = boundary == "reflect"
-        self.margins = tuple((k - 1 - k // 2, k // 2) for k in self.psf.shape)
-        shrunk = tuple(n - k + 1 for n, k in zip(self.image_shape, self.psf.shape, strict=True))
+        self.margin = _checked_margin(margin, self.psf.ndim, boundary)
+        self.margins = margins_of(self.psf.shape, self.margin)
+        shrunk = tuple(n - sum(m) for n, m in zip(self.image_shape, self.margins, strict=True))
         self.data_shape = shrunk if self.has_margin else self.image_shape
         if min(self.data_shape) < 1:
             raise InputError(
                 f"the PSF, {tuple(self.psf.shape)}, is larger than the scene, {self.image_shape}"
             )
-        self._scene_shape = scene_shape(self.data_shape, self.psf.shape)
-        self._padded = Space(self.image_shape if self.circulant else fast_shape(self._scene_shape))
+        self._scene_shape = scene_shape(self.data_shape, self.psf.shape, self.margin)
+        self._kernel, self._origin, unwrapped = self._acting_part()
+        self._padded = Space(self.image_shape if self.circulant else fast_shape(unwrapped))
         self._transfers: dict[Any, Tensor] = {}
+
+    def _acting_part(self) -> tuple[Tensor, Shape, Shape]:
+        """The part of the PSF that links the scene to the data, the origin that puts the data's
+        first value at index 0, and the least size of an FFT in which nothing wraps into the data."""
+        if self.circulant:
+            return self.psf, tuple(k // 2 for k in self.psf.shape), self.image_shape
+        spans, origin, sizes = [], [], []
+        axes = zip(self.psf.shape, self.data_shape, self.margins, strict=True)
+        for k, n, (before, after) in axes:
+            back, forth = min(k // 2, n + after - 1), min(k - 1 - k // 2, n + before - 1)
+            spans.append(slice(k // 2 - back, k // 2 + forth + 1))
+            origin.append(back + before)
+            sizes.append(n + max(back + before, forth + after))
+        return cut(self.psf, spans), tuple(origin), tuple(sizes)
 
     @property
     def reach(self) -> tuple[tuple[int, int], ...]:
@@ -75,42 +94,42 @@ class Blur(Operator, Immutable):
         return tuple(x.shape[-self.psf.ndim :]) == self.data_shape
 
     def _window(self, shape: Shape) -> Blur:
-        scene = scene_shape(shape, self.psf.shape)
-        return Blur(self.psf, scene, "open", spacing=self.image_space.spacing)
+        scene = scene_shape(shape, self.psf.shape, self.margin)
+        return Blur(self.psf, scene, "open", spacing=self.image_space.spacing, margin=self.margin)
 
     def _transfer(self, like: Tensor) -> Tensor:
         if (key := (like.dtype, like.device)) not in self._transfers:
-            # With the origin at the PSF's last index, the valid part starts at index 0.
-            origin = None if self.circulant else tuple(k - 1 for k in self.psf.shape)
-            response = self._padded.transfer(self.psf, origin)
+            response = self._padded.transfer(self._kernel, self._origin)
             self._transfers[key] = in_precision(response, like.dtype).to(like.device)
         return self._transfers[key]
 
     def _forward(self, x: Tensor) -> Tensor:
         if self.boundary == "reflect":
             x = mirror(x, self.margins)
-        return corner(self._padded.convolve(x, self._transfer(x)), self.data_shape)
+        return self._padded.convolve(x, self._transfer(x), self.data_shape)
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        x = self._padded.convolve(y, self._transfer(y).conj())
-        if self.circulant:
-            return x
-        x = corner(x, self._scene_shape)
+        shape = self.image_shape if self.circulant else self._scene_shape
+        x = self._padded.convolve(y, self._transfer(y).conj(), shape)
         return fold(x, self.margins, self.image_shape) if self.boundary == "reflect" else x
 
     def _parameters(self) -> dict[str, Any]:
-        return {"boundary": self.boundary, "psf": self.psf.tolist()}
+        margin = {"margin": list(self.margin)} if self.margin else {}
+        return {"boundary": self.boundary, "psf": self.psf.tolist()} | margin
 
     @cached_property
     def norm(self) -> float:
-        return self.norm_bound if self.circulant else super().norm
+        """With a `margin` it is the upper bound, so that it takes no iteration over a volume."""
+        return self.norm_bound if self.circulant or self.margin else super().norm
 
     @cached_property
     def norm_bound(self) -> float:
         if self.boundary == "reflect":
             return super().norm_bound
+        if self.margin and self.keeps_sign:
+            return float(self.psf.sum())
         # An open blur is a crop of a periodic convolution.
-        return float(self._padded.transfer(self.psf).abs().max())
+        return float(self._padded.transfer(self._kernel).abs().max())
 
     @cached_property
     def least_singular_value(self) -> float:  # type: ignore[override]
@@ -121,9 +140,26 @@ class Blur(Operator, Immutable):
         return (self.grid_space.transfer(self.psf).abs() / self.norm).square()
 
 
-def scene_shape(data_shape: Sequence[int], psf_shape: Sequence[int]) -> Shape:
+def margins_of(psf_shape: Sequence[int], most: Sequence[int] | None = None) -> Widths:
+    """How far the scene reaches before and after the frame, along each axis."""
+    limits = zip(psf_shape, most or psf_shape, strict=True)
+    return tuple((min(k - 1 - k // 2, limit), min(k // 2, limit)) for k, limit in limits)
+
+
+def scene_shape(
+    data_shape: Sequence[int], psf_shape: Sequence[int], margin: Sequence[int] | None = None
+) -> Shape:
     """The shape of all that sends light into a frame."""
-    return tuple(n + k - 1 for n, k in zip(data_shape, psf_shape, strict=True))
+    margins = margins_of(psf_shape, margin)
+    return tuple(n + sum(both) for n, both in zip(data_shape, margins, strict=True))
+
+
+def _checked_margin(margin: Sequence[int] | None, rank: int, boundary: str) -> Shape | None:
+    if margin is None:
+        return None
+    if boundary != "open" or np.shape(margin) != (rank,) or any(n < 0 or n % 1 for n in margin):
+        raise InputError(f"a margin is {rank} whole numbers, for an open boundary, not {margin}")
+    return tuple(int(n) for n in margin)
 
 
 def checked_psf(psf: Array, rank: int = 2) -> Tensor:
@@ -140,9 +176,9 @@ def checked_psf(psf: Array, rank: int = 2) -> Tensor:
     return psf.detach().to("cpu", torch.float64, copy=True)
 
 
-def unit_psf(psf: Array) -> Tensor:
+def unit_psf(psf: Array, rank: int = 2) -> Tensor:
     """The PSF scaled to sum to 1, so that blurring keeps brightness."""
-    psf = checked_psf(psf)
+    psf = checked_psf(psf, rank)
     if psf.sum() <= 1e-6 * psf.abs().sum():
         raise InputError("the PSF sums to zero or less: a blur must let light through")
     return psf / psf.sum()

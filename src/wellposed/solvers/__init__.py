@@ -5,6 +5,7 @@ from wellposed.solvers.cg import cg
 from wellposed.solvers.cgls import cgls
 from wellposed.solvers.implicit import implicit
 from wellposed.solvers.primal_dual import primal_dual
+from wellposed.solvers.projected import projected_gradient
 from wellposed.solvers.quasi_newton import quasi_newton
 from wellposed.solvers.solution import Callback, Solution, Stop
 
@@ -17,5 +18,6 @@ __all__ = [
     "cgls",
     "implicit",
     "primal_dual",
+    "projected_gradient",
     "quasi_newton",
 ]
