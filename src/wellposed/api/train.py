@@ -31,7 +31,7 @@ from wellposed.operators import Operator
 from wellposed.operators.base import checked_operator
 from wellposed.regularizers import Ridge
 from wellposed.storage import read_tensors
-from wellposed.training.adaptive import Adaptive, start_from
+from wellposed.training.adaptive import Adaptive, start_from, start_with_cosines
 from wellposed.training.adversarial import Adversarial, rough_start
 from wellposed.training.bilevel import Bilevel
 from wellposed.training.examples import Examples
@@ -39,9 +39,11 @@ from wellposed.training.guide import GuideTraining, TrainedGuide
 from wellposed.training.loop import fit
 from wellposed.training.patches import Patches
 from wellposed.training.recipe import Recipe, recipe
-from wellposed.training.streams import STREAMS
+from wellposed.training.streams import Photos, Scans, Stream
 from wellposed.training.supervised import Supervised
+from wellposed.training.volumes import Volumes
 
+STREAMS: dict[str, type[Stream]] = {"photo": Photos, "ct": Scans, "volume": Volumes}
 _SIZES = {"steps", "batch", "patch", "rate"}
 _PENALTIES = {"gradient_penalty", "source_penalty", "null_penalty"}
 _ACCEPTED = {  # by architecture; the rest are adversarial
@@ -89,7 +91,7 @@ def train(
     The shipped priors, such as `ridge-photo`, learn from a stream of random problems, so they
     take neither A nor `noise`. A few of their problems use the `extra` images. The photo priors
     and the `guide` learn from color too: `channel_axis` is that axis in the arrays that have more
-    than two dimensions.
+    than two dimensions. `ridge-volume` learns from volumes, (..., slices, rows, columns).
     """
     plan = resumed_recipe(method, preset, checkpoint)
     numbers = {"steps": steps, "batch": batch, "patch": patch, "rate": rate}
@@ -111,7 +113,10 @@ def train(
         axis = channel_axis if plan.in_color else None
         if channel_axis is not None and axis is None:
             raise InputError(f"{method} learns from gray images: leave out channel_axis")
-        sets = [as_planes(images, axis), [] if extra is None else as_planes(extra, axis)]
+        sets = [
+            as_planes(images, axis, plan.rank),
+            [] if extra is None else as_planes(extra, axis, plan.rank),
+        ]
         if plan.objective == "guide":
             guide = _model(plan, None, seed).to(sets[0][0].device)
             with progress.shown():
@@ -171,8 +176,9 @@ def _train_on_stream(
     A = stream.typical().A
     ridge = _model(plan, A, seed).to(planes[0].device)
     with progress.shown():
-        if not (checkpoint and Path(checkpoint).exists()):
-            start = stream.start()
+        if (start := stream.start()) is None:
+            start_with_cosines(ridge)
+        elif not (checkpoint and Path(checkpoint).exists()):
             plain = train(
                 "ridge",
                 start.A,
@@ -236,15 +242,18 @@ def run(objective: Any, steps: int, seed: int, checkpoint: str | Path | None) ->
         return objective.finish({"steps": steps, "seed": seed, "validation_psnr": psnr})
 
 
-def as_planes(images: Iterable[Array] | None, channel_axis: int | None = None) -> list[Tensor]:
-    """Each is (rows, columns), or in color (3, rows, columns)."""
+def as_planes(
+    images: Iterable[Array] | None, channel_axis: int | None = None, rank: int = 2
+) -> list[Tensor]:
+    """Each is (rows, columns), or in color (3, rows, columns). With `rank` 3 they are volumes."""
     arrays = [images] if hasattr(images, "shape") else list(images or [])
     tensors = [as_tensor(array, "a training image").detach().float() for array in arrays]
-    if not tensors or any(tensor.ndim < 2 for tensor in tensors):
-        raise InputError("training needs images: an array (..., rows, columns) or a list of them")
+    if not tensors or any(tensor.ndim < rank for tensor in tensors):
+        shape = f"(..., {'slices, ' * (rank - 2)}rows, columns)"
+        raise InputError(f"training needs images: an array {shape} or a list of them")
     planes: list[Tensor] = []
     for tensor in tensors:
-        axes = Axes.last(2).with_channels(
+        axes = Axes.last(rank).with_channels(
             from_the_end(channel_axis, tensor) if tensor.ndim > 2 else None
         )
         batch = axes.gather(tensor)

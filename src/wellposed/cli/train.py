@@ -76,7 +76,7 @@ def train(
     from wellposed.cli.operator import simulated_noise, training_operator
     from wellposed.cli.output import check_outputs, print_json
     from wellposed.errors import InputError
-    from wellposed.io.folders import read_clean_images, read_measured
+    from wellposed.io.folders import read_clean_images, read_clean_volumes, read_measured
     from wellposed.io.images import READERS
 
     checkpoint = output.with_name(output.name + ".checkpoint")
@@ -87,7 +87,15 @@ def train(
     if images is None and measured is None:
         raise InputError("give a folder of clean IMAGES, or --measured for renn and strenn")
     plan = api.resumed_recipe(method, preset, checkpoint)
-    planes = [] if images is None else read_clean_images(images, plan.in_color)
+
+    def read(source: Path) -> list:
+        return (
+            read_clean_volumes(source)
+            if plan.rank == 3
+            else read_clean_images(source, plan.in_color)
+        )
+
+    planes = [] if images is None else read(images)
     data = None if measured is None else read_measured(measured)
     simulated = simulated_noise(noise, noise_from)
     if not plan.draws_its_problems:
@@ -105,7 +113,7 @@ def train(
         method,
         A,
         on_device(planes),
-        extra=None if extra is None else on_device(read_clean_images(extra, plan.in_color)),
+        extra=None if extra is None else on_device(read(extra)),
         channel_axis=0 if plan.in_color else None,
         noise=simulated,
         steps=steps,

@@ -56,6 +56,11 @@ def read_clean_images(source: Path, color: bool = False) -> list[np.ndarray]:
     return planes
 
 
+def read_clean_volumes(source: Path) -> list[np.ndarray]:
+    """Each file under a folder, or one file, as a stack in the same units."""
+    return [read_data(path) for path in image_paths(source)]
+
+
 def read_data(path: Path, color: bool = False) -> np.ndarray:
     """A file as gray planes (count, rows, columns), where 8 and 16 bits run from 0 to 1."""
     image = with_slices_first(read_image(path), path)

@@ -10,8 +10,9 @@ from scipy.fft import dct
 from torch import Tensor
 
 from wellposed.arrays import seeded
+from wellposed.choices import rules
 from wellposed.choices.adaptation import Adaptation
-from wellposed.choices.conditions import Conditions, measure
+from wellposed.choices.conditions import Conditions, is_stack, measure
 from wellposed.choices.prior import Prior
 from wellposed.distributed import mean, share
 from wellposed.methods.variational import Variational
@@ -64,21 +65,24 @@ class Adaptive:
         ridge, weight, scale = self.adaptation.adapted(self.model, conditions)
         if problem.shading is not None:
             ridge = ridge.shaded(share(problem.shading))
+        gain = rules.default_gain(conditions) if is_stack(problem.A) else None
         method = Variational(
             problem.A,
             ridge,
             weight,
             scale=scale,
             nonnegative=problem.nonnegative,
+            max_gain=gain,
+            ceiling=gain and rules.ceiling(conditions, gain),
             iterations=60,
             derivative_stop=Stop(0.015, 40),
         )
         error = method.solve(share(y)).x - share(problem.clean).to(y.device)
-        return (mean(error.square()) + LEAST_ERROR).log(), ridge
+        return (mean(problem.A.frame(error).square()) + LEAST_ERROR).log(), ridge
 
     def loss(self, generator: torch.Generator) -> Tensor:
         error, ridge = self._log_error(generator, held_out=False)
-        return error + RESTRAINT * ridge.adapt(error.new_tensor(ridge.features)).square().mean()
+        return error + RESTRAINT * ridge.adapt(error.new_tensor(ridge.told)).square().mean()
 
     def constrain(self) -> None:
         self.model.constrain()
@@ -103,13 +107,40 @@ class CosineAdam(torch.optim.Adam):
         taps = self.param_groups[0]["params"][0]
         D = torch.from_numpy(dct(np.eye(taps.shape[-1]), axis=0, norm="ortho")).to(taps)
         for tensor in (taps, taps.grad):
-            tensor.copy_(D @ tensor @ D.T)
+            tensor.copy_(_along_each_axis(D, tensor))
         for parameter, state in self.state.items():  # a few problems have outsize gradients
             limit = 3 * (state["exp_avg_sq"] / (1 - 0.99 ** state["step"])).sqrt() + 1e-6
             assert parameter.grad is not None
             parameter.grad.clamp_(-limit, limit)
         super().step()
-        taps.copy_(D.T @ taps @ D)
+        taps.copy_(_along_each_axis(D.T, taps))
+
+
+def _along_each_axis(matrix: Tensor, filters: Tensor) -> Tensor:
+    filters = matrix @ filters @ matrix.T
+    return filters if filters.ndim == 3 else torch.einsum("ij,njrc->nirc", matrix, filters)
+
+
+@torch.no_grad()
+def start_with_cosines(ridge: Ridge) -> None:
+    """For a volume: at each level, differences and then the cosines from the slowest on."""
+    size, taps = ridge.taps.shape[-1], ridge.taps.unflatten(0, (ridge.levels, -1))
+    orders = torch.tensor(
+        sorted(np.ndindex(size, size, size), key=lambda order: np.dot(order, order))
+    )
+    impulses = torch.zeros(len(orders), size, size, size)
+    impulses[range(len(orders)), *orders.T] = 1
+    cosines = _along_each_axis(
+        torch.from_numpy(dct(np.eye(size), axis=0, norm="ortho").T).float(), impulses
+    )
+    taps *= 0.1
+    count = min(taps.shape[1] - GROUP, len(cosines) - 1)
+    taps[:, GROUP : GROUP + count] += 4 * cosines[1 : 1 + count].to(taps)
+    for axis, step in enumerate(np.eye(3, dtype=int)):
+        taps[:, axis, *[size // 2] * 3] += 3
+        taps[:, axis, *(size // 2 + step)] -= 3
+    depth = torch.arange(ridge.levels, device=taps.device)[:, None]
+    ridge.log_heights.view(ridge.levels, -1).copy_(-1.7 - 1.2 * depth)
 
 
 @torch.no_grad()

@@ -40,6 +40,12 @@ def clean_shot(rng: Random, x: np.ndarray) -> Shot:
     return Shot(x.astype("f4"), (x + level * rng.standard_normal(x.shape)).astype("f4"))
 
 
+def grainy_shot(rng: Random, x: np.ndarray) -> Shot:
+    """With noise that neighbors share."""
+    clean, noisy = _grain(rng, x)
+    return Shot(clean.astype("f4"), noisy.astype("f4"))
+
+
 def _level(rng: Random, x: np.ndarray) -> float:
     if x.std() < 0.03 and x.max() > 0.9:  # a few stars set the range
         return between(rng, 1e-4, 0.1)

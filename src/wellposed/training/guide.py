@@ -28,15 +28,16 @@ from wellposed.networks.guide import FAINTEST_BAND, PLANES, Guide
 from wellposed.noise.colors import mixed, principal_colors
 from wellposed.noise.fit import BLOCK
 from wellposed.noise.spectrum import band_powers, total_power
-from wellposed.training.cameras import clean_shot, shot, with_faults
+from wellposed.training.cameras import clean_shot, grainy_shot, shot, with_faults
 from wellposed.training.loop import step_seed
 from wellposed.training.patches import fingerprint
 from wellposed.training.recipe import Recipe
-from wellposed.training.scenes import blurred, scene, texture
+from wellposed.training.scenes import blurred, photo, scene, texture
 from wellposed.training.supervised import has_bfloat16
 
 FAULTY_SHARE = 0.22  # of the pictures
 TEXTURED_SHARE = 0.3  # taking texture for noise is the worst mistake, so it is practiced most
+GRAINY_SHARE = 0.14  # of the others: sharp photos under grain, which must be told from texture
 BLURRED_SHARE = 0.06  # of the others: under faint noise, a slope at the edge looks like a fault
 # Of the pictures' side. On small ones alone, the guide would come to rely on their edges.
 STRETCHES = (2.75, 1, 2.75, 1.75)
@@ -52,9 +53,11 @@ class Example(NamedTuple):
     faults: Tensor  # what was added besides
 
 
-def example(rng: np.random.Generator, photos: Sequence[Tensor], size: int) -> Example:
+def example(rng: np.random.Generator, photos: Sequence[np.ndarray], size: int) -> Example:
     if rng.random() < TEXTURED_SHARE:
         clean, noisy = clean_shot(rng, texture(rng, photos, size))
+    elif rng.random() < GRAINY_SHARE:
+        clean, noisy = grainy_shot(rng, photo(rng, photos, size, is_sharp=True))
     elif rng.random() < BLURRED_SHARE:
         clean, noisy = clean_shot(rng, blurred(rng, photos, size))
     else:
@@ -66,7 +69,7 @@ def example(rng: np.random.Generator, photos: Sequence[Tensor], size: int) -> Ex
     return Example(*pad(layers, (0, 0, 0, 0, 0, PLANES - len(clean))))
 
 
-def batch(photos: Sequence[Tensor], size: int, count: int, seed: int) -> Example:
+def batch(photos: Sequence[np.ndarray], size: int, count: int, seed: int) -> Example:
     """As many pixels as `count` pictures of this size, in pictures that may be larger."""
     rng = np.random.default_rng(seed)
     stretch = STRETCHES[seed % len(STRETCHES)]
@@ -85,8 +88,10 @@ class GuideTraining:
         self.model, self.recipe, self.device = guide, recipe, sets[0][0].device
         self.seeds = [step_seed(seed, step + 1) for step in range(recipe.steps)]
         training, held_out = [], []
-        for photos in ([x.reshape(-1, *x.shape[-2:]).cpu() for x in each] for each in sets):
-            kept = [photo for index, photo in enumerate(photos) if index % 16] or photos
+        for each in sets:
+            # As tensors, each photo would take a file descriptor on its way to a worker.
+            photos = [x.reshape(-1, *x.shape[-2:]).cpu().numpy() for x in each]
+            kept = [x for index, x in enumerate(photos) if index % 16] or photos
             training += kept * round(max(map(len, sets)) / len(photos))
             held_out += photos[::16]
         self.draw = partial(batch, training, int(recipe.patch or 0), recipe.batch)
@@ -94,7 +99,7 @@ class GuideTraining:
         self.batches: Iterator[Example] | None = None
         self.settings = {
             "model": guide.settings,
-            "images": fingerprint([photo for photos in sets for photo in photos]),
+            "images": fingerprint([x for photos in sets for x in photos]),
             "patches": [recipe.batch, recipe.patch],
             "rate": recipe.rate,
         }

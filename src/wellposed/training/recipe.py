@@ -37,6 +37,11 @@ class Recipe:
         return self.objective in ("adaptive", "guide")
 
     @property
+    def rank(self) -> int:
+        """Of the training images."""
+        return self.sizes.get("rank", 2)
+
+    @property
     def in_color(self) -> bool:
         return self.objective == "guide" or self.sizes.get("features") == FEATURES
 
@@ -79,6 +84,9 @@ def _adaptive(stream: str, steps: int, rate: float = 0.03, **sizes: Any) -> Reci
 _SHIPPED = {
     "ridge-photo": _adaptive("photo", 6000, count=32, size=5, levels=3, sharpest=60),
     "ridge-ct": _adaptive("ct", 1200, 0.009, count=28, size=9, sharpest=36),
+    "ridge-volume": replace(
+        _adaptive("volume", 3000, 0.06, count=20, size=3, levels=3, sharpest=16, rank=3), batch=1
+    ),
     "sharp-photo": _adaptive("photo", 3500, count=48, size=5, levels=3, sharpest=12, convex=False),
     "sharp-ct": _adaptive("ct", 1800, count=32, size=9, sharpest=12, convex=False),
     "guide": Recipe("guide", "guide", {}, 32_000, 24, 64, 0.004),

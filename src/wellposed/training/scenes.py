@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
+import torch
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
-from torch import Tensor
 from torch.nn.functional import interpolate
 
 from wellposed.training.synthetic import Random, between, part, smooth_field
 
 
-def scene(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
+def scene(rng: Random, photos: Sequence[np.ndarray], size: int) -> np.ndarray:
     """(1 or 3 channels, size, size), from about 0 to 1. A few are three unrelated stains."""
     if (kind := rng.random()) > 0.95:  # enlarged by repeating pixels, as a coarse pattern is
         factor = int(rng.integers(2, 7))
@@ -25,7 +25,7 @@ def scene(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
     return np.stack(stains)
 
 
-def _one_scene(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
+def _one_scene(rng: Random, photos: Sequence[np.ndarray], size: int) -> np.ndarray:
     kind = rng.random()
     if kind < 0.07:
         return _sky(rng, size)[None]
@@ -45,7 +45,9 @@ def _one_scene(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
     return x.mean(0, keepdims=True) if rng.random() < 0.15 else x
 
 
-def photo(rng: Random, photos: Sequence[Tensor], size: int, is_sharp: bool = False) -> np.ndarray:
+def photo(
+    rng: Random, photos: Sequence[np.ndarray], size: int, is_sharp: bool = False
+) -> np.ndarray:
     """A crop: as it is, shrunk, or soft as a large sensor's. It may be blurred or sharpened."""
     whole, kind = photos[int(rng.integers(len(photos)))], rng.random()
     kind *= 0.5 if is_sharp else 1
@@ -53,7 +55,7 @@ def photo(rng: Random, photos: Sequence[Tensor], size: int, is_sharp: bool = Fal
     small = size if kind < 0.6 else round(size / between(rng, 1.2, 5))
     side = min(round(small * shrink), *whole.shape[1:])
     top, left = (rng.integers(n - side + 1) for n in whole.shape[1:])
-    crop = whole[None, :, top : top + side, left : left + side]
+    crop = torch.from_numpy(whole[None, :, top : top + side, left : left + side])
     if side != small:
         crop = interpolate(crop, small, mode="bicubic", antialias=bool(rng.random() < 0.8))
     if small != size:
@@ -67,7 +69,7 @@ def photo(rng: Random, photos: Sequence[Tensor], size: int, is_sharp: bool = Fal
     return x.clip(0, 1)
 
 
-def blurred(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
+def blurred(rng: Random, photos: Sequence[np.ndarray], size: int) -> np.ndarray:
     """Cut from a larger scene, so that its slopes run on to the picture's edge."""
     margin = 6
     wide = _one_scene(rng, photos, size + 2 * margin)
@@ -75,7 +77,7 @@ def blurred(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
     return x[:, margin:-margin, margin:-margin]
 
 
-def texture(rng: Random, photos: Sequence[Tensor], size: int) -> np.ndarray:
+def texture(rng: Random, photos: Sequence[np.ndarray], size: int) -> np.ndarray:
     """Of a few crops, the one whose fine detail fills it most: grass, sand, fur or gravel."""
     if rng.random() < 0.1:
         return _lattice(rng, size)

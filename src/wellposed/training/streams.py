@@ -88,7 +88,8 @@ class Stream(ABC):
         """What the prior's file expects, for when there is no data to measure."""
 
     @abstractmethod
-    def start(self) -> Start: ...
+    def start(self) -> Start | None:
+        """None if the filters start as cosines."""
 
 
 class Photos(Stream):
@@ -99,7 +100,7 @@ class Photos(Stream):
     def __init__(self, images: Sequence[Tensor], extra: Sequence[Tensor]) -> None:
         images = _up_to_one(images)
         super().__init__(images, _up_to_one(extra))
-        self.photos = [x.reshape(-1, *x.shape[-2:]).cpu() for x in images]
+        self.photos = [x.reshape(-1, *x.shape[-2:]).cpu().numpy() for x in images]
         in_color = [x for x in images if x.ndim == 3]
         self.in_color = Patches(in_color, self.shape) if len(in_color) > 1 else None
 
@@ -125,7 +126,8 @@ class Photos(Stream):
             tiles = picture.unflatten(1, (across, side)).unflatten(3, (across, side))
             return tiles.permute(1, 3, 0, 2, 4).flatten(0, 1)
 
-        sharp = patches(torch.from_numpy(scene(dice.rng, photos, side * across).astype("f4")))
+        whole = scene(dice.rng, photos, side * across)
+        sharp = patches(torch.from_numpy(whole.astype("f4")))
         seen = A.forward(sharp).unflatten(0, (across, across)).permute(2, 0, 3, 1, 4)
         seen = seen.flatten(3).flatten(1, 2)
         clean, noisy = map(torch.from_numpy, shot(dice.rng, seen.numpy()))
@@ -216,9 +218,6 @@ class Scans(Stream):
     def start(self) -> Start:
         A = ParallelBeam((80, 80), np.arange(32) * 5.625, 64, bin_width=0.9051, pixel_size=0.5)
         return Start(A, 0.8, {"count": 16, "size": 9}, 2500)
-
-
-STREAMS: dict[str, type[Stream]] = {"photo": Photos, "ct": Scans}
 
 
 @cache  # a beam keeps its rays and its norm
