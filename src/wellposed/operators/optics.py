@@ -133,6 +133,11 @@ class _Microscope:
         return self.excitation / (self.immersion - math.sqrt(self.immersion**2 - self.na**2))
 
     @property
+    def fineness(self) -> int:
+        """A confocal's PSF is a product of two patterns, so its fringes are twice as fine."""
+        return 1 if self.pinhole is None else 2
+
+    @property
     def slope(self) -> float:
         """tan θ of the outermost ray."""
         return self.na / math.sqrt(self.immersion**2 - self.na**2)
@@ -170,10 +175,9 @@ class _Microscope:
     def voxels(self, z: np.ndarray, voxel: Sequence[float], shape: Sequence[int]) -> np.ndarray:
         """(z, rows, columns): the mean intensity in each voxel. Pixel (0, 0) is on the axis."""
         dz, dy, dx = voxel
-        factors = 1 if self.pinhole is None else 2  # a product of two patterns has finer fringes
-        along, shares = _mean_rule(factors * dz / self.length)
-        down, down_shares = _mean_rule(factors * 2 * dy / self.width)
-        across, across_shares = _mean_rule(factors * 2 * dx / self.width)
+        along, shares = _mean_rule(self.fineness * dz / self.length)
+        down, down_shares = _mean_rule(self.fineness * 2 * dy / self.width)
+        across, across_shares = _mean_rule(self.fineness * 2 * dx / self.width)
         y = dy * (np.arange(shape[0])[:, None] + down)
         x = dx * (np.arange(shape[1])[:, None] + across)
 
@@ -188,7 +192,7 @@ class _Microscope:
         return light.clip(0, out=light)
 
     def _radii(self, reach: float) -> np.ndarray:
-        step = self.width / RADII
+        step = self.width / (RADII * self.fineness)
         return step * np.arange(int(reach / step) + 4)
 
     def _detected(self, radii: np.ndarray, z: np.ndarray) -> np.ndarray:
