@@ -10,12 +10,13 @@ import torch
 from support import error, photo, psnr, random
 
 import wellposed as wp
+from wellposed.api.train import STREAMS
 from wellposed.arrays import seeded
 from wellposed.methods.models import shipped_models
 from wellposed.storage import read_tensors, write_tensors
 from wellposed.training import adaptive, guide
 from wellposed.training.recipe import recipe
-from wellposed.training.streams import STREAMS, Dice
+from wellposed.training.streams import Dice
 
 IMAGES = [photo(size) for size in (96, 112, 128)]
 VERSION_1 = Path(__file__).parents[1] / "version1"

@@ -52,11 +52,8 @@ class Gauge:
     def read(self, asked: Tensor, box: Window) -> Reading | None:
         """For weights on this box of the user's image. None if no data sees it."""
         B, window, place = self._around(box)
-        like = self.image.new_zeros(1, 1, *B.image_shape)
-        inside = [_moved(s, k - p.start) for s, k, p in zip(box, self.corner, place, strict=True)]
-        cut(like, inside).copy_(asked / asked.sum())
-
-        weights = 1 if self.noise.weights is None else cut(self.noise.weights, window).to(like.real)
+        like = self._asked(asked, box, B, place)
+        weights = self._weights(window, like)
         precision = cut(self.is_measured, window).to(like.real)
         if not precision.any():
             return None
@@ -68,6 +65,14 @@ class Gauge:
             precision = (precision / weights).nan_to_num(0, 0)
             precision = precision / precision[precision > 0].square().mean().sqrt()
             w = precision * data_weights(Weighted.keeping_norm(B, precision), like)
+
+        if (
+            self.A.margin_limit
+        ):  # this window left out light from afar, so the region needs a wider one
+            narrow, (B, window, place) = window, self._around(box, self.A.psf_width // 2)
+            offsets = (_moved(s, -wide.start) for s, wide in zip(narrow, window, strict=True))
+            w = _placed(w, tuple(offsets), B.data_shape)
+            like, weights = self._asked(asked, box, B, place), self._weights(window, like)
 
         w = in_float64(w)
         region = B.adjoint(w)
@@ -90,6 +95,14 @@ class Gauge:
             correlation(region, in_float64(like)),
         )
         return Reading(np.array(figures), region[0, 0].conj(), place, self.A.image_shape)
+
+    def _asked(self, asked: Tensor, box: Window, B: Operator, place: Window) -> Tensor:
+        """As an image of B, which lies at `place`."""
+        inside = [_moved(s, k - p.start) for s, k, p in zip(box, self.corner, place, strict=True)]
+        return _placed((asked / asked.sum()).to(self.image), tuple(inside), B.image_shape)
+
+    def _weights(self, window: Window, like: Tensor) -> Tensor | int:
+        return 1 if self.noise.weights is None else cut(self.noise.weights, window).to(like.real)
 
     def _excess(self, inside: Tensor, box: Window) -> Tensor:
         """For each channel, how many times the stated variance a bright region's own pixels show.
@@ -114,7 +127,7 @@ class Gauge:
     def _usual_levels(self) -> list[float]:
         return self.data[0].flatten(1)[:, ::7].median(1).values.tolist()
 
-    def _around(self, box: Window) -> tuple[Operator, Window, Window]:
+    def _around(self, box: Window, further: int = 0) -> tuple[Operator, Window, Window]:
         """The operator of the data that matters, where that data lies, and where its image does.
 
         For a picture, that is a window. Its light comes from within the frame, wherever the box is
@@ -131,8 +144,8 @@ class Gauge:
             is_clear = span.start >= before + after and span.stop <= length - before - after
             if not (is_clear or A.has_margin):
                 return whole
-            first, last = (before, length - after) if is_clear else (0, length)
-            width = 2 * (before + after)
+            first, last = (before, length - after) if is_clear and not further else (0, length)
+            width = (1 if A.margin_limit else 2) * (before + after) + further
             spans.append(slice(max(span.start - width, first), min(span.stop + width, last)))
         window = tuple(spans)
         place = tuple(
@@ -152,6 +165,12 @@ def _check_complex_linear(A: Operator) -> None:
 
 def _all_of(shape: tuple[int, ...]) -> Window:
     return tuple(slice(0, length) for length in shape)
+
+
+def _placed(values: Tensor, window: Window, shape: tuple[int, ...]) -> Tensor:
+    whole = values.new_zeros(1, 1, *shape)
+    cut(whole, window).copy_(values)
+    return whole
 
 
 def _moved(span: slice, by: int) -> slice:

@@ -10,8 +10,9 @@ from wellposed.arrays import Array, as_tensor, full_precision
 from wellposed.choices.methods import Method
 from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
-from wellposed.instruments import Camera
+from wellposed.instruments import Camera, Microscope
 from wellposed.instruments.camera.psf import pixel_ratio, prepared_psf
+from wellposed.instruments.microscope.beads import prepared_volume_psf
 from wellposed.noise import NoiseModel
 
 
@@ -51,7 +52,11 @@ def denoise(
     ndim = int(ndim or 2)
     array = as_tensor(image, finite=False)
     shape = shape_without_channels(array, channel_axis, ndim)[-ndim:]
-    camera = Camera.for_denoising(shape, spacing, array.is_complex(), repair is not False)
+    camera: Camera
+    if ndim == 3 and not array.is_complex():
+        camera = Microscope.for_volumes(shape, spacing, repair is not False)
+    else:
+        camera = Camera.for_denoising(shape, spacing, array.is_complex(), repair is not False)
     return run(image, camera, settings)
 
 
@@ -79,36 +84,38 @@ def deblur(
     bregman: bool | None = None,
     solver: str | None = None,
 ) -> Result:
-    """Undo the blur of an image.
+    """Undo the blur of an image, or of a stack if the PSF has three dimensions.
 
     The arguments from `method` on are those of `reconstruct`.
 
     Args:
-        image: An array (..., rows, columns). Leading dimensions are a batch.
+        image: An array (..., rows, columns), or (..., slices, rows, columns). Leading dimensions
+            are a batch.
         psf: The point spread function, which is scaled to sum to 1. It may be a star or a bead on
-            its background. `result.psf` is what was used.
+            its background, a stack of beads, or from `microscope_psf`. `result.psf` is what was
+            used.
         boundary: What lies beyond the image's edges. With `"open"` (the default) that is unknown,
             so the larger scene is solved for and its frame returned. `"reflect"` mirrors the
             image, and `"periodic"` wraps it around.
         background: A constant that stays in the result, which is then kept above it instead of
             above zero. Unless it is given, a sky is looked for, which may vary across the frame.
+            A stack's is one level.
         saturation: Pixels from this level up count as unmeasured. It is found unless it is given.
             Infinity keeps every pixel.
-        spacing: The size of the image's pixels, down and across.
+        spacing: The size of the image's pixels along each axis. Give it for a stack, whose prior
+            follows it.
         psf_spacing: That of the PSF's pixels, in the same unit. The PSF is then resampled.
         repair: Whether saturated, hot and dead pixels, cosmic rays and padding count as
             unmeasured, as is the default. `result.notes` says what was found.
         clean_psf: Whether to remove the PSF's background and to undo FFT order, as is the default.
     """
     settings = Settings.among(locals())
-    shape = shape_without_channels(image, channel_axis, 2)[-2:]
-    boundary = "open" if boundary is None else boundary
-    camera = Camera.for_deblurring(
-        shape,
-        prepared_psf(psf, pixel_ratio(psf_spacing, spacing), clean_psf is not False),
-        boundary,
-        background,
-        saturation,
-        repair is not False,
-    )
+    rank = 3 if np.ndim(psf) == 3 else 2
+    shape = shape_without_channels(image, channel_axis, rank)[-rank:]
+    stretch, cleans = pixel_ratio(psf_spacing, spacing, rank), clean_psf is not False
+    rest = "open" if boundary is None else boundary, background, saturation, repair is not False
+    if rank == 3:
+        psfs = [prepared_volume_psf(psf, stretch, cleans)]
+        return run(image, Microscope.for_stacks(shape, psfs, spacing, *rest), settings)
+    camera = Camera.for_deblurring(shape, prepared_psf(psf, stretch, cleans), *rest)
     return run(image, camera, settings)

@@ -14,6 +14,7 @@ from wellposed.errors import InputError, positive
 from wellposed.instruments.sampling import busiest
 from wellposed.methods.certificate import Certificate
 from wellposed.methods.pseudo_inverse import PseudoInverse
+from wellposed.methods.tempered import Tempered
 from wellposed.methods.tiled import Tiled
 from wellposed.methods.variational import Variational
 from wellposed.noise import Noise
@@ -21,6 +22,8 @@ from wellposed.operators import Operator, Projection
 from wellposed.operators.base import Window
 from wellposed.regularizers import SquaredDifferences
 from wellposed.spaces import cut
+
+STEPS_IN_A_STACK = 40  # of the Wiener filter's solver
 
 
 @dataclass(frozen=True)
@@ -85,13 +88,22 @@ def trust(
 
     # The Wiener filter passes what the data determines better than the noise, and nothing else.
     explained = A.forward(x)
-    wiener = Variational(A, SquaredDifferences(), measure(A, y, level).wiener_weight)
+    ceiling = result.plans[index % len(result.plans)].ceiling
+    wiener = Variational(
+        A,
+        SquaredDifferences(),
+        measure(A, y, level).wiener_weight,
+        ceiling=ceiling,
+        iterations=None if ceiling is None else STEPS_IN_A_STACK,
+    )
     from_prior = x - wiener.solve(explained).x
 
     def picture(image: Tensor) -> np.ndarray:
         return result.method.view(method.view(image))[0].cpu().numpy()
 
     residual = y - explained
+    if isinstance(wiener.cap, Tempered):
+        residual = wiener.cap.temper(residual)
     count = A.value_count * y.shape[1]
     return Trust(
         index=index,

@@ -6,12 +6,14 @@ from itertools import product
 from typing import NamedTuple
 
 import torch
+from scipy.ndimage import maximum_filter
 from torch import Tensor
-from torch.nn.functional import max_pool2d
 
 from wellposed.arrays import in_float64
+from wellposed.choices.plan import Plan
 from wellposed.choices.settings import Settings
 from wellposed.instruments import Model
+from wellposed.methods.tempered import Tempered
 from wellposed.noise import structure
 from wellposed.operators import Operator
 from wellposed.spaces import cut, spread_spans
@@ -27,12 +29,17 @@ class Verdict(NamedTuple):
     sentence: str
 
 
-def verdicts(model: Model, y: Tensor, x: Tensor, settings: Settings) -> list[Verdict]:
+def verdicts(
+    model: Model, plans: Sequence[Plan], y: Tensor, x: Tensor, settings: Settings
+) -> list[Verdict]:
     """For each item. A fixed map's residual says little, so one slice stands for its volume."""
+
+    def of_item(k: int) -> Verdict:
+        return _verdict(model.item(k), plans[k % len(plans)], y[k][None], x[k][None], settings)
+
     if model.typical is not None and not settings.adapts:
-        k = model.typical
-        return [_verdict(model.item(k), y[k][None], x[k][None], settings)] * len(y)
-    return [_verdict(model.item(k), y[k][None], x[k][None], settings) for k in range(len(y))]
+        return [of_item(model.typical)] * len(y)
+    return list(map(of_item, range(len(y))))
 
 
 def overall(each: Sequence[Verdict]) -> Verdict:
@@ -46,11 +53,15 @@ def overall(each: Sequence[Verdict]) -> Verdict:
 
 
 @torch.no_grad()
-def _verdict(model: Model, y: Tensor, x: Tensor, settings: Settings) -> Verdict:
+def _verdict(model: Model, plan: Plan, y: Tensor, x: Tensor, settings: Settings) -> Verdict:
     instrument, noise = model.instrument, model.noise.unfitted or model.noise
     pairs, count = [], 0.0
     for residual, data, counted in _residuals(model, y.detach(), x.detach()):
-        pairs.append((residual * counted, data))
+        residual = residual * counted
+        if plan.ceiling is not None:  # the method does not seek to fit the haze
+            (B,) = model.operator.unweighted.windows([tuple(slice(0, n) for n in data.shape[2:])])
+            residual = Tempered(B, plan.ceiling, math.inf, 0).temper(residual)
+        pairs.append((residual, data))
         count += float(counted.expand(residual.shape).sum())
     size = math.hypot(*(float(in_float64(r).norm()) for r, _ in pairs))
     level = noise.level or 0
@@ -84,13 +95,15 @@ def _residuals(model: Model, y: Tensor, x: Tensor) -> Iterator[tuple[Tensor, Ten
     """In windows: the whitened residual, the whitened data, and 1 where they count."""
     A, noise = model.weighted_operator, model.noise
     y, x = noise.whiten(model.operator, y), x - noise.set_aside(x)
-    counted = A.weigh(y.real.new_ones(A.data_shape)) != 0
+    counted = torch.ones(A.data_shape, dtype=torch.bool, device=y.device)
+    if A.measured_mask is not None:
+        counted &= A.measured_mask.to(y.device)
     if noise.padding is not None:  # which the result holds in place of a scene
-        reach = A.psf_width // 2
-        near = max_pool2d(noise.padding[None].to(y.real), 2 * reach + 1, 1, reach)[0]
-        counted &= near == 0
+        near = maximum_filter(noise.padding.cpu().numpy(), [2 * n + 1 for n in _reaches(A)])
+        counted &= ~torch.from_numpy(near).to(y.device)
         x = A.frame(x).where(~noise.padding.to(y.device), y / A.norm)  # it may be huge
-    if not A.is_local or (y[0, 0].numel() <= WHOLE and x.shape[2:] == A.image_shape):
+    is_cheap = y[0, 0].numel() <= WHOLE or A.margin_limit is not None
+    if not A.is_local or (is_cheap and x.shape[2:] == A.image_shape):
         yield y - A.forward(x), y, counted
         return
     windows = _windows(A)
@@ -98,13 +111,18 @@ def _residuals(model: Model, y: Tensor, x: Tensor) -> Iterator[tuple[Tensor, Ten
         data = cut(y, window)
         residual = data - B.forward(B.scene(cut(A.frame(x), window)))
         # Light from beyond the window falls on its rim.
-        rims = (min(A.psf_width // 2, n // 3) for n in B.data_shape)
+        rims = (min(reach, n // 3) for reach, n in zip(_reaches(A), B.data_shape, strict=True))
         inner = tuple(slice(rim, -rim or None) for rim in rims)
         yield cut(residual, inner), cut(data, inner), cut(cut(counted, window), inner)
 
 
+def _reaches(A: Operator) -> list[int]:
+    """Along each axis, how far light spreads that matters."""
+    return [min(n, A.psf_width // 2) for n in A.margin_limit or [A.psf_width] * len(A.data_shape)]
+
+
 def _windows(A: Operator) -> list[tuple[slice, ...]]:
-    side = WINDOW[A.image_space.rank] + A.psf_width
+    side = WINDOW[A.image_space.rank] + (2 * max(A.margin_limit) if A.margin_limit else A.psf_width)
     is_small = math.prod(A.data_shape) <= WHOLE
     spans = (
         [slice(0, n)] if is_small or n < side else spread_spans(n, side, min(3, n // side))

@@ -17,6 +17,7 @@ from wellposed.choices.plan import Plan
 from wellposed.choices.settings import Settings
 from wellposed.choices.sign import allows_nonnegative
 from wellposed.choices.trials import relief, strengths
+from wellposed.choices.unexplained import excess_over_noise
 from wellposed.errors import InputError
 from wellposed.methods.bregman import MOST_STEPS, convex_method, steps_to_noise
 from wellposed.methods.fbp import FBP
@@ -73,6 +74,8 @@ def _for_prior(model: Model, y: Tensor, settings: Settings) -> Plan:
         noise = model.noise
         conditions = measure(A, y, level, noise.spectrum, noise.shading, noise.sky)
         draft = replace(draft, conditions=conditions)
+    if is_stack(A):
+        draft = _with_psf_error(draft, model, y)
     if settings.bregman:
         return _with_bregman(model, draft, settings, y)
     if isinstance(R, Ridge) and R.convex:
@@ -85,6 +88,18 @@ def _for_prior(model: Model, y: Tensor, settings: Settings) -> Plan:
         return plan
     tried = _after_trials(plan, draft, model, y, is_weight_open=settings.weight is None)
     return tried if settings.weight is None else replace(tried, weight=plan.weight)
+
+
+def _with_psf_error(draft: Plan, model: Model, y: Tensor) -> Plan:
+    """With conditions in which what the PSF cannot explain counts as noise."""
+    A, noise, instrument = model.weighted_operator, model.noise, model.instrument
+    trial = for_variational(A, instrument, replace(draft, method="convex"), Settings())
+    if trial.ceiling is None:
+        return draft
+    excess = excess_over_noise(trial, A, instrument.priors, y, noise)
+    if excess == 1:
+        return draft
+    return replace(draft, conditions=measure(A, y, excess * draft.noise), psf_error=excess)
 
 
 def _after_trials(plan: Plan, draft: Plan, model: Model, y: Tensor, is_weight_open: bool) -> Plan:
@@ -215,6 +230,8 @@ def for_variational(A: Operator, instrument: Generic, draft: Plan, settings: Set
     if not R.convex and R.descent is None:
         rough = Settings(nonnegative=settings.nonnegative, tolerance=rules.START_TOLERANCE)
         start = for_variational(A, instrument, replace(draft, method="convex"), rough)
+    is_plain = R.quadratic or settings.bregman or settings.solver != "fast"
+    is_tempered = is_stack(A) and not is_plain
     nonnegative = settings.nonnegative
     if nonnegative is None:  # Tikhonov stays linear unless it is asked
         nonnegative = draft.nonnegative and not R.quadratic
@@ -225,7 +242,7 @@ def for_variational(A: Operator, instrument: Generic, draft: Plan, settings: Set
         nonnegative=bool(nonnegative),
         above_floor=not R.quadratic if settings.nonnegative is None else bool(nonnegative),
         max_gain=gain,
-        ceiling=rules.ceiling(c, gain) if is_stack(A) and not R.quadratic else None,
+        ceiling=rules.ceiling(c, gain) if is_tempered else None,
         tolerance=settings.tolerance,
         solver=settings.solver,
         start=start,

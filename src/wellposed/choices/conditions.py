@@ -27,7 +27,7 @@ from wellposed.spaces import corner, cut, spread_spans
 # Bounds on noise/contrast. What is left unmeasured harms an image as noise does.
 CLEANEST, CLEANEST_IF_UNDERSAMPLED = 0.002, 0.03
 NOISIEST = 30
-CEILING = 16  # times the response: the most curvature that a blurred volume's data term gets
+CEILING = 48  # times the response: the most curvature that a blurred volume's data term gets
 USUAL_DENSITY = 0.75
 MOST_FREQUENCIES = {1: 256, 2: 256, 3: 40}  # by rank: along each axis, in the averages
 STACK_WINDOW = 80  # voxels along a side, under a volume's blur
@@ -106,8 +106,14 @@ def _sample(A: Operator) -> tuple[slice, ...]:
     return tuple(slice(step // 2, None, step) for step in steps)
 
 
+def _sampled(A: Operator) -> Operator:
+    """A blurred volume's own spectrum may not fit in memory."""
+    return cast(Blur, A.unweighted).miniature if is_stack(A) else A
+
+
 def _spectra(A: Operator) -> tuple[Tensor, Tensor]:
     """Of AᵀA and DᵀD."""
+    A = _sampled(A)
     return A.spectrum[_sample(A)], differences_spectrum(A.grid_space, _sample(A))
 
 
@@ -115,6 +121,7 @@ def _harm(A: Operator, bands: Tensor | None, wiener_weight: float) -> float:
     """The white noise of which a Wiener filter passes as much as of noise with this spectrum."""
     if bands is None:
         return 1
+    A = _sampled(A)
     h, roughness = _spectra(A)
     *_, down, across = (f[k] for f, k in zip(A.grid_space.frequencies(), _sample(A), strict=True))
     amplification = h / (h + wiener_weight * roughness + 1e-30) ** 2
@@ -144,7 +151,7 @@ def measure(
     for _ in range(3):
         steps = differences(wiener.images(conditions.wiener_weight), space.closeness)
         edges = product(steps, steps).sum(1)
-        if A.is_local:
+        if A.is_local and not is_stack(A):  # a stack's structures often fill less than 1% of it
             edges = edges.clamp_max(_largest_edge(edges, sky))
         contrast = (float(edges.mean()) / y.shape[1] / conditions.resolved) ** 0.5
         harm = _harm(A, bands, conditions.wiener_weight)

@@ -44,7 +44,12 @@ def _convex(A: Operator, priors: str) -> Prior:
 
 
 def _sharp(A: Operator, priors: str) -> Prior:
-    return shipped_prior(f"sharp-{priors}")
+    return shipped_prior(_sharp_name(priors))
+
+
+def _sharp_name(priors: str) -> str:
+    """Volumes have none of their own, and take the photos' over their planes."""
+    return "sharp-photo" if priors == "volume" else f"sharp-{priors}"
 
 
 def _tv(A: Operator, priors: str) -> Penalty:
@@ -112,8 +117,9 @@ def files_of(method: str, priors: str) -> list[Path]:
     """Those that hold the weights of the method with this name."""
     if method not in METHODS:
         return [model_file(method)]
-    kinds = {"convex": ["ridge"], "sharp": ["sharp", "ridge"]}.get(method, [])
-    return [model_file(f"{kind}-{priors}") for kind in kinds]
+    convex = f"ridge-{priors}"
+    names = {"convex": [convex], "sharp": [_sharp_name(priors), convex]}.get(method, [])
+    return list(map(model_file, names))
 
 
 def shipped_prior(name: str) -> Prior:

@@ -28,6 +28,7 @@ class Plan:
     weight: float | None = None
     scale: float | None = None
     is_flat: bool = False  # whether total variation takes the place of the learned prior
+    psf_error: float = 1  # times the noise: what a stack's PSF leaves unexplained
     relief: float = 0  # the power of the scene's flatness, by which the prior yields along edges
     nonnegative: bool = False
     above_floor: bool = False  # whether the image stays above the sky, where one was found
@@ -46,7 +47,8 @@ class Plan:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return (FLAT_NOTE,) * self.is_flat
+        error = f"The PSF errs by {self.psf_error:.2g} times the noise, so the prior is stronger."
+        return (FLAT_NOTE,) * self.is_flat + (error,) * (self.psf_error >= 1.5)
 
     def strengthened(self, factors: Sequence[float] | np.ndarray) -> Plan:
         """With the weight of each plane times its factor. The start of a descent follows."""

@@ -36,7 +36,7 @@ def _photos(source: Path) -> tuple[dict[str, Any], dict[str, float]]:
     work = Photos(
         source,
         source.is_dir(),
-        lambda shape, _: Camera.for_denoising(shape),
+        lambda shape, *_: Camera.for_denoising(shape),
         Settings(),
         CPU,
         False,

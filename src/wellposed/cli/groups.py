@@ -59,6 +59,29 @@ class OperatorOptions:
     operator: o.OperatorName = None
 
 
+@dataclass(frozen=True)
+class OpticsOptions:
+    """Of `deblur`, for the PSFs that are named widefield and confocal."""
+
+    na: Annotated[float | None, Option(help="Numerical aperture.  [default: the file's]")] = None
+    wavelength: Annotated[
+        str | None,
+        Option(metavar="W[,W…]", help="Of each channel's emission, in µm.  [default: the file's]"),
+    ] = None
+    immersion: Annotated[
+        float | None, Option(help="The immersion's refractive index.  [default: the file's]")
+    ] = None
+    pinhole: Annotated[
+        float | None, Option(help="A confocal's, in Airy units.  [default: the file's, or 1]")
+    ] = None
+    sample_index: Annotated[
+        float | None, Option(help="The sample's refractive index.  [default: the immersion's]")
+    ] = None
+    depth: Annotated[
+        float | None, Option(help="Of the stack beyond the coverslip, in µm.  [default: 0]")
+    ] = None
+
+
 Selection = Annotated[str | None, Option(metavar="A:B:STEP", help="Use these only, as in Python.")]
 
 

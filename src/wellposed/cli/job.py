@@ -2,17 +2,21 @@
 
 import logging
 import os
+import shutil
 import time
 import warnings
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import torch
 from typer import Exit
 
 from wellposed import __version__, distributed
+from wellposed.arrays import Shape
 from wellposed.choices.methods import files_of
 from wellposed.choices.settings import Settings
 from wellposed.cli import parse, summary
@@ -20,7 +24,7 @@ from wellposed.cli.groups import Common, MethodOptions
 from wellposed.cli.output import check_folder, check_outputs, check_report_name, mark_of, print_json
 from wellposed.cli.signing import signed
 from wellposed.errors import FitWarning, InputError
-from wellposed.instruments import Camera
+from wellposed.instruments import Camera, Microscope
 from wellposed.instruments.camera.reading import GUIDE
 from wellposed.instruments.scanner import Scanner
 from wellposed.io.files import split_name, suffix_of
@@ -29,8 +33,10 @@ from wellposed.io.image import Image
 from wellposed.io.images import check_writable, open_image, read_image, write_image
 from wellposed.jobs.labels import Labels, write_table
 from wellposed.jobs.photos import CameraFor, NoiseSource, Photos
+from wellposed.jobs.stacks import MicroscopeFor, Slices, StackFiles, Stacks
+from wellposed.jobs.volume import Volume
 from wellposed.jobs.work import Solved, Work, solved_alone, stamp
-from wellposed.jobs.workspace import Workspace
+from wellposed.jobs.workspace import Record, Workspace
 from wellposed.locks import owning
 from wellposed.provenance import Provenance, digests
 
@@ -80,8 +86,14 @@ class Job:
         return Settings.among(given)
 
     def run_on_photos(
-        self, camera: CameraFor, file_format: str | None, linear_light: bool = False
+        self,
+        camera: CameraFor,
+        microscope: MicroscopeFor,
+        axis_of: Callable[[Image, Shape, str | None], int | None],
+        file_format: str | None,
+        linear_light: bool = False,
     ) -> None:
+        """`axis_of` says which of a stack's leading axes is z, if it is to be solved in 3-D."""
         suffix = file_format and "." + file_format.lstrip(".").lower()
         if suffix and not self.to_folder:
             raise InputError("--format is for a FOLDER/: one file's name says its format")
@@ -96,13 +108,18 @@ class Job:
             excluded,
             self._noise_source(),
             suffix,
+            parse.spacing(self.own["spacing"]),
         )
         if self.to_folder:
             lead = () if photos.as_stack else photos.first.lead
             check_writable(Path(photos.names[0]), lead, photos.first)
         else:
             check_writable(self.output, photos.lead, photos.first)
-        self.run(photos)
+        if not photos.as_stack:
+            files = StackFiles(photos, lambda each: axis_of(each, each.lead, each.axes), microscope)
+            return self.run(cast(Work, files))
+        axis = axis_of(photos.like({}), photos.lead, photos.axes)
+        return self.run(photos if axis is None else Stacks(photos, axis, microscope))
 
     @property
     def _noise_folder(self) -> Path | None:
@@ -133,7 +150,7 @@ class Job:
 
         labels = None
         if self.options.measure is not None:
-            labels = Labels(self.options.measure, work.lead, work.axes)
+            labels = Labels(self.options.measure, work.lead, work.axes, work.rank)
 
         def check(choices: dict[str, Any]) -> None:
             if labels is not None:
@@ -146,7 +163,10 @@ class Job:
             return entry
 
         item = None
-        if self.to_folder or count > 1:
+        if isinstance(work, Stacks):
+            check(choices := work.choose())
+            records, item = self._run_on_volumes(work, mark, record)
+        elif self.to_folder or count > 1:
             self._check_items(work)
             workspace = Workspace(self.output, self.to_folder, work, self.common.overwrite)
             records = workspace.run(self._settings(), mark, record, check)
@@ -163,7 +183,7 @@ class Job:
             extras["measurements"] = labels.rows([each["regions"] for each in records], work.titles)
             write_table(self._table, extras["measurements"])
         if self.common.json or self.options.report is not None:
-            provenance = self._provenance(work)
+            provenance = self._provenance(work, records)
             extras["provenance"] = asdict(provenance)
         if self.options.report is not None:
             from wellposed.cli.report import findings, report
@@ -182,6 +202,37 @@ class Job:
         if not fits:
             raise Exit(1)
 
+    def _run_on_volumes(
+        self, stacks: Stacks, mark: dict[str, Any], record: Callable[[Solved], Record]
+    ) -> tuple[list[Record], Solved | None]:
+        """Volumes are solved into a hidden folder, and then written as their planes would be.
+
+        Returns their records, and a lone volume.
+        """
+        records: list[Record] = []
+        lone: list[Solved] = []
+
+        def noted(item: Solved) -> Record:
+            lone.extend([item] * (len(stacks.names) == 1))
+            return record(item)
+
+        @lru_cache(1)
+        def volume(index: int) -> np.ndarray:
+            return open_image(folder / stacks.names[index]).values
+
+        def solve(_: dict[str, Any]) -> None:
+            volumes = Workspace(folder, True, stacks, self.common.overwrite)
+            records.extend(volumes.run(self._settings(), mark, noted, lambda _: None))
+
+        slices = cast(Work, Slices(stacks, volume))
+        self._check_items(slices)
+        output = Workspace(self.output, self.to_folder, slices, self.common.overwrite)
+        folder = output.notes / "volumes"
+        output.run(self._settings(), mark, lambda _: {}, solve)
+        volume.cache_clear()
+        shutil.rmtree(folder, ignore_errors=True)
+        return records, lone[0] if lone else None
+
     def _check_items(self, work: Work) -> None:
         if not self.to_folder:
             check_writable(self.output, work.lead)
@@ -191,10 +242,13 @@ class Job:
         if clash := [name for name, place in places if taken & {place, *place.parents}]:
             raise InputError(f"{self.output / clash[0]} is also an input: choose another folder")
 
-    def _provenance(self, work: Work) -> Provenance:
+    def _provenance(self, work: Work, records: list[Record]) -> Provenance:
         """The guide chooses a picture's settings, and finds the noise for a scan's error bars."""
-        is_picture = isinstance(work, Photos)
-        files = files_of(self.options.method, Camera.priors if is_picture else Scanner.priors)
+        is_picture = not isinstance(work, Volume)
+        priors = {Scanner.priors}
+        if is_picture:
+            priors = {Microscope.priors if each["is_volume"] else Camera.priors for each in records}
+        files = [file for each in sorted(priors) for file in files_of(self.options.method, each)]
         files += [GUIDE] if is_picture or self.options.measure else []
         inputs = [name for name in self.inputs if name != self.options.method]
         return signed([self.source, *inputs], digests(files), self.common.seed)

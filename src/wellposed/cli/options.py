@@ -35,6 +35,13 @@ NoiseFrom = Annotated[
         help="Measure the noise from a second frame, or in a flat region such as 10:80,200:300.",
     ),
 ]
+Ndim = Annotated[
+    int | None,
+    Option(min=2, max=3, help="3 takes a stack as a volume, 2 as planes.  [default: found]"),
+]
+VoxelSize = Annotated[
+    str | None, Option(metavar="Z,Y,X", help="The voxel's size in µm.  [default: the file's]")
+]
 Repair = Annotated[bool, Option(help="Leave out hot and dead pixels, cosmic rays and padding.")]
 Weight = Annotated[float | None, Option(help="Higher is smoother.  [default: chosen]")]
 Scale = Annotated[

@@ -17,10 +17,12 @@ import numpy as np
 import torch
 
 from wellposed import distributed
-from wellposed.errors import InputError
+from wellposed.errors import InputError, positive
 from wellposed.instruments.camera.psf import Prepared, prepared_psf
-from wellposed.io.files import split_name, suffix_of
-from wellposed.io.image import Image
+from wellposed.instruments.microscope.beads import prepared_volume_psf
+from wellposed.io.arrays import with_slices_first
+from wellposed.io.files import check_size, split_name, suffix_of
+from wellposed.io.image import Image, Spacing
 from wellposed.io.images import READERS, open_image, read_array
 from wellposed.io.tables import TEXT_SUFFIXES, read_angles, read_matrix
 from wellposed.operators.psfs import NAMED_PSFS
@@ -85,29 +87,61 @@ def psf(text: str) -> np.ndarray:
     """For simulations, where no image states a pixel size. A named one keeps its shape."""
     if _is_named(text):
         return _stored_psf(text, True)[0]
-    return psf_for(text)(None).psf
+    rank, for_image = psf_for(text)
+    if rank == 3:
+        raise InputError(f"{text} is a stack: this command takes a PSF of two dimensions")
+    return for_image(None).psf
 
 
 def psf_for(
     text: str, cleans: bool = True, linear_light: bool = True
-) -> Callable[[Image | None], Prepared]:
-    """The PSF for an image, which is resampled if both state the size of their pixels."""
+) -> tuple[int, Callable[[Image | None], Prepared]]:
+    """The PSF's rank, and the PSF for an image: resampled, if both state their pixels' size."""
     values, stored = _stored_psf(text, linear_light)
     own = stored and stored.pixel_size
+    prepare = prepared_volume_psf if values.ndim == 3 else prepared_psf
 
     @cache
     def prepared(ratio: tuple[float, ...]) -> Prepared:
         try:
-            return prepared_psf(values, np.array(ratio), cleans and not _is_named(text))
+            return prepare(values, np.array(ratio), cleans and not _is_named(text))
         except InputError as error:
             raise InputError(f"{text}: {error}") from None
 
     def for_image(image: Image | None) -> Prepared:
         theirs = image.pixel_size if image and own else None
         ratio = own[1] / theirs[1] if own and theirs and own[0] == theirs[0] else np.ones(2)
+        if values.ndim == 3:
+            steps = _z_step(stored), _z_step(image)
+            return prepared((steps[0] / steps[1] if all(steps) else 1, *ratio))
         return prepared(tuple(ratio / 2 if image and image.mosaic else ratio))
 
-    return for_image
+    return values.ndim, for_image
+
+
+def _z_step(image: Image | None) -> float:
+    """It is 0 if the file states none."""
+    stated = image and image.spacing_in("um")
+    return (stated and stated.depth) or 0
+
+
+def lengths(text: str | None, option: str) -> tuple[float, ...] | None:
+    """Positive numbers, with commas between them."""
+    if text is None:
+        return None
+    try:
+        values = tuple(map(float, text.split(",")))
+    except ValueError:
+        raise InputError(f"{option} takes numbers with commas between them, not {text!r}") from None
+    return tuple(positive(value, option) for value in values)
+
+
+def spacing(text: str | None) -> Spacing | None:
+    if (steps := lengths(text, "--spacing")) is None:
+        return None
+    if len(steps) not in (2, 3):
+        raise InputError(f"--spacing takes Z,Y,X or Y,X in µm, not {text!r}")
+    return Spacing(steps[-2], steps[-1], "um", steps[0] if len(steps) == 3 else None)
 
 
 def _is_named(text: str) -> bool:
@@ -129,9 +163,11 @@ def _stored_psf(text: str, linear_light: bool) -> tuple[np.ndarray, Image | None
             ) from None
     if Path(text).suffix.lower() in TEXT_SUFFIXES:
         return read_matrix(Path(text)), None
-    if math.prod((image := open_image(text)).lead) > 1:
-        raise InputError(f"{text} is {image.values.shape}: 3-D deconvolution is not offered")
-    image = image.plane((0,) * len(image.lead))
+    image = with_slices_first(open_image(text), Path(text))
+    if sum(n > 1 for n in image.lead) > 1:
+        raise InputError(f"{text} is {image.values.shape}: a PSF is one image, or one z-stack")
+    check_size(Path(text), image.values.shape)
+    image = image.plane(tuple(0 if n == 1 else slice(None) for n in image.lead))  # type: ignore[misc]
     if linear_light:
         image = replace(image, values=image.in_linear_light())
     return image.gray(), image

@@ -13,7 +13,7 @@ from wellposed.cli import summary
 from wellposed.cli.signing import shortened
 from wellposed.jobs.work import Solved, Work, solved_alone
 from wellposed.provenance import Provenance
-from wellposed.reports.trust import Findings, view_of, write_report
+from wellposed.reports.trust import Findings, views_of, write_report
 
 MOST_VIEWS, MOST_VALUES = 7, 2**23
 DRAWS, DRAWS_AMONG_MANY = 8, 4
@@ -48,15 +48,18 @@ def report(
 ) -> None:
     """`solved` is the typical item, if it is at hand."""
     first, indices = _shown(work, records)
-    draws = DRAWS if len(indices) == 1 else DRAWS_AMONG_MANY
-    views = []
+    draws = DRAWS if len(indices) == 1 and work.rank == 2 else DRAWS_AMONG_MANY
+    views: list[dict[str, Any]] = []
+    opening = 0
     with progress.bar("making the report") as show:
-        for index in indices:
+        for done, index in enumerate(indices, 1):
             item = solved or solved_alone(work, choices, index)
             maps = trust(item.result, item.data, draws=draws, seed=findings.provenance.seed)
-            views.append(view_of(work.titles[index], maps, item.result))
-            show(len(views) / len(indices))
-    write_report(path, findings, views, indices.index(first), item.result, draws)
+            own = views_of(work.titles[index], maps, item.result, MOST_VIEWS // len(indices))
+            opening = len(views) + (len(own) - 1) // 2 if index == first else opening
+            views += own
+            show(done / len(indices))
+    write_report(path, findings, views, opening, item.result, draws)
 
 
 def _shown(work: Work, records: list[dict[str, Any]]) -> tuple[int, list[int]]:

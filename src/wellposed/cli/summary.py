@@ -12,6 +12,7 @@ from wellposed.api.result import gathered
 from wellposed.api.verdict import Verdict, overall
 from wellposed.errors import InputError
 from wellposed.io.image import Image
+from wellposed.jobs.stacks import Stacks
 from wellposed.jobs.work import Solved, Work
 from wellposed.methods.certificate import Certificate
 from wellposed.noise import Noise
@@ -42,6 +43,7 @@ def record(item: Solved, truth: Image | None, count: int) -> dict[str, Any]:
         "iterations": result.iterations,
         "certificate": result.certificate and asdict(result.certificate),
         "shape": list(item.values.shape),
+        "is_volume": result.operator.image_space.rank == 3,
     }
     return values | item.facts | ({} if truth is None else _score(item, truth, count))
 
@@ -54,7 +56,9 @@ def noise_in_words(noise: Noise) -> str:
 
 def _score(item: Solved, truth: Image, count: int) -> dict[str, float]:
     values, color = item.values, item.like.color
-    if math.prod(truth.lead) == count:
+    if count == 1 and truth.values.shape == values.shape:  # which may be a volume
+        truth = truth.plane(())
+    elif math.prod(truth.lead) == count:
         truth = truth.plane(truth.place(item.index))
     elif truth.lead or count > 1:
         raise InputError(f"the reference has shape {truth.values.shape}, not {count} images")
@@ -80,7 +84,7 @@ def certificate_of(records: list[dict[str, Any]]) -> Certificate | None:
 
 
 def choices(records: list[dict[str, Any]], method: str) -> dict[str, str]:
-    lines = {"method": method}
+    lines = {"method": method + ", in 3-D" * all(_column(records, "is_volume"))}
     for name in (*CHOSEN, "pixel_size", "iterations"):
         values = np.concatenate([np.ravel(entry[name]) for entry in records])
         if values[0] is not None and (
@@ -121,6 +125,12 @@ def _scores(records: list[dict[str, Any]]) -> dict[str, float]:
     return {name: float(np.mean(_column(records, name))) for name in names}
 
 
+def _whole_shape(records: list[dict[str, Any]], work: Work) -> list[int]:
+    if isinstance(work, Stacks):
+        return [*work.photos.lead, *records[0]["shape"][1:]]
+    return [*work.lead, *records[0]["shape"]]
+
+
 def tell(
     records: list[dict[str, Any]], work: Work, output: Path, method: str, seconds: float
 ) -> bool:
@@ -142,11 +152,14 @@ def tell(
         log.info("--json lists %d more such notes", len(notes) - MOST_NOTES)
     if len(records) > 1:
         how = "with one set of choices" if work.shares_choices else "each with its own settings"
-        log.info("%d images were reconstructed slice by slice in 2-D, %s", len(records), how)
+        what = "images were reconstructed slice by slice in 2-D"
+        if all(_column(records, "is_volume")):
+            what = "stacks were reconstructed in 3-D"
+        log.info("%d %s, %s", len(records), what, how)
     if scores := _scores(records):
         log.info("%-12s PSNR %.2f dB, SSIM %.4f", "reference", *scores.values())
     are_alike = len({str(shape) for shape in _column(records, "shape")}) == 1
-    sizes = "×".join(map(str, [*work.lead, *records[0]["shape"]])) if are_alike else "various sizes"
+    sizes = "×".join(map(str, _whole_shape(records, work))) if are_alike else "various sizes"
     log.info("wrote %s (%s) in %.1f s", output, sizes, seconds)
     return verdict.fits
 
@@ -163,6 +176,7 @@ def as_json(
     return {
         "output": output,
         "method": method,
+        "ndim": 3 if typical["is_volume"] else 2,
         "fits": verdict.fits,
         "verdict": verdict.sentence,
         "misfit": verdict.misfit,
@@ -175,7 +189,7 @@ def as_json(
         "notes": notes_of(records),
         "center_error": records[0]["center_error"],
         "repaired": sum(_column(records, "repaired")),
-        "shape": [*work.lead, *records[0]["shape"]],
+        "shape": _whole_shape(records, work),
         "seconds": seconds,
         **_scores(records),
     }

@@ -3,11 +3,21 @@
 from wellposed.instruments.base import Instrument
 from wellposed.instruments.camera import Camera
 from wellposed.instruments.generic import Generic
+from wellposed.instruments.microscope import Microscope
 from wellposed.instruments.model import Model
 from wellposed.instruments.scanner import Scanner
 from wellposed.operators import Blur, Identity, Operator, Projection
 
-__all__ = ["INSTRUMENTS", "Camera", "Generic", "Instrument", "Model", "Scanner", "instrument_for"]
+__all__ = [
+    "INSTRUMENTS",
+    "Camera",
+    "Generic",
+    "Instrument",
+    "Microscope",
+    "Model",
+    "Scanner",
+    "instrument_for",
+]
 
 # The instrument that measures as each class of operators does. The nearest ancestor counts.
 INSTRUMENTS: dict[type, type[Generic]] = {
@@ -20,4 +30,6 @@ INSTRUMENTS: dict[type, type[Generic]] = {
 
 def instrument_for(A: Operator, frame: bool = False) -> Generic:
     listed = (INSTRUMENTS[kind] for kind in type(A.unweighted).__mro__ if kind in INSTRUMENTS)
-    return next(listed)(A, frame)
+    kind, space = next(listed), A.image_space
+    is_volume = kind is Camera and space.rank == 3 and not space.complex
+    return (Microscope if is_volume else kind)(A, frame)

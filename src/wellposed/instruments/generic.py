@@ -85,10 +85,9 @@ class Generic(Instrument):
         if settings.skips_nan and not (known := y[0].isfinite().all(0)).all():
             noise = noise.times(known.float())
         if isinstance(settings.noise, NoiseModel):
-            if not (self.operator.is_local and self.operator.image_space.is_real_plane):
-                raise InputError(
-                    "a noise model is for real 2-D pictures: give the noise as a number"
-                )
+            space = self.operator.image_space
+            if not self.operator.is_local or space.complex or space.rank == 1:
+                raise InputError("a noise model is for real pictures: give the noise as a number")
             return noise.with_model(settings.noise.for_channels(y.shape[1]))
         if settings.deviations is None:
             return replace(noise, level=settings.noise)

@@ -22,7 +22,7 @@ from wellposed.jobs.work import Solved
 from wellposed.storage import atomic
 
 MOST_LABELS = 10_000  # in one plane
-AXES = {"C": "channel", "T": "time", "Q": "position"}
+AXES = {"C": "channel", "T": "time", "Q": "position", "V": "volume"}
 
 Entry = dict[str, Any]  # one region's figures in one item, as JSON values
 
@@ -30,11 +30,14 @@ Entry = dict[str, Any]  # one region's figures in one item, as JSON values
 class Labels:
     """Zero is no region. One plane serves every item, and a stack has regions that span slices."""
 
-    def __init__(self, source: Path, lead: tuple[int, ...], axes: str | None) -> None:
-        """The items are a stack of the shape `lead`, whose `axes` may be named as in "TZC"."""
+    def __init__(
+        self, source: Path, lead: tuple[int, ...], axes: str | None, rank: int = 2
+    ) -> None:
+        """The items are a stack of the shape `lead`, whose `axes` may be named as in "TZC". If they
+        are volumes, of `rank` 3, one stack of labels serves them all."""
         self.source, self.image, self.lead = source, open_labels(source), lead
-        self.axes = axes or "Z" * len(lead)
-        count = math.prod(self.image.lead)
+        self.axes, self.rank = axes or "Z" * len(lead), rank
+        count = math.prod(self.image.lead) if rank == 2 else 1
         # Channels and times may share their labels, and are never averaged.
         self.slices = [k for k, name in enumerate(self.axes) if name not in "CTQ" and count > 1]
         spans = [[], self.slices, list(range(len(lead)))]
@@ -50,8 +53,12 @@ class Labels:
 
     def check_shape(self, shape: tuple[int, ...], name: str = "the image") -> None:
         own = self.image.values.shape[len(self.image.lead) :][:2]
-        if own != shape[:2]:
-            raise InputError(f"the labels in {self.source} are {own}, and {name} is {shape[:2]}")
+        if self.rank == 3 and math.prod(self.image.lead) > 1:
+            own, shape = (math.prod(self.image.lead), *own), shape[:3]
+        else:
+            shape = shape[self.rank - 2 : self.rank]
+        if own != shape:
+            raise InputError(f"the labels in {self.source} are {own}, and {name} is {shape}")
 
     def _number_for(self, index: int) -> int:
         """Of the plane that serves this item."""
@@ -70,19 +77,19 @@ class Labels:
 
     def _plane(self, number: int) -> tuple[np.ndarray, list[int | str]]:
         """The regions numbered from 1, and their labels. A color is named as in #ff8000."""
-        plane = self.image.plane(self.image.place(number))
-        values = np.asarray(plane.values)
-        if plane.color and (values == values[..., :1]).all():
-            values = values[..., 0]
+        plane = self.image.plane(self.image.place(number) if self.rank == 2 else ())
+        values, color = np.asarray(plane.values), plane.color
+        if color and (values == values[..., :1]).all():
+            values, color = values[..., 0], False
         if not np.isfinite(values).all() or np.iscomplexobj(values) or (values % 1).any():
             raise InputError(f"the labels in {self.source} must be whole numbers")
-        codes = values.astype(np.int64) @ [2**32, 2**16, 1] if values.ndim == 3 else values
+        codes = values.astype(np.int64) @ [2**32, 2**16, 1] if color else values
         found, first = np.unique(codes, return_index=True)
         found, first = found[found != 0], first[found != 0]
         if len(found) > MOST_LABELS:
             raise InputError(f"{self.source} has {len(found)} labels: the limit is {MOST_LABELS}")
         numbers = np.where(codes != 0, np.searchsorted(found, codes) + 1, 0)
-        if values.ndim == 2:
+        if not color:
             return numbers, [int(label) for label in found]
         colors = values.reshape(-1, 3)[first].astype(int)
         return numbers, ["#{:02x}{:02x}{:02x}".format(*color) for color in colors]
@@ -90,9 +97,11 @@ class Labels:
     @torch.no_grad()
     def read(self, item: Solved, title: str) -> list[Entry]:
         """The planes of a Bayer mosaic, or of one file's stack, count as channels."""
-        self.check_shape(item.values.shape[len(item.like.lead) :], title)
+        self.check_shape(item.values.shape[len(item.like.lead) - self.rank + 2 :], title)
         result, (numbers, labels) = item.result, self._plane(self._number_for(item.index))
         y = result.batch_of(item.data)
+        if y.ndim == 5:  # one plane of labels runs through all of a volume's slices
+            numbers = np.broadcast_to(numbers.reshape(-1, *y.shape[3:]), y.shape[2:])
         planes = mosaic.split(numbers) if item.like.mosaic else numbers[None]
         places = range(len(y)) if item.place is None else [item.place]
         entries: list[Entry] = []

@@ -16,27 +16,30 @@ from wellposed.api.steps import run
 from wellposed.arrays import Shape, as_tensor
 from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
-from wellposed.instruments import Instrument
+from wellposed.instruments import Generic
 from wellposed.instruments.camera import mosaic
 from wellposed.io import dicom, fits
 from wellposed.io.arrays import with_slices_first
 from wellposed.io.files import check_size, suffix_of
 from wellposed.io.folders import image_paths
-from wellposed.io.image import Image
+from wellposed.io.image import Image, Spacing
 from wellposed.io.images import READERS, WRITERS, open_image, read_image, reader
 from wellposed.jobs.work import Solved, numbered, stamp
 from wellposed.noise import NoiseModel
 
 log = logging.getLogger("wellposed")
 
+OTHER_SUFFIXES = dict.fromkeys((".jpg", ".jpeg"), ".png")
+OTHER_SUFFIXES |= dict.fromkeys((".czi", ".nd2", ".lif", ".dv", ".r3d"), ".ome.tif")
 
-CameraFor = Callable[[Shape, Image], Instrument]
+# From a plane's shape, its image, its channel and how many channels its stack has:
+CameraFor = Callable[[Shape, Image, int, int], Generic]
 
 NoiseSource = Image | list[Path] | tuple[slice, slice]  # second frames, or a flat region
 
 
 class Photos:
-    shares_choices = False
+    rank, shares_choices, shares_items = 2, False, False
 
     def __init__(
         self,
@@ -49,10 +52,12 @@ class Photos:
         excluded: tuple[Path, ...] = (),
         noise_from: NoiseSource | None = None,
         suffix: str | None = None,
+        spacing: Spacing | None = None,
     ) -> None:
         """`camera` gives the instrument for planes of some shape from an image. `linear_light`
-        undoes the tone curve of the files that state one. `suffix` is that of a folder's files."""
-        self.noise_from = noise_from
+        undoes the tone curve of the files that state one. `suffix` is that of a folder's files.
+        `spacing` takes the place of what the files state."""
+        self.noise_from, self.spacing = noise_from, spacing
         self.source, self.camera, self.settings, self.device = source, camera, settings, device
         self.linear_light, self.paths, self.depth = linear_light, [], None
         self.as_stack = not (to_folder and source.is_dir())
@@ -70,7 +75,7 @@ class Photos:
             order, self.lead, self.depth = dicom.series(self.paths)
             self.paths = [self.paths[k] for k in order]
         first = self.paths[0] if self.paths else source
-        self.first = with_slices_first(open_image(first), first)
+        self.first = self._opened(open_image(first), first)
         self.lead = self.lead if self.paths else self.first.lead
         count = int(np.prod(self.lead))
         self.lead = self.lead if count > 1 else ()
@@ -102,6 +107,9 @@ class Photos:
                 "slices? Save a stack with its slices along the first axis"
             )
 
+    def _opened(self, image: Image, path: Path) -> Image:
+        return replace(with_slices_first(image, path), spacing=self.spacing or image.spacing)
+
     def stamp(self, index: int | None) -> Any:
         if index is None:
             return (
@@ -119,9 +127,9 @@ class Photos:
 
     def like(self, choices: dict[str, Any]) -> Image:
         spacing = self.first.spacing
-        return replace(
-            self.first, spacing=spacing and replace(spacing, depth=self.depth or spacing.depth)
-        )
+        if spacing and self.depth and not self.spacing:
+            spacing = replace(spacing, depth=self.depth)
+        return replace(self.first, spacing=spacing)
 
     def read(self, index: int) -> Image:
         if not self.paths:
@@ -130,7 +138,7 @@ class Photos:
             if plane.header is None:
                 return plane
             return replace(plane, header=fits.header_of_plane(self.first, place))
-        image = with_slices_first(read_image(self.paths[index]), self.paths[index])
+        image = self._opened(read_image(self.paths[index]), self.paths[index])
         if self.as_stack and (image.lead or image.values.shape != self.first.values.shape):
             raise InputError(
                 f"{self.paths[index]} is {image.values.shape}, which does not stack with the "
@@ -146,10 +154,21 @@ class Photos:
     def solved(
         self, choices: dict[str, Any], share: range, wanted: set[int], scratch: Path | None
     ) -> Iterator[Solved]:
-        return map(self._solve, sorted(wanted))
+        return (self.solve_image(index, self.read(index)) for index in sorted(wanted))
 
-    def _solve(self, index: int) -> Solved:
-        image = self.read(index)
+    def solve_image(self, index: int, image: Image) -> Solved:
+        rows_first = image.values.shape[len(image.lead) :]
+        shape = mosaic.split(image.values).shape[-2:] if image.mosaic else rows_first[:2]
+        return self.solve(index, image, self.camera(shape, image, *self.channel_of(index)), index)
+
+    def channel_of(self, index: int) -> tuple[int, int]:
+        """That of one plane of a stack, and how many there are."""
+        if (axis := (self.axes or "").find("C")) < 0:
+            return 0, 1
+        return int(np.unravel_index(index, self.lead)[axis]), self.lead[axis]
+
+    def solve(self, index: int, image: Image, instrument: Generic, plane: int) -> Solved:
+        """`plane` is the image whose noise is measured, and whose file a message names."""
         white, settings = image.full_scale, self.settings
         level = settings.noise
         if isinstance(level, float) and 0 < level < 0.25 and white > 1:  # rounding alone adds 0.29
@@ -158,19 +177,23 @@ class Photos:
         if self.linear_light and image.curve:
             log.info("the tone curve is undone: the settings and the proof hold in linear light")
         values = self._light(image)
-        name = self.paths[index] if self.paths else self.source
+        name = self.paths[plane] if self.paths else self.source
         data = as_tensor(values, f"the data in {name}", finite=not settings.has_gaps)
         settings = replace(settings, white=white, channel_axis=-1 if image.color else None)
         if self.noise_from is not None:
-            settings = replace(settings, noise=self._measured_noise(index))
+            settings = replace(settings, noise=self._measured_noise(plane))
         if image.mosaic and settings.mask is not None:  # each plane has its own
             data, settings = (
                 self._without_masked(data),
                 replace(settings, mask=None, skips_nan=True),
             )
-        shape = values.shape[values.ndim - 2 - image.color :][:2]
+        if settings.mask is not None and np.ndim(settings.mask) < len(
+            instrument.operator.data_shape
+        ):
+            slices = instrument.operator.data_shape[0]  # one plane serves them all
+            settings = replace(settings, mask=np.repeat([settings.mask], slices, 0))
         data = data.to(self.device)
-        result = run(data, self.camera(shape, image), settings)
+        result = run(data, instrument, settings)
 
         values = result.image.cpu().numpy()
         if image.mosaic:
@@ -227,10 +250,10 @@ class Photos:
 
 
 def _output_name(path: Path, suffix: str | None) -> str:
-    """A file keeps its name. JPEG becomes PNG, and DICOM and what cannot be written become TIFF."""
+    """A file keeps its name. DICOM, and most that cannot be written, become TIFF."""
     path = path.with_suffix("") if suffix_of(path).endswith(".gz") else path
     own = path.suffix.lower()
     if suffix is None:
         is_kept = own in WRITERS and own != ".dcm"
-        suffix = path.suffix if is_kept else ".png" if own in (".jpg", ".jpeg") else ".tif"
+        suffix = path.suffix if is_kept else OTHER_SUFFIXES.get(own, ".tif")
     return str(path.with_suffix(suffix)) if own in READERS else f"{path}{suffix}"

@@ -81,7 +81,7 @@ class Window:
 
 
 class Volume:
-    shares_choices = True
+    rank, shares_choices, shares_items = 2, True, False
     axes: str | None = None
 
     def __init__(

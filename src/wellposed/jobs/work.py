@@ -14,10 +14,14 @@ from wellposed.io.image import Image
 
 
 @dataclass(frozen=True)
-class Solved:
+class Written:
     index: int
     values: np.ndarray
     like: Image  # whose units, channels and pixel size they have
+
+
+@dataclass(frozen=True)
+class Solved(Written):
     result: Result  # perhaps of several items
     data: Tensor  # that it came from
     facts: dict[str, Any] = field(default_factory=dict)  # what else to record, as JSON values
@@ -29,7 +33,9 @@ class Work(Protocol):
     titles: list[str]  # of the items, for a reader
     lead: tuple[int, ...]  # their shape as one stack
     axes: str | None  # of that stack, if they have names
+    rank: int  # 3 if each item is a volume
     shares_choices: bool
+    shares_items: bool  # whether all processes work on each item together
     typical: int  # the item to report on
 
     def stamp(self, index: int | None) -> Any:

@@ -111,12 +111,15 @@ class Workspace:
     ) -> dict[int, Record]:
         count, rank, ranks = len(self.work.names), distributed.rank(), distributed.count()
         share = range(count * rank // ranks, count * (rank + 1) // ranks)
+        share = range(count) if self.work.shares_items else share
         wanted, records = set(share) - finished, {}
         if finished:
             log.info("resuming: %d of %d are finished", len(finished), count)
         make_folder(scratch := self.scratch / str(rank))
         with progress.bar(f"{len(wanted)} to do") as show:
             for item in self.work.solved(self.choices, share, wanted, scratch):
+                if self.work.shares_items and rank > 0:
+                    continue
                 entry = record(item) | {"stamp": self.work.stamp(item.index)}
                 make_folder((path := self.folder / self.work.names[item.index]).parent)
                 write_image(path, item.values, replace(item.like, settings=mark), scratch=scratch)

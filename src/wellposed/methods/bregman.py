@@ -13,6 +13,7 @@ from wellposed.errors import InputError
 from wellposed.methods.base import Reconstructor
 from wellposed.methods.certificate import Certificate
 from wellposed.methods.rounding import HEADROOM, rounding
+from wellposed.methods.tempered import Tempered
 from wellposed.methods.variational import Variational
 from wellposed.solvers import Callback, Solution
 from wellposed.solvers.solution import lasting
@@ -66,6 +67,8 @@ class Bregman(Reconstructor):
         if steps < 1:
             raise InputError(f"Bregman iteration takes at least one step, not {steps}")
         super().__init__(method.operator)
+        if isinstance(method.cap, Tempered):
+            raise InputError("Bregman iteration needs a method without a ceiling")
         self.method, self.steps = convex_method(method), steps
         self.frame = self.method.frame
 
@@ -100,7 +103,7 @@ class Bregman(Reconstructor):
         cap, proof = self.method.cap, self.method.certificate
         if self.method.is_convolution and proof is not None:
             return proof.gain  # as ‖Ad‖ ≤ ‖d‖
-        if not math.isfinite(cap.gain):
+        if not math.isfinite(cap.gain) or cap.measured_gain is None:
             return math.inf
         return cap.gain * math.sqrt(cap.lowest * cap.measured_gain)
 

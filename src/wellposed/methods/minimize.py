@@ -61,7 +61,7 @@ class Smooth:
 
 
 class Lean:
-    """A smooth regularizer of a volume, whose data term's curvature is about even, up to `ceiling`."""
+    """A smooth regularizer of a volume, under a data term whose curvature is at most `ceiling`."""
 
     def __init__(self, objective: Objective, nonnegative: bool, ceiling: float) -> None:
         self.objective, self.nonnegative, self.ceiling = objective, nonnegative, ceiling
@@ -81,7 +81,7 @@ class Lean:
 def _solve_free(
     f: Objective, nonnegative: bool, x: Tensor, v: Tensor, stop: Stop, inverse: Map
 ) -> Solution:
-    """∇²f(x)⁻¹·v. Pixels held at their bound do not move, so the system is that of the free ones."""
+    """∇²f(x)⁻¹·v. Pixels at their bound do not move, so the system is that of the free ones."""
     H, solve = f.hessian(x), partial(cg, stop=stop, indefinite=not f.regularizer.convex)
     if not nonnegative:
         return solve(H, v, precondition=inverse)

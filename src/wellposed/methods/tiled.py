@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wellposed import progress
+from wellposed import distributed, progress
 from wellposed.methods.base import Reconstructor
 from wellposed.methods.certificate import Certificate, round_up
+from wellposed.methods.kept import is_keeping, kept
 from wellposed.methods.rounding import HEADROOM, rounding
 from wellposed.operators import Operator
 from wellposed.operators.base import Window
@@ -36,8 +37,10 @@ class Tiling:
 
     def __init__(self, A: Operator) -> None:
         self.A, self.rank = A, A.image_space.rank
-        self.overlap = OVERLAP[self.rank] + 2 * A.psf_width
-        self.windows: list[Window] = list(product(*map(self._spans, A.data_shape)))
+        reaches = A.margin_limit or [A.psf_width] * self.rank
+        self.overlaps = [OVERLAP[self.rank] + 2 * min(n, A.psf_width) for n in reaches]
+        spans = map(_spans, A.data_shape, self._sides(), self.overlaps, strict=True)
+        self.windows: list[Window] = list(product(*spans))
         self.operators = A.windows(self.windows)
 
     @property
@@ -50,25 +53,36 @@ class Tiling:
         """The whole operator's norm over a tile's, by which their gains are measured."""
         return self.A.norm / self.operators[0].norm
 
-    def _spans(self, length: int) -> list[slice]:
-        step = max(TILE[self.rank], OVERLAPS_IN_A_TILE * self.overlap) - self.overlap
-        count = max(1, math.ceil((length - self.overlap) / step))
-        size = math.ceil((length + (count - 1) * self.overlap) / count)
-        starts = np.linspace(0, length - size, count).round().astype(int)
-        return [slice(start, start + size) for start in starts]
+    def _sides(self) -> list[int]:
+        """The longest. A PSF that is as deep as the stack wants blocks that are too."""
+        if not self.A.margin_limit or self.rank != 3:
+            return [max(TILE[self.rank], OVERLAPS_IN_A_TILE * n) for n in self.overlaps]
+        depth = min(self.A.data_shape[0], TILE[3])
+        across = math.isqrt(2 * LARGEST_WHOLE // depth)
+        return [
+            max(side, 4 * n) for side, n in zip((depth, across, across), self.overlaps, strict=True)
+        ]
 
     def share(self, window: Window) -> Tensor:
         """How much each pixel of a tile counts in the blend."""
-        return outer(list(map(self._ramp, window, self.A.data_shape, strict=True)))
+        return outer(list(map(_ramp, window, self.A.data_shape, self.overlaps, strict=True)))
 
-    def _ramp(self, span: slice, length: int) -> Tensor:
-        """Zero over the outer quarter of an overlap, where the tile's own edge is felt."""
-        # At the image's edge, there is no other tile to fade into.
-        first = span.start if span.start > 0 else -2 * self.overlap
-        last = span.stop - 1 if span.stop < length else length + 2 * self.overlap
-        places = torch.arange(span.start, span.stop)
-        inside = torch.minimum(places - first, last - places)
-        return (2 * inside / self.overlap - 0.5).clamp(0, 1)
+
+def _spans(length: int, side: int, overlap: int) -> list[slice]:
+    count = max(1, math.ceil((length - overlap) / (side - overlap)))
+    size = math.ceil((length + (count - 1) * overlap) / count)
+    starts = np.linspace(0, length - size, count).round().astype(int)
+    return [slice(start, start + size) for start in starts]
+
+
+def _ramp(span: slice, length: int, overlap: int) -> Tensor:
+    """Zero over the outer quarter of an overlap, where the tile's own edge is felt."""
+    # At the image's edge, there is no other tile to fade into.
+    first = span.start if span.start > 0 else -2 * overlap
+    last = span.stop - 1 if span.stop < length else length + 2 * overlap
+    places = torch.arange(span.start, span.stop)
+    inside = torch.minimum(places - first, last - places)
+    return (2 * inside / overlap - 0.5).clamp(0, 1)
 
 
 class Tiled(Reconstructor):
@@ -102,17 +116,34 @@ class Tiled(Reconstructor):
         *,
         with_slack: bool = False,
     ) -> Solution:
-        x, total = torch.zeros_like(y), y.new_zeros(self.operator.data_shape)
         callback = lasting(callback)
+
+        def solve_tile(index: int) -> Solution:
+            part, window = self.parts[index], self.tiling.windows[index]
+            data = cut(y, window).contiguous()
+            guess = None if start is None else cut(self.view(start), window)
+
+            def framed() -> Solution:
+                tile = part.solve(data, guess, callback, with_slack=with_slack)
+                return replace(tile, x=part.view(tile.x), dual=None)
+
+            own = part.as_variational()
+            return kept(framed, data, (index, own and (own.weight, own.scale, own.floor)))
+
+        if is_keeping() and distributed.count() > 1:
+            with progress.bar("tiles") as show:
+                for index in range(distributed.rank(), len(self.parts), distributed.count()):
+                    show(index / len(self.parts))
+                    solve_tile(index)
+            distributed.wait()
+
+        x, total = torch.zeros_like(y), y.new_zeros(self.operator.data_shape)
         records: list[tuple] = []  # all but the images, which would fill the memory
         with progress.bar("tiles") as show:
-            for part, window in zip(self.parts, self.tiling.windows, strict=True):
-                show(len(records) / len(self.parts))
-                data = cut(y, window).contiguous()
-                guess = None if start is None else cut(self.view(start), window)
-                tile = part.solve(data, guess, callback, with_slack=with_slack)
-                share = self.tiling.share(window).to(y)
-                cut(x, window).add_(share * part.view(tile.x))
+            for index, window in enumerate(self.tiling.windows):
+                show(index / len(self.parts))
+                tile, share = solve_tile(index), self.tiling.share(window).to(y)
+                cut(x, window).add_(share * tile.x)
                 total[window] += share
                 records.append((tile.iterations, tile.residual, tile.converged, tile.slack))
         iterations, residuals, converged, slacks = zip(*records, strict=True)

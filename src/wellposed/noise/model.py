@@ -181,10 +181,7 @@ class Noise:
         assert self.level is not None
         white = white_noise(like, generator)
         if self.model is not None:
-            levels = torch.tensor(self.plane_levels).view(-1, 1, 1)
-            return self.model.shaped(
-                white, levels if self.shading is None else levels * self.shading
-            )
+            return self.model.shaped(white, self._deviations(like.ndim - 2))
         if self.spread is None:
             return self.level * white
         return self.level * white * self.spread.to(like.device).nan_to_num(posinf=0)
@@ -195,12 +192,16 @@ class Noise:
         if self.model is None:
             spread = 1 if self.spread is None else cut(self.spread, window).nan_to_num(posinf=0)
             return (self.level * w.abs() * torch.as_tensor(spread).to(w.device)).square().sum()
-        deviations = torch.tensor(self.plane_levels).view(-1, 1, 1)
-        if self.shading is not None:
-            deviations = deviations * cut(self.shading, window).cpu()
+        deviations = self._deviations(len(window), window)
         padded = pad(w * deviations.to(w), [REACH] * 4)
-        in_planes = self.model.correlated(padded).square().sum((0, 2, 3))
+        in_planes = self.model.correlated(padded)[0].square().flatten(1).sum(1)
         return self.model.colors.to(in_planes).square().T @ in_planes
+
+    def _deviations(self, rank: int, window: Window = ()) -> Tensor:
+        """In each of the model's planes."""
+        levels = torch.tensor(self.plane_levels).view(-1, *[1] * rank)
+        relative = self.spread if self.shading is None else self.shading
+        return levels if relative is None else levels * cut(relative, window).cpu()
 
 
 def _shading(variance: Tensor) -> Tensor:

@@ -52,6 +52,7 @@ class Operator(ABC):
     is_local = False  # whether the data is a picture of the image, so that it has `windows`
     psf_width = 0  # the most pixels along an axis that one value of such a picture mixes
     has_margin = False  # whether the image reaches beyond the picture's `frame`
+    margin_limit: Shape | None = None  # how far at most, along each axis
     spectrum_leaks = False  # whether mirrors or a mask let through what `spectrum` removes
     is_isometry = False  # whether ‖Ax‖ = ‖A‖·‖x‖ for every x
     least_singular_value = 0.0  # a proved lower bound on ‖Ax‖/(‖A‖·‖x‖)

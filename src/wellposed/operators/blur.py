@@ -15,6 +15,7 @@ from wellposed.operators.mirror import Widths, fold, mirror, pad_widths
 from wellposed.spaces import Space, cut, fast_shape
 
 LARGEST_PSF = 8193  # pixels along a side
+MINIATURE = 40  # pixels along a side
 BOUNDARIES = ("open", "reflect", "periodic")
 
 
@@ -46,22 +47,22 @@ class Blur(Operator, Immutable):
         self.circulant = boundary == "periodic"
         self.has_margin = boundary == "open"
         self.spectrum_leaks = boundary == "reflect"
-        self.margin = _checked_margin(margin, self.psf.ndim, boundary)
-        self.margins = margins_of(self.psf.shape, self.margin)
+        self.margin_limit = _checked_margin(margin, self.psf.ndim, boundary)
+        self.margins = margins_of(self.psf.shape, self.margin_limit)
         shrunk = tuple(n - sum(m) for n, m in zip(self.image_shape, self.margins, strict=True))
         self.data_shape = shrunk if self.has_margin else self.image_shape
         if min(self.data_shape) < 1:
             raise InputError(
                 f"the PSF, {tuple(self.psf.shape)}, is larger than the scene, {self.image_shape}"
             )
-        self._scene_shape = scene_shape(self.data_shape, self.psf.shape, self.margin)
+        self._scene_shape = scene_shape(self.data_shape, self.psf.shape, self.margin_limit)
         self._kernel, self._origin, unwrapped = self._acting_part()
         self._padded = Space(self.image_shape if self.circulant else fast_shape(unwrapped))
         self._transfers: dict[Any, Tensor] = {}
 
     def _acting_part(self) -> tuple[Tensor, Shape, Shape]:
-        """The part of the PSF that links the scene to the data, the origin that puts the data's
-        first value at index 0, and the least size of an FFT in which nothing wraps into the data."""
+        """The part of the PSF that links the scene to the data, the origin that puts the first
+        value of the data at index 0, and the least size of an FFT that wraps nothing into it."""
         if self.circulant:
             return self.psf, tuple(k // 2 for k in self.psf.shape), self.image_shape
         spans, origin, sizes = [], [], []
@@ -94,8 +95,10 @@ class Blur(Operator, Immutable):
         return tuple(x.shape[-self.psf.ndim :]) == self.data_shape
 
     def _window(self, shape: Shape) -> Blur:
-        scene = scene_shape(shape, self.psf.shape, self.margin)
-        return Blur(self.psf, scene, "open", spacing=self.image_space.spacing, margin=self.margin)
+        scene = scene_shape(shape, self.psf.shape, self.margin_limit)
+        return Blur(
+            self.psf, scene, "open", spacing=self.image_space.spacing, margin=self.margin_limit
+        )
 
     def _transfer(self, like: Tensor) -> Tensor:
         if (key := (like.dtype, like.device)) not in self._transfers:
@@ -114,22 +117,29 @@ class Blur(Operator, Immutable):
         return fold(x, self.margins, self.image_shape) if self.boundary == "reflect" else x
 
     def _parameters(self) -> dict[str, Any]:
-        margin = {"margin": list(self.margin)} if self.margin else {}
+        margin = {"margin": list(self.margin_limit)} if self.margin_limit else {}
         return {"boundary": self.boundary, "psf": self.psf.tolist()} | margin
 
     @cached_property
     def norm(self) -> float:
         """With a `margin` it is the upper bound, so that it takes no iteration over a volume."""
-        return self.norm_bound if self.circulant or self.margin else super().norm
+        return self.norm_bound if self.circulant or self.margin_limit else super().norm
 
     @cached_property
     def norm_bound(self) -> float:
         if self.boundary == "reflect":
             return super().norm_bound
-        if self.margin and self.keeps_sign:
+        if self.margin_limit and self.keeps_sign:
             return float(self.psf.sum())
         # An open blur is a crop of a periodic convolution.
         return float(self._padded.transfer(self._kernel).abs().max())
+
+    @cached_property
+    def miniature(self) -> Blur:
+        """A small periodic blur, whose spectrum is a sample of this one's."""
+        small = self.image_space.resized([MINIATURE] * self.psf.ndim)
+        wrapped = torch.fft.fftshift(small.ifft(small.transfer(self.psf)))
+        return Blur(wrapped, small.shape, "periodic", spacing=small.spacing)
 
     @cached_property
     def least_singular_value(self) -> float:  # type: ignore[override]

@@ -30,7 +30,7 @@ class Weighted(Operator, Immutable):
         self.data_shape, self.complex_data = inner.data_shape, inner.complex_data
         self.keeps_sign = self.inner.keeps_sign and bool((self.weights >= 0).all())
         self.is_local, self.psf_width = inner.is_local, inner.psf_width
-        self.has_margin = inner.has_margin
+        self.has_margin, self.margin_limit = inner.has_margin, inner.margin_limit
         self.spectrum_leaks = inner.psf_width > 0
         self._copies: dict[Any, Tensor] = {}
 

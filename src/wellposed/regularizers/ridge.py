@@ -5,6 +5,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -105,7 +106,7 @@ class Ridge(Regularizer):
             return super().on(space)
         if space.rank != 3:
             raise InputError(f"this prior is for volumes, and not for {space}")
-        adapted = copy.copy(super().on(space))
+        adapted = copy.copy(cast(Ridge, super().on(space)))
         adapted.closeness = space.closeness
         return adapted
 

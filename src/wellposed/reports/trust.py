@@ -1,6 +1,6 @@
 """The report of `denoise`, `deblur` and `ct`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,9 @@ from wellposed.methods.certificate import Certificate
 from wellposed.provenance import Provenance
 from wellposed.reports import layers
 from wellposed.reports.page import number, picture, write_page
+from wellposed.spaces import spread_spans
 
+TALLEST_SLICE = 8  # pixels
 RESIDUAL_LIMIT = 4  # times the noise
 
 
@@ -31,8 +33,29 @@ class Findings:
     provenance: Provenance
 
 
-def view_of(name: str, trust: Trust, result: Result) -> dict[str, Any]:
-    """One item, as the viewer takes it."""
+def views_of(name: str, trust: Trust, result: Result, most: int) -> list[dict[str, Any]]:
+    """One item, as the viewer takes it. A volume gives slices, and a section across them."""
+    if trust.image.ndim < 4 or trust.data.shape != trust.image.shape:
+        return [_view(name, trust, result)]
+    slices = trust.image.shape[1]
+    first = trust.window[0].start if trust.window else 0
+    levels = [span.start for span in spread_spans(slices, 1, min(max(most - 1, 1), slices))]
+    views = [_view(f"{name}, slice {first + k}", _section(trust, 1, k), result) for k in levels]
+    # Each slice is repeated, so that the section is to scale.
+    height = min(round(1 / result.operator.image_space.closeness[0]), TALLEST_SLICE)
+    row = int(np.abs(trust.image - trust.image.mean()).sum((0, 1, 3)).argmax())
+    across = _section(trust, 2, row, height)
+    return [*views, _view(f"{name}, across the slices at row {row}", across, result)]
+
+
+def _section(trust: Trust, axis: int, place: int, height: int = 1) -> Trust:
+    maps = {name: each for name, each in vars(trust).items() if isinstance(each, np.ndarray)}
+    return replace(
+        trust, **{name: each.take(place, axis).repeat(height, 1) for name, each in maps.items()}
+    )
+
+
+def _view(name: str, trust: Trust, result: Result) -> dict[str, Any]:
     before, after = layers.gray_layers([trust.rough, trust.image])
     pictures = {
         "input": before,
@@ -61,6 +84,11 @@ def view_of(name: str, trust: Trust, result: Result) -> dict[str, Any]:
     return {"figures": figures, "layers": pictures}
 
 
+def _through_focus(psf: np.ndarray) -> np.ndarray:
+    """Of a volume's PSF, the section along z. Its root shows the faint cone."""
+    return np.sqrt(psf[:, psf.shape[1] // 2].clip(0)) if psf.ndim == 3 else psf
+
+
 def write_report(
     path: Path,
     findings: Findings,
@@ -79,7 +107,8 @@ def write_report(
         mood="bad" if not verdict.fits else "good" if verdict.sentence == FITS else "unsure",
         is_picture=typical.operator.is_local,
         is_scan=typical.center is not None,
-        psf=None if typical.psf is None else picture(typical.psf[None], "amount"),
+        psf=None if typical.psf is None else picture(_through_focus(typical.psf)[None], "amount"),
+        is_stack=typical.psf is not None and typical.psf.ndim == 3,
         has_corrections=any("corrections" in view["layers"] for view in views),
         draws=draws,
         viewer={"views": views, "first": first, "palettes": layers.palettes()},

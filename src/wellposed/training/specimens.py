@@ -17,7 +17,7 @@ def specimen(rng: Random, shape: Shape, steps: Steps) -> np.ndarray:
     x = kinds[rng.integers(len(kinds))](rng, shape, steps)
     if rng.random() < 0.35:
         x = x + between(rng, 0.05, 1) * kinds[rng.integers(len(kinds))](rng, shape, steps)
-    return x / x.max()
+    return _peak_of_one(x)
 
 
 def filaments(rng: Random, shape: Shape, steps: Steps) -> np.ndarray:
@@ -42,7 +42,8 @@ def membranes(rng: Random, shape: Shape, steps: Steps) -> np.ndarray:
     field = _field(rng, shape, steps, between(rng, 4, 14))
     slopes = np.linalg.norm(np.gradient(field, *steps), axis=0) + 1e-6
     distance = (field - rng.uniform(0, 1.3)) / slopes
-    x = np.exp(-0.5 * (distance / between(rng, 0.35 * max(steps) + 0.3, 2)) ** 2)
+    width = max(between(rng, 0.65, 2), 0.35 * max(steps) + 0.3)  # a thinner one would alias
+    x = np.exp(-0.5 * (distance / width) ** 2)
     return _peak_of_one(x * np.exp(rng.uniform(0, 0.4) * _field(rng, shape, steps, 3)))
 
 

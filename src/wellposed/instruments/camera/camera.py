@@ -220,14 +220,18 @@ def _guessed(found: Survey, noise: Noise, given: Noise) -> Noise:
     return replace(noise, guess=Guess(excerpts(scene) - noise.background, found.trust, flatness))
 
 
+def repair_note(count: int) -> str:
+    pixels = "1 pixel was" if count == 1 else f"{count} pixels were"
+    return (
+        f"{pixels} left out as hot, dead or hit by cosmic rays: neither the scene nor its noise "
+        "explains such values. Turn repair off if they are real."
+    )
+
+
 def _noted(found: Survey) -> Noise:
     noise = found.noise
     if count := int(found.unexplained.any(0).sum()):
-        pixels = "1 pixel was" if count == 1 else f"{count} pixels were"
-        noise = replace(noise, repaired=count).noting(
-            f"{pixels} left out as hot, dead or hit by cosmic rays: neither the scene nor its "
-            "noise explains such values. Turn repair off if they are real."
-        )
+        noise = replace(noise, repaired=count).noting(repair_note(count))
     if count := int(found.padding.sum()):
         noise = noise.noting(f"{count} pixels of padding were left out, and keep their value.")
     return noise

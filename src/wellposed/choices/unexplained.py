@@ -1,0 +1,58 @@
+"""How much of a stack its PSF cannot explain, from a short solve on the busiest part.
+
+No microscope has quite the PSF that is assumed. In bright data that error passes the noise, and a
+prior that is set for the noise alone would let it ring.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor
+from torch.nn.functional import avg_pool3d
+
+from wellposed.choices.build import build_variational
+from wellposed.choices.plan import Plan
+from wellposed.methods.tempered import Tempered
+from wellposed.noise import Noise
+from wellposed.noise.robust import significant_share
+from wellposed.operators import Operator
+from wellposed.operators.base import Window
+from wellposed.spaces import cut, middle
+
+WINDOW = (32, 64, 64)  # voxels, of which the middle three quarters along each axis are judged
+BLOCK = 8  # voxels along a side, by which the window is placed
+STEPS = 45
+ORDINARY = 1.3  # times the noise: a right PSF leaves up to this much, as the prior resists a fit
+FAINT = 3  # times the noise: in fainter detail, no PSF's error matters
+
+
+def excess_over_noise(plan: Plan, A: Operator, priors: str, y: Tensor, noise: Noise) -> float:
+    """The residual over the noise, or 1 if that is about all there is."""
+    assert plan.ceiling is not None
+    window = _busiest_window(y)
+    (B,), data = A.windows([window]), cut(y, window).contiguous()
+    inner = middle(B.data_shape, [math.ceil(0.75 * n) for n in B.data_shape])
+    spread = data.new_ones(B.data_shape) if noise.spread is None else cut(noise.spread, window)
+    level = plan.noise * _rms(cut(spread.nan_to_num(1, 1), inner))
+    temper = Tempered(B, plan.ceiling, math.inf, 0).temper
+    if not 0 < FAINT * level < _rms(cut(temper(data), inner)):
+        return 1
+    quick = replace(plan, floor=math.inf)
+    x = build_variational(B, priors, quick, True, iterations=STEPS).solve(data).x
+    excess = math.log(_rms(cut(temper(data - B.forward(x)), inner)) / level + 1e-30)
+    return math.exp(max(excess, 0) * significant_share(excess, math.log(ORDINARY)))
+
+
+def _rms(values: Tensor) -> float:
+    return float(values.cpu().double().square().mean().sqrt())
+
+
+def _busiest_window(y: Tensor) -> Window:
+    shape = np.array(y.shape[2:])
+    steps = y[0].diff(dim=-1, prepend=y[0, ..., :1]).abs_()
+    busyness = avg_pool3d(steps, np.minimum(BLOCK, shape).tolist()).sum(0)
+    place = BLOCK * (np.array(np.unravel_index(int(busyness.argmax()), busyness.shape)) + 0.5)
+    sides = np.minimum(WINDOW, shape)
+    starts = (place - sides / 2).clip(0, shape - sides).astype(int)
+    return tuple(map(slice, starts.tolist(), (starts + sides).tolist(), strict=True))
