@@ -124,19 +124,29 @@ class Space:
     def transfer(self, kernel: Tensor, origin: Shape | None = None) -> Tensor:
         """The spectrum of kernels wrapped onto this shape. By default, their origin is k // 2."""
         origin = origin or tuple(k // 2 for k in kernel.shape[-self.rank :])
+        if self._takes_slabs(kernel) and kernel.ndim == 3:
+            return self._transfer_in_slabs(kernel, origin)
         for axis in self.axes:
-            places = torch.arange(kernel.shape[axis], device=kernel.device)
-            index = (places - origin[axis]) % self.shape[axis]
-            size = list(kernel.shape)
-            size[axis] = self.shape[axis]
-            kernel = kernel.new_zeros(size).index_add_(axis, index, kernel)
+            kernel = _wrapped(kernel, axis, origin[axis], self.shape[axis])
         return self.fft(kernel)
+
+    def _takes_slabs(self, x: Tensor) -> bool:
+        return self.rank == 3 and x.is_cpu and self.pixels > 2 * SLAB
+
+    def _transfer_in_slabs(self, kernel: Tensor, origin: Shape) -> Tensor:
+        plane, depth = Space(self.shape[1:], None, self.complex), self.shape[0]
+        spectra = kernel.new_zeros(self.spectrum_shape, dtype=kernel.dtype.to_complex())
+        for k, values in enumerate(kernel):
+            spectra[(k - origin[0]) % depth] += plane.transfer(values, origin[1:])
+        for rows in _slabs(self.shape[1], depth * self.shape[2]):
+            spectra[:, rows] = torch.fft.fft(spectra[:, rows], dim=0)
+        return spectra
 
     def convolve(self, x: Tensor, response: Tensor, shape: Sequence[int] | None = None) -> Tensor:
         """Pad x with zeros to this shape, multiply its spectrum by `response`, and keep the corner
         that has `shape`."""
         shape = shape or self.shape
-        if self.rank == 3 and x.is_cpu and self.pixels > 2 * SLAB:
+        if self._takes_slabs(x):
             return self._convolve_in_slabs(x, response, shape)
         return corner(self.ifft(self.fft(x) * response), shape)
 
@@ -163,6 +173,14 @@ class Space:
         return lambda x: self.convolve(x, response, x.shape[-self.rank :])
 
 
+def _wrapped(kernel: Tensor, axis: int, origin: int, length: int) -> Tensor:
+    """Onto a circle of this length, with the origin at index 0."""
+    index = (torch.arange(kernel.shape[axis], device=kernel.device) - origin) % length
+    size = list(kernel.shape)
+    size[axis] = length
+    return kernel.new_zeros(size).index_add_(axis, index, kernel)
+
+
 def _slabs(count: int, size: int) -> list[slice]:
     """Spans that cover `count` layers of `size` values each."""
     step = max(1, SLAB // size)
@@ -170,7 +188,10 @@ def _slabs(count: int, size: int) -> list[slice]:
 
 
 def fast_shape(shape: Shape) -> Shape:
-    """The nearest sizes from `shape` up whose FFTs are quick."""
+    """The nearest sizes from `shape` up whose FFTs are quick. Padding costs a volume so much
+    that it takes even sizes with the factors 7 and 11 too."""
+    if len(shape) == 3:
+        return tuple(min(next_fast_len(n, real=True), 2 * next_fast_len(-(-n // 2))) for n in shape)
     return tuple(next_fast_len(n, real=True) for n in shape)
 
 

@@ -273,7 +273,8 @@ def test_a_volume_is_denoised_better_whole_than_slice_by_slice():
     result = wp.denoise(y, ndim=3)
     assert psnr(result.image, truth) > psnr(wp.denoise(y).image, truth) + 1.5
     assert result.noise == pytest.approx(0.1, rel=0.1) and result.certificate.gain == 1
-    assert np.array_equal(wp.reconstruct(y, wp.Identity(y.shape)).image, result.image)
+    given = wp.denoise(y, ndim=3, noise=0.1)
+    assert np.array_equal(wp.reconstruct(y, wp.Identity(y.shape), noise=0.1).image, given.image)
 
 
 def test_signals_in_a_batch_get_their_own_settings():

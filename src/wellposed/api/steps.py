@@ -37,7 +37,7 @@ def run(
     image: Array = layout.image.scatter(method.view(solution.x), layout.batch_shape)
     image, judged = (
         _like(image, data, model.operator),
-        verdicts(model, plans, y, solution.x, settings),
+        verdicts(model, plans, y, solution, settings),
     )
     result = Result.of(image, layout, model, plans, method, solution, judged)
     if not result.fits:

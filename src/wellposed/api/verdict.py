@@ -16,11 +16,15 @@ from wellposed.instruments import Model
 from wellposed.methods.tempered import Tempered
 from wellposed.noise import structure
 from wellposed.operators import Operator
+from wellposed.solvers import Solution
 from wellposed.spaces import cut, spread_spans
 
 WHOLE = 2**20  # values. Of a larger picture, only windows are examined.
 WINDOW = {1: 2**16, 2: 256, 3: 48}  # by rank
 FITS = "The result fits the data."
+
+# In windows: the whitened residual, the whitened data, and where they count.
+Residuals = Iterator[tuple[Tensor, Tensor, Tensor]]
 
 
 class Verdict(NamedTuple):
@@ -30,12 +34,17 @@ class Verdict(NamedTuple):
 
 
 def verdicts(
-    model: Model, plans: Sequence[Plan], y: Tensor, x: Tensor, settings: Settings
+    model: Model, plans: Sequence[Plan], y: Tensor, solution: Solution, settings: Settings
 ) -> list[Verdict]:
     """For each item. A fixed map's residual says little, so one slice stands for its volume."""
 
     def of_item(k: int) -> Verdict:
-        return _verdict(model.item(k), plans[k % len(plans)], y[k][None], x[k][None], settings)
+        item, data = model.item(k), y[k][None].detach()
+        if solution.explained is None:
+            parts = _residuals(item, data, solution.x[k][None].detach())
+        else:
+            parts = _of_stack(item, plans[k % len(plans)], data, solution.explained[k][None])
+        return _verdict(item, data, parts, settings)
 
     if model.typical is not None and not settings.adapts:
         return [of_item(model.typical)] * len(y)
@@ -53,15 +62,11 @@ def overall(each: Sequence[Verdict]) -> Verdict:
 
 
 @torch.no_grad()
-def _verdict(model: Model, plan: Plan, y: Tensor, x: Tensor, settings: Settings) -> Verdict:
+def _verdict(model: Model, y: Tensor, parts: Residuals, settings: Settings) -> Verdict:
     instrument, noise = model.instrument, model.noise.unfitted or model.noise
     pairs, count = [], 0.0
-    for residual, data, counted in _residuals(model, y.detach(), x.detach()):
-        residual = residual * counted
-        if plan.ceiling is not None:  # the method does not seek to fit the haze
-            (B,) = model.operator.unweighted.windows([tuple(slice(0, n) for n in data.shape[2:])])
-            residual = Tempered(B, plan.ceiling, math.inf, 0).temper(residual)
-        pairs.append((residual, data))
+    for residual, data, counted in parts:
+        pairs.append((residual * counted, data))
         count += float(counted.expand(residual.shape).sum())
     size = math.hypot(*(float(in_float64(r).norm()) for r, _ in pairs))
     level = noise.level or 0
@@ -72,7 +77,7 @@ def _verdict(model: Model, plan: Plan, y: Tensor, x: Tensor, settings: Settings)
     if structure.excess(pairs, level, noise.spectrum) < structure.TOO_MUCH:
         return Verdict(misfit, True, FITS)
     excuse = _excuse(settings)
-    if excuse and not instrument.is_inconsistent(model.operator, y.detach(), noise):
+    if excuse and not instrument.is_inconsistent(model.operator, y, noise):
         return Verdict(misfit, True, f"The result fits the data only loosely, {excuse}.")
     return Verdict(misfit, False, f"The result does not fit the data: {instrument.likely_cause}.")
 
@@ -91,19 +96,32 @@ def _excuse(settings: Settings) -> str | None:
     return f"which the given {' or '.join(names)} may explain" if names else None
 
 
-def _residuals(model: Model, y: Tensor, x: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """In windows: the whitened residual, the whitened data, and 1 where they count."""
+def _counted(A: Operator, like: Tensor) -> Tensor:
+    return A.weigh(like.real.new_ones(())).expand(A.data_shape) != 0
+
+
+def _of_stack(model: Model, plan: Plan, y: Tensor, explained: Tensor) -> Residuals:
+    """Without the haze that the method does not seek to fit."""
+    A, y = model.weighted_operator, model.noise.whiten(model.operator, y)
+    windows, counted = _windows(A), _counted(A, y)
+    term = plan.ceiling and Tempered(A.unweighted.windows(windows)[0], plan.ceiling, math.inf, 0)
+    for window in windows:
+        data = cut(y, window)
+        residual = data - cut(explained, window)
+        if term:
+            residual, data = term.temper(residual), term.temper(data)
+        yield residual, data, cut(counted, window)
+
+
+def _residuals(model: Model, y: Tensor, x: Tensor) -> Residuals:
     A, noise = model.weighted_operator, model.noise
     y, x = noise.whiten(model.operator, y), x - noise.set_aside(x)
-    counted = torch.ones(A.data_shape, dtype=torch.bool, device=y.device)
-    if A.measured_mask is not None:
-        counted &= A.measured_mask.to(y.device)
+    counted = _counted(A, y)
     if noise.padding is not None:  # which the result holds in place of a scene
-        near = maximum_filter(noise.padding.cpu().numpy(), [2 * n + 1 for n in _reaches(A)])
+        near = maximum_filter(noise.padding.cpu().numpy(), A.psf_width | 1)
         counted &= ~torch.from_numpy(near).to(y.device)
         x = A.frame(x).where(~noise.padding.to(y.device), y / A.norm)  # it may be huge
-    is_cheap = y[0, 0].numel() <= WHOLE or A.margin_limit is not None
-    if not A.is_local or (is_cheap and x.shape[2:] == A.image_shape):
+    if not A.is_local or (y[0, 0].numel() <= WHOLE and x.shape[2:] == A.image_shape):
         yield y - A.forward(x), y, counted
         return
     windows = _windows(A)
@@ -111,18 +129,13 @@ def _residuals(model: Model, y: Tensor, x: Tensor) -> Iterator[tuple[Tensor, Ten
         data = cut(y, window)
         residual = data - B.forward(B.scene(cut(A.frame(x), window)))
         # Light from beyond the window falls on its rim.
-        rims = (min(reach, n // 3) for reach, n in zip(_reaches(A), B.data_shape, strict=True))
+        rims = (min(A.psf_width // 2, n // 3) for n in B.data_shape)
         inner = tuple(slice(rim, -rim or None) for rim in rims)
         yield cut(residual, inner), cut(data, inner), cut(cut(counted, window), inner)
 
 
-def _reaches(A: Operator) -> list[int]:
-    """Along each axis, how far light spreads that matters."""
-    return [min(n, A.psf_width // 2) for n in A.margin_limit or [A.psf_width] * len(A.data_shape)]
-
-
 def _windows(A: Operator) -> list[tuple[slice, ...]]:
-    side = WINDOW[A.image_space.rank] + (2 * max(A.margin_limit) if A.margin_limit else A.psf_width)
+    side = WINDOW[A.image_space.rank] + min(A.psf_width, 2 * max(A.margin_limit or [A.psf_width]))
     is_small = math.prod(A.data_shape) <= WHOLE
     spans = (
         [slice(0, n)] if is_small or n < side else spread_spans(n, side, min(3, n // side))

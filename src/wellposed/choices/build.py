@@ -36,7 +36,7 @@ class Maps(NamedTuple):
 
     @classmethod
     def of(cls, noise: Noise, plan: Plan) -> Maps:
-        shading = noise.shading
+        shading = noise.shading if noise.prior_shading is None else noise.prior_shading
         if plan.relief:
             assert noise.guess is not None and noise.guess.flatness is not None
             shading = noise.guess.flatness**plan.relief * (1 if shading is None else shading)

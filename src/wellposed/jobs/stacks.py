@@ -17,8 +17,8 @@ from wellposed.io.image import Image
 from wellposed.jobs.labels import AXES
 from wellposed.jobs.photos import Photos
 from wellposed.jobs.work import Solved, Written
+from wellposed.methods import tiled
 from wellposed.methods.kept import kept_in
-from wellposed.methods.tiled import LARGEST_WHOLE
 from wellposed.storage import make_folder
 
 COARSEST_STEP = 3  # pixels from slice to slice, up to which a stack counts as a volume
@@ -82,7 +82,7 @@ class Stacks:
         self.titles = [self._title(place) for place in np.ndindex(self.lead)]
         self.typical = len(self.names) // 2
         check_size(photos.source, self.shape({}))
-        self.shares_items = bool(np.prod(self.shape({})) > LARGEST_WHOLE)
+        self.shares_items = bool(np.prod(self.shape({})) > tiled.LARGEST_WHOLE)
 
     def _title(self, place: Shape) -> str:
         parts = (

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from wellposed.arrays import Map, dot, norm, ratio
+from wellposed.methods.tempered import Tempered
 from wellposed.operators import Operator
 from wellposed.solvers import Stop, cg
 
@@ -16,6 +17,7 @@ WANTED = 0.88  # the correlation with the region asked for, which is reached at 
 PRICE = 10  # beyond that, 1% more correlation is worth this many percent more error
 STEP, MOST_STEPS = 4, 12  # by which the damping falls
 STOP = Stop(0.05, 20)  # every w is unbiased, so it need not be the exact minimizer
+STIFFEST, STOP_IN_STACK = 10, Stop(0.02, 15)  # the first is a multiple of the damping
 COARSE, STOP_ON_COARSE = 0.01, Stop(0, 20)  # the damping and the steps of the last fit
 
 
@@ -32,9 +34,7 @@ def data_weights(A: Operator, asked: Tensor) -> Tensor:
     best, least_cost, before = seen, math.inf, 0.0
     w, reached = torch.zeros_like(seen), torch.zeros_like(asked)
     for _ in range(MOST_STEPS):
-        precondition = A.grid_space.filter(1 / (A.spectrum + damping), asked)
-        z = cg(_curvature(A, damping), asked - reached, STOP, precondition).x
-        w = w + A.forward(z) / A.norm
+        w = w + (_fit_in_stack if A.margin_limit else _fit)(A, asked - reached, damping)
         reached = A.adjoint(w) / A.norm
         sharpness = correlation(reached, asked)
         cost = math.log(float(norm(w) / dot(reached, asked))) - PRICE * sharpness
@@ -48,6 +48,23 @@ def data_weights(A: Operator, asked: Tensor) -> Tensor:
     # The preconditioner hides errors that are faint and wide, which add up over a whole slice.
     lacking = asked - A.adjoint(best) / A.norm
     return best + A.forward(cg(_curvature(A, COARSE), lacking, STOP_ON_COARSE).x) / A.norm
+
+
+def _fit(A: Operator, lacking: Tensor, damping: float) -> Tensor:
+    """About the w that minimizes ‖Aᵀw − lacking‖² + damping·‖w‖², for A over its norm."""
+    precondition = A.grid_space.filter(1 / (A.spectrum + damping), lacking)
+    return A.forward(cg(_curvature(A, damping), lacking, STOP, precondition).x) / A.norm
+
+
+def _fit_in_stack(A: Operator, lacking: Tensor, damping: float) -> Tensor:
+    """The same, solved among the data. An FFT of the scene knows nothing of its ends, and so
+    cannot tame the haze."""
+
+    def curvature(w: Tensor) -> Tensor:
+        return A.forward(A.adjoint(w, traced=False), traced=False) / A.norm**2 + damping * w
+
+    temper = Tempered(A, STIFFEST * damping, math.inf, 0).temper
+    return cg(curvature, A.forward(lacking) / A.norm, STOP_IN_STACK, temper).x
 
 
 def _curvature(A: Operator, damping: float) -> Map:

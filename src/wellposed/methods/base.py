@@ -2,6 +2,7 @@ import inspect
 import math
 import warnings
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -98,6 +99,15 @@ def data_batch(A: Operator, layout: Layout, y: Tensor) -> Tensor:
             f"operator's sizes, {A.data_shape}"
         )
     return A.fill_unmeasured(A.as_data(layout.data.gather(y))).contiguous()
+
+
+def framed(method: Reconstructor, solution: Solution) -> Solution:
+    """With only the part of the images that a user sees. The light from a stack's margins cannot
+    be guessed from its frame, so what the whole scene explains is noted first."""
+    A, explained = method.operator, solution.explained
+    if A.margin_limit and solution.x.shape[2:] == A.image_shape:
+        explained = A.forward(solution.x.detach(), traced=False)
+    return replace(solution, x=method.view(solution.x), dual=None, explained=explained)
 
 
 def warn_if_unconverged(solution: Solution) -> None:

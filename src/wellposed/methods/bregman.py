@@ -57,6 +57,8 @@ def convex_method(method: Reconstructor) -> Variational:
     variational = method.as_variational() if isinstance(method, Reconstructor) else None
     if variational is None or not variational.regularizer.convex:
         raise InputError("Bregman iteration needs a variational method with a convex regularizer")
+    if isinstance(variational.cap, Tempered):
+        raise InputError("Bregman iteration needs a method without a ceiling")
     return variational
 
 
@@ -67,8 +69,6 @@ class Bregman(Reconstructor):
         if steps < 1:
             raise InputError(f"Bregman iteration takes at least one step, not {steps}")
         super().__init__(method.operator)
-        if isinstance(method.cap, Tempered):
-            raise InputError("Bregman iteration needs a method without a ceiling")
         self.method, self.steps = convex_method(method), steps
         self.frame = self.method.frame
 

@@ -10,7 +10,7 @@ from wellposed.arrays import Map
 from wellposed.chunks import Chunks
 from wellposed.errors import InputError
 from wellposed.layout import Layout
-from wellposed.methods.base import Reconstructor, data_batch
+from wellposed.methods.base import Reconstructor, data_batch, framed
 from wellposed.methods.certificate import Certificate
 from wellposed.methods.rounding import HEADROOM, rounding
 from wellposed.noise import Noise
@@ -92,8 +92,8 @@ class Frozen(Reconstructor):
             with progress.bar(f"item {chunk.start + 1} of {len(y)}") as show:
                 show(chunk.start / len(y))
                 data = items[0] if len(items) == 1 else torch.cat(items)
-                solution = part.solve(data, guess, watch, with_slack=with_slack)
-            x = _raised(part.view(solution.x), noises)
+                solution = framed(part, part.solve(data, guess, watch, with_slack=with_slack))
+            x = _raised(solution.x, noises)
             if solution.slack is not None and any(noise.alters_data for noise in noises):
                 # Whitening rounds the data twice, and adding what was set aside rounds the image.
                 gain = part.certificate.gain / part.operator.norm if part.certificate else math.inf
@@ -101,7 +101,7 @@ class Frozen(Reconstructor):
                 solution = solution.loosened(error).within(HEADROOM * part.allowed_slack)
             if any(noise.padding is not None for noise in noises):
                 x = torch.stack(list(map(_with_padding, noises, x, y[chunk], strict=True)))
-            return replace(solution, x=x, dual=None)
+            return replace(solution, x=x)
 
         return Solution.joined(list(Chunks(self._chunk_size(y)).map(solve_chunk, len(y))))
 

@@ -70,7 +70,7 @@ class Lean:
         f, lower = self.objective, None
         if self.nonnegative:
             lower = torch.zeros_like(f.unit) if f.lower is None else f.lower
-        start = f.A.scene(f.target) if start is None else start
+        start = (f.A.scene(f.target) if start is None else start).clone()
         return projected_gradient(f.gradient, start, stop, self.ceiling, lower)
 
     def solve_hessian(self, solution: Solution, v: Tensor, stop: Stop) -> Solution:

@@ -49,13 +49,15 @@ class Objective:
         lower: Tensor | None = None,
     ) -> Objective:
         A = cap.A
-        like = A.image_space.ones(y).expand(*y.shape[:2], *A.image_shape)
+        like = y.new_ones((), dtype=A.image_space.dtype(y.dtype)).expand(
+            *y.shape[:2], *A.image_shape
+        )
         pull = None
         if cap.anchor:
             flat = like * (cap.anchor / unit)
             u, v = cap.terms(flat, A.forward(flat) / A.norm)
             pull = u + A.adjoint(v) / A.norm if isinstance(v, Tensor) else None
-        target = y / per_item(unit, y) / A.norm
+        target = (y / per_item(unit, y)).div_(A.norm)
         ready = regularizer.prepared(like)
         lower = None if lower is None else lower.to(unit) / unit
         return cls(A, cap, ready, weight, unit, scale / unit, target, like, pull, lower)
@@ -73,25 +75,31 @@ class Objective:
 
     def curvature(self, v: Tensor, target: Tensor | None = None) -> Tensor:
         """(AᵀA + Q)v − Aᵀ·target. Subtracting before the adjoint keeps float32 accurate."""
-        Av = self.A.forward(v, traced=False) / self.A.norm
-        direct, through = self.cap.terms(v, Av)
-        misfit = Av if target is None else Av - target
-        misfit = misfit + through if isinstance(through, Tensor) else misfit
-        return (self.pulled_back(misfit, traced=False) / self.A.norm).add_(direct)
+        misfit = self.A.forward(v, traced=False) / self.A.norm
+        direct, through = self.cap.terms(v, misfit)
+        if target is not None:
+            misfit -= target
+        if isinstance(through, Tensor):
+            misfit += through
+        misfit = self.tempered(misfit.div_(self.A.norm))
+        result = self.A.adjoint(misfit, traced=False)
+        if isinstance(self.cap, Tempered):  # which spares a copy of the volume
+            return result.add_(v, alpha=self.cap.a)
+        return result + direct
 
-    def pulled_back(self, misfit: Tensor, traced: bool = True) -> Tensor:
-        """Aᵀ·misfit, as the data term weighs it."""
-        if isinstance(self.cap, Tempered):
-            misfit = self.cap.temper(misfit)
-        return self.A.adjoint(misfit, traced)
+    def tempered(self, misfit: Tensor) -> Tensor:
+        """As the data term weighs it."""
+        return self.cap.temper(misfit) if isinstance(self.cap, Tempered) else misfit
 
     def data_gradient(self, x: Tensor) -> Tensor:
         gradient = self.curvature(x, self.target)
         return gradient if self.pull is None else gradient - self.pull
 
     def gradient(self, x: Tensor) -> Tensor:
-        prior = self.regularizer.gradient(x / self.scale)
-        return self.data_gradient(x).addcmul_(self.weight * self.scale, prior)
+        gradient = self.data_gradient(x)
+        return gradient.addcmul_(
+            self.weight * self.scale, self.regularizer.gradient(x / self.scale)
+        )
 
     def hessian(self, x: Tensor) -> Map:
         prior = self.regularizer.hessian(x / self.scale)

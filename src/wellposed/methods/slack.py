@@ -38,7 +38,8 @@ def _least_fall(f: Objective, nonnegative: bool, point: Tensor, g: Tensor) -> Te
         return f.cap.squared_dual_norm(g) / 2
     height = point if f.lower is None else point - f.lower
     multiplier = g.sub(height, alpha=f.cap.lowest).clamp_(min=0)
-    return f.cap.squared_dual_norm(g - multiplier) / 2 + dot(multiplier, height).flatten()
+    held = dot(multiplier, height).flatten()
+    return f.cap.squared_dual_norm(multiplier.sub_(g)) / 2 + held
 
 
 def _smooth_minorant(f: Objective, x: Tensor, dual: Tensor | None) -> tuple[Map, Tensor | float]:
@@ -135,7 +136,8 @@ class Prover:
             for each in (image, point, iterate.dual)
         )
         assert x is not None
-        found = slack(f, self.nonnegative, x / f.unit, point, dual) * f.unit.flatten()
+        del image  # which is as large as a volume
+        found = slack(f, self.nonnegative, x.div_(f.unit), point, dual) * f.unit.flatten()
         return found.nan_to_num(math.inf, math.inf).cpu()
 
 

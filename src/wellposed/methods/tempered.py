@@ -57,10 +57,11 @@ class Tempered:
         """T·residual."""
         removed, down, across = self._removal(residual)
         coefficients = down @ (residual @ across.T)
-        return residual - down.T @ (removed * coefficients) @ across
+        return (down.T @ (removed * coefficients) @ -across).add_(residual)
 
     def terms(self, x: Tensor, Ax: Tensor) -> tuple[Tensor | float, Tensor | float]:
-        return self.a * x, 0.0
+        """`Objective` adds a·x itself."""
+        return 0.0, 0.0
 
     def spectrum(self) -> Tensor:
         return self.a + self.A.spectrum * self._passed(Space(self.A.grid[1:]))

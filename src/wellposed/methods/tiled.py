@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from wellposed import distributed, progress
-from wellposed.methods.base import Reconstructor
+from wellposed.methods.base import Reconstructor, framed
 from wellposed.methods.certificate import Certificate, round_up
 from wellposed.methods.kept import is_keeping, kept
 from wellposed.methods.rounding import HEADROOM, rounding
@@ -123,12 +123,11 @@ class Tiled(Reconstructor):
             data = cut(y, window).contiguous()
             guess = None if start is None else cut(self.view(start), window)
 
-            def framed() -> Solution:
-                tile = part.solve(data, guess, callback, with_slack=with_slack)
-                return replace(tile, x=part.view(tile.x), dual=None)
+            def solve() -> Solution:
+                return framed(part, part.solve(data, guess, callback, with_slack=with_slack))
 
             own = part.as_variational()
-            return kept(framed, data, (index, own and (own.weight, own.scale, own.floor)))
+            return kept(solve, data, (index, own and (own.weight, own.scale, own.floor)))
 
         if is_keeping() and distributed.count() > 1:
             with progress.bar("tiles") as show:
@@ -138,12 +137,15 @@ class Tiled(Reconstructor):
             distributed.wait()
 
         x, total = torch.zeros_like(y), y.new_zeros(self.operator.data_shape)
+        explained = torch.zeros_like(y) if self.operator.margin_limit else None
         records: list[tuple] = []  # all but the images, which would fill the memory
         with progress.bar("tiles") as show:
             for index, window in enumerate(self.tiling.windows):
                 show(index / len(self.parts))
                 tile, share = solve_tile(index), self.tiling.share(window).to(y)
                 cut(x, window).add_(share * tile.x)
+                if explained is not None and tile.explained is not None:
+                    cut(explained, window).add_(share * tile.explained)
                 total[window] += share
                 records.append((tile.iterations, tile.residual, tile.converged, tile.slack))
         iterations, residuals, converged, slacks = zip(*records, strict=True)
@@ -152,6 +154,7 @@ class Tiled(Reconstructor):
             torch.stack(iterations).amax(0),
             torch.stack(residuals).amax(0),
             torch.stack(converged).all(0),
+            explained=None if explained is None else explained.div_(total),
         )
         if any(slack is None for slack in slacks):
             return blend

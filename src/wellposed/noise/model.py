@@ -56,6 +56,7 @@ class Noise:
     model: NoiseModel | None = None  # its colors and spectra, if it is not simply white
     plane_levels: tuple[float, ...] = ()  # the standard deviation in each of the model's planes
     shading: Tensor | None = None  # (1, planes or 1, ...): each value's, as a multiple of that
+    prior_shading: Tensor | None = None  # of a volume: what its prior follows in place of that
     padding: Tensor | None = None  # where the result keeps the data's values
     unfitted: Noise | None = None  # if it was refitted under a PSF: what it was before that
     measured_share: float = 1  # of the values around a measured one, if the others are filled in
@@ -70,7 +71,9 @@ class Noise:
     @property
     def shapes_method(self) -> bool:
         """Whether the item's method holds maps of its own."""
-        return any(each is not None for each in (self.weights, self.shading, self.sky))
+        return any(
+            each is not None for each in (self.weights, self.shading, self.prior_shading, self.sky)
+        )
 
     @property
     def spectrum(self) -> Tensor | None:

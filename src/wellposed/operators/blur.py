@@ -15,6 +15,7 @@ from wellposed.operators.mirror import Widths, fold, mirror, pad_widths
 from wellposed.spaces import Space, cut, fast_shape
 
 LARGEST_PSF = 8193  # pixels along a side
+LARGE_TRANSFER = 2**23  # values, above which it is held in one precision at a time
 MINIATURE = 40  # pixels along a side
 BOUNDARIES = ("open", "reflect", "periodic")
 
@@ -101,10 +102,12 @@ class Blur(Operator, Immutable):
         )
 
     def _transfer(self, like: Tensor) -> Tensor:
-        if (key := (like.dtype, like.device)) not in self._transfers:
+        if (response := self._transfers.get(key := (like.dtype, like.device))) is None:
+            if self._padded.pixels > LARGE_TRANSFER:
+                self._transfers.clear()
             response = self._padded.transfer(self._kernel, self._origin)
-            self._transfers[key] = in_precision(response, like.dtype).to(like.device)
-        return self._transfers[key]
+            self._transfers[key] = response = in_precision(response, like.dtype).to(like.device)
+        return response
 
     def _forward(self, x: Tensor) -> Tensor:
         if self.boundary == "reflect":

@@ -14,12 +14,12 @@ def projected_gradient(
 
     It has no preconditioner and holds few images, which suits a volume. `curvature` is about the
     data term's largest. The step is 1/L, where L follows the curvature met along the way, and
-    momentum restarts when it points uphill.
+    momentum restarts when it points uphill. It overwrites `start`.
     """
 
     def iterates() -> Iterator[Iterate]:
-        x = start if lower is None else start.maximum(lower)
-        z, g = x.clone(), gradient(x)
+        z = start if lower is None else start.clamp_(min=lower)
+        x, g = z.clone(), gradient(z)
         L, age = filled(2 * curvature, x), filled(0, x)
         while True:
             following = z.addcdiv(g, L, value=-1)

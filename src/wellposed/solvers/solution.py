@@ -45,6 +45,7 @@ class Solution:
     converged: Tensor
     dual: Tensor | None = None
     slack: Tensor | None = None
+    explained: Tensor | None = None  # Ax, where x has lost margins that it depends on
 
     @classmethod
     def exact(cls, x: Tensor) -> Solution:
@@ -66,7 +67,7 @@ class Solution:
 
     def to(self, device: torch.device) -> Solution:
         """The slack stays on the CPU."""
-        names = ("x", "iterations", "residual", "converged", "dual")
+        names = ("x", "iterations", "residual", "converged", "dual", "explained")
         own = {name: value for name in names if (value := getattr(self, name)) is not None}
         return replace(self, **{name: value.to(device) for name, value in own.items()})
 
@@ -75,13 +76,18 @@ class Solution:
         """One batch from several, without their dual variables."""
         if len(parts) == 1:
             return replace(parts[0], dual=None)
-        slacks = [part.slack for part in parts if part.slack is not None]
+
+        def optional(name: str) -> Tensor | None:
+            values = [getattr(part, name) for part in parts]
+            return None if any(value is None for value in values) else torch.cat(values)
+
         return cls(
             torch.cat([part.x for part in parts]),
             torch.cat([part.iterations for part in parts]),
             torch.cat([part.residual for part in parts]),
             torch.cat([part.converged for part in parts]),
-            slack=torch.cat(slacks) if len(slacks) == len(parts) else None,
+            slack=optional("slack"),
+            explained=optional("explained"),
         )
 
 

@@ -14,13 +14,13 @@ def background_of(stack: Tensor) -> float:
     """The level of the darkest place, where unmeasured voxels are NaN.
 
     If what stands out of the stack is dark, that place may hide a pore far deeper than it shows.
-    The level then sinks by as much again as it lies below the mean, but not below zero.
+    The level then sinks by as much again as it lies below the mean, but not through zero.
     """
     means = _pooled(stack, BLOCK)
     known = means[means.isfinite()] if means.isfinite().any() else stack[stack.isfinite()]
     darkest, mean = float(known.min()), float(known.double().mean())
     depth = float(np.interp(_skew_of_detail(stack), SKEWS, [1, 0])) * (mean - darkest)
-    return max(darkest - depth, min(darkest, 0))
+    return darkest - depth if darkest < 0 else max(darkest - depth, 0)
 
 
 def _pooled(stack: Tensor, block: tuple[int, ...]) -> Tensor:

@@ -72,6 +72,11 @@ class Microscope(Camera):
         return 0
 
     @property
+    def drift(self) -> float:  # type: ignore[override]
+        """A background that was read off the darkest block may lie above a few voxels."""
+        return 0.1 if self.corrects and self.operator.psf_width else 0
+
+    @property
     def likely_cause(self) -> str:
         if self.psf is None:
             return super().likely_cause
@@ -111,7 +116,8 @@ class Microscope(Camera):
             if self.repairs:
                 noise = self._repaired(A, y, noise, values[0])
         if not A.psf_width:
-            return survey.shaded(noise).above(sky.pedestal(values))
+            noise = survey.shaded(self.with_level(A, y, noise), values, A.image_space.closeness)
+            return noise.above(sky.pedestal(values))
         return self._above_background(A, y, noise, settings)
 
     def _without_blanks(self, noise: Noise, values: np.ndarray) -> Noise:

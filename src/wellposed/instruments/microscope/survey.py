@@ -1,10 +1,12 @@
 """A stack's noise and faults, found plane by plane as a camera's are."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import avg_pool3d
 
@@ -17,6 +19,8 @@ from wellposed.noise.robust import usual_step
 from wellposed.spaces import spread_spans
 
 SIDE, VALUES = 128, 2**17  # of each excerpt that the guide reads, and of them all
+EDGE = 0.2  # the slope at which an edge begins, in the noise's standard deviations for each voxel
+RELIEF = 0.5  # the power of the flatness that the prior follows
 
 
 def noise_model(values: np.ndarray) -> NoiseModel | None:
@@ -53,12 +57,28 @@ def following(given: Noise, model: NoiseModel, stack: Tensor) -> Noise:
     return replace(given, level=level, spread=spread, model=model, plane_levels=(level,))
 
 
-def shaded(noise: Noise) -> Noise:
-    if noise.spread is None:
-        return noise
-    return replace(
-        noise, shading=noise.spread.nan_to_num(1, 1).clamp_min(FAINTEST_SHADING)[None, None]
+def shaded(noise: Noise, values: np.ndarray, closeness: Sequence[float]) -> Noise:
+    """For denoising. The prior follows the noise, and unless that is given as one number, it
+    yields along the edges that a smoothed copy of (channels, ...) shows."""
+    shading = (
+        None if noise.spread is None else noise.spread.nan_to_num(1, 1).clamp_min(FAINTEST_SHADING)
     )
+    is_one_number = noise.is_given and noise.model is None and noise.spread is None
+    if noise.level and not is_one_number and min(values.shape[1:]) > 1:
+        deviation = noise.level * (1 if shading is None else shading.cpu())
+        steepness = _slopes(values.mean(0), closeness).div_(EDGE * deviation).nan_to_num_(0, 0, 0)
+        logs = steepness.square_().log1p_().mul_(-RELIEF / 2)
+        flatness = logs.sub_(logs.mean()).exp_().clamp_(min=FAINTEST_SHADING)
+        shading = flatness if shading is None else shading * flatness.to(shading.device)
+    return noise if shading is None else replace(noise, prior_shading=shading[None, None])
+
+
+def _slopes(volume: np.ndarray, closeness: Sequence[float]) -> Tensor:
+    smooth = ndimage.gaussian_filter(volume, closeness)
+    squares = np.zeros(volume.shape, np.float32)
+    for axis, close in enumerate(closeness):
+        squares += np.square(close * np.gradient(smooth, axis=axis))
+    return torch.from_numpy(squares).sqrt_()
 
 
 @dataclass(frozen=True)
