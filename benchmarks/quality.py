@@ -3,6 +3,8 @@
 from itertools import product
 
 import calibrate
+import time
+
 import numpy as np
 import skimage.data
 import torch
@@ -56,6 +58,12 @@ def whole_volume(data):
     peer = tuned(lambda w: psnr(restoration.denoise_tv_chambolle(y, w), x), 0.07, 1)
     took = seconds(lambda: restoration.denoise_tv_chambolle(y, 0.07), 1)
     yield f"scikit-image's TV in 3-D: {peer:.2f} dB in {took:.1f} s"
+
+    import bm4d
+
+    start = time.perf_counter()
+    peer = psnr(bm4d.bm4d(y, 0.1), x)
+    yield f"BM4D, with the true noise: {peer:.2f} dB in {time.perf_counter() - start:.0f} s"
 
 
 def ct_test(data):

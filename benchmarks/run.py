@@ -15,6 +15,7 @@ import real
 import scale
 import scanners
 import speed
+import stacks
 import wide
 
 SECTIONS = {
@@ -43,6 +44,13 @@ SECTIONS = {
         quality.photons,
         quality.camera_shake,
         quality.real_scans,
+        stacks.wide_field,
+        stacks.bars,
+        stacks.flux,
+        stacks.stack_speed,
+        stacks.stack_memory,
+        stacks.large_stack,
+        stacks.stack_picture,
         scanners.flaws,
         scanners.flat_pieces,
         scanners.centers,

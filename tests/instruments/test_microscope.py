@@ -63,7 +63,10 @@ def test_the_tempered_solution_is_that_of_dense_algebra_and_keeps_its_gain():
     exact = np.linalg.solve(B.T @ T @ B + np.eye(B.shape[1]) / 60**2, B.T @ T)
     assert np.linalg.norm(exact, 2) <= 30
     ridge = wp.Ridge(4, 3, rank=3).requires_grad_(False)
-    method, y = wp.Variational(A, ridge, 0, ceiling=0.02, max_gain=30, floor=1e-3), random((3, 6, 7))
+    method, y = (
+        wp.Variational(A, ridge, 0, ceiling=0.02, max_gain=30, floor=1e-3),
+        random((3, 6, 7)),
+    )
     distance = np.linalg.norm(A.norm * method(y).ravel() - exact @ y.ravel())
     assert method.certificate.gain == pytest.approx(30) and distance <= 30 * 1e-3 / 2
 
@@ -151,7 +154,9 @@ def test_a_region_is_measured_without_bias():
 
 
 def test_blocks_leave_no_seams(monkeypatch):
-    truth = 1000 * ndimage.gaussian_filter(1.0 * (ndimage.gaussian_filter(random((8, 24, 230)), 2) > 0.05), 0.6)
+    truth = 1000 * ndimage.gaussian_filter(
+        1.0 * (ndimage.gaussian_filter(random((8, 24, 230)), 2) > 0.05), 0.6
+    )
     y = seen(truth)
     whole = wp.deblur(y, PSF, spacing=SPACING)
     monkeypatch.setattr(tiled, "LARGEST_WHOLE", 1000)
@@ -172,7 +177,9 @@ def test_the_prior_follows_the_spacing():
 @pytest.mark.parametrize("shape", [(1, 5, 9), (7, 20, 19)])
 def test_the_fused_derivatives_of_a_volume_are_autograds(shape):
     ridge = wp.Ridge(8, 3, levels=2, rank=3).double().requires_grad_(False)
-    R = ridge.on(spaces.Space(shape, (2, 1, 1))).shaded(torch.from_numpy(random((1, 1, *shape))).exp())
+    R = ridge.on(spaces.Space(shape, (2, 1, 1))).shaded(
+        torch.from_numpy(random((1, 1, *shape))).exp()
+    )
     x, v = torch.from_numpy(random((2, 2, 1, *shape), 1))
     leaf = x.clone().requires_grad_()
     (gradient,) = torch.autograd.grad(R(leaf).sum(), leaf, create_graph=True)

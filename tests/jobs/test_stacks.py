@@ -50,7 +50,9 @@ def test_each_channel_gets_its_psf_and_keeps_its_axes_and_light(run):
 
     run("deblur in --psf widefield -o out/")
     alone = read_image("out/cells.ome.tif")
-    assert alone.axes == "ZC" and np.abs(alone.values - sharp.values).max() < 0.01 * sharp.values.max()
+    assert (
+        alone.axes == "ZC" and np.abs(alone.values - sharp.values).max() < 0.01 * sharp.values.max()
+    )
 
 
 def test_a_stack_is_measured_and_reported(run):
@@ -58,7 +60,9 @@ def test_a_stack_is_measured_and_reported(run):
     labels = np.zeros(SHAPE, "u1")
     labels[2:5, 8:13, 8:13] = 7
     tifffile.imwrite("labels.tif", labels)
-    run(f"deblur in.tif {OPTIONS} --wavelength 0.46 -o out.tif --measure labels.tif --report r.html")
+    run(
+        f"deblur in.tif {OPTIONS} --wavelength 0.46 -o out.tif --measure labels.tif --report r.html"
+    )
     (row,) = csv.DictReader(Path("out.csv").read_text().splitlines())
     assert (row["label"], row["pixels"]) == ("7", "75")
     assert float(row["value"]) == pytest.approx(2e5 / 75, rel=0.3)
@@ -84,7 +88,9 @@ def test_what_is_missing_is_asked_for(refused, options, cause):
 
 def test_a_psf_file_with_other_voxels_is_resampled(run):
     values = stack()
-    write_image("in.ome.tif", values, Image(values, spacing=Spacing(0.13, 0.13, "um", 0.3), axes="Z"))
+    write_image(
+        "in.ome.tif", values, Image(values, spacing=Spacing(0.13, 0.13, "um", 0.3), axes="Z")
+    )
     fine = wp.microscope_psf((0.1, 0.065, 0.065), 1.2, 0.46, 1.515, shape=(33, 61, 61)).astype("f4")
     write_image("psf.tif", fine, Image(fine, spacing=Spacing(65, 65, "nm", 100), axes="Z"))
     found = run("deblur in.ome.tif --psf psf.tif -o out.tif --json")
@@ -101,7 +107,10 @@ def test_denoise_takes_close_slices_as_a_volume(run, step, axes, options, ndim):
     y = random((2, 16, 16)).astype("f4")
     write_image("in.tif", y, Image(y, spacing=Spacing(1, 1, "um", step), axes=axes))
     assert run(f"denoise in.tif -o out/ --noise 1 --json {options}")["ndim"] == ndim
-    assert [path.name for path in sorted(Path("out").glob("*.tif"))] == ["slice_00000.tif", "slice_00001.tif"]
+    assert [path.name for path in sorted(Path("out").glob("*.tif"))] == [
+        "slice_00000.tif",
+        "slice_00001.tif",
+    ]
 
 
 def test_a_large_stack_resumes_at_its_blocks(run, monkeypatch):

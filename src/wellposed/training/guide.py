@@ -37,7 +37,7 @@ from wellposed.training.supervised import has_bfloat16
 
 FAULTY_SHARE = 0.22  # of the pictures
 TEXTURED_SHARE = 0.3  # taking texture for noise is the worst mistake, so it is practiced most
-GRAINY_SHARE = 0.14  # of the others: sharp photos under grain, which must be told from texture
+GRAINY_SHARE = 0.2  # of the others: sharp photos under grain, which must be told from texture
 BLURRED_SHARE = 0.06  # of the others: under faint noise, a slope at the edge looks like a fault
 # Of the pictures' side. On small ones alone, the guide would come to rely on their edges.
 STRETCHES = (2.75, 1, 2.75, 1.75)

@@ -25,6 +25,7 @@ from wellposed.instruments.model import Model
 from wellposed.methods.base import Reconstructor
 from wellposed.noise import Noise
 from wellposed.noise.colors import mixed
+from wellposed.noise.grain import possible_grain
 from wellposed.noise.model import Guess
 from wellposed.noise.patches import measured_values, patch_noise
 from wellposed.operators import Blur, Identity, Operator
@@ -134,11 +135,16 @@ class Camera(Generic):
 
     def noise_for_errors(self, A: Operator, y: Tensor, noise: Noise) -> Noise:
         """One frame cannot tell the coarsest noise from the scene, and a mean feels it the most.
-        So it counts as no fainter than that at a period of eight pixels."""
+        So it counts as no fainter than that at a period of eight pixels. Without a PSF, nor
+        can it always tell grain from texture, so what may be grain counts too."""
         noise = noise_in_detail(A, y, noise)
         if noise.model is None or noise.is_given:
             return noise
         bands = noise.model.bands.clone()
+        if not A.psf_width:
+            planes = mixed(noise.model.colors, y.where(noise.as_measured(A, y), math.nan))[0]
+            for own, plane, level in zip(bands, planes.cpu(), noise.plane_levels, strict=True):
+                own.clamp_(min=possible_grain(plane.numpy()) / (level**2 or math.inf))
         bands[:, :2, :2] = bands[:, :3, :3].amax((1, 2), keepdim=True)
         return replace(noise, model=replace(noise.model, bands=bands))
 
