@@ -22,12 +22,14 @@ nav:
   - index.md
   - Tutorials:
       - tutorials/scientist.md
+      - tutorials/microscopist.md
       - tutorials/validator.md
       - tutorials/researcher.md
   - Use:
       - usage.md
       - trust.md
       - cameras.md
+      - microscopes.md
       - scans.md
       - conventions.md
       - formats.md

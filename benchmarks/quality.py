@@ -1,10 +1,9 @@
 """Our untuned results beside peers that are tuned, image by image, on the truth."""
 
+import time
 from itertools import product
 
 import calibrate
-import time
-
 import numpy as np
 import skimage.data
 import torch

@@ -1,6 +1,7 @@
 """Error bars, against the truth and against dense algebra."""
 
 import csv
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -100,6 +101,23 @@ def test_the_error_is_the_scatter_over_fresh_noise(task, kind):
         scatter = np.std([(w * NOISES[kind](clean, seed)).sum() for seed in range(10, 610)])
         assert m.error == pytest.approx(scatter, rel=0.25 if task == "ct" else 0.15)
         assert abs(m.value - (m.region * x).sum()) < 3.5 * m.error
+
+
+def test_grain_that_passes_for_texture_still_counts_in_the_error():
+    x, region = photo(128), disc((128, 128), 60, 60)
+    draws = [
+        0.1 * ndimage.gaussian_filter(random(x.shape, k), 0.6, mode="wrap") for k in range(200)
+    ]
+    y = x + draws[0]
+    result = wp.denoise(y, method="tikhonov")
+    misled = replace(
+        result.model.noise.with_model(wp.find_noise(x + 0.01 * random(x.shape))),
+        shading=None,
+        spread=None,
+    )
+    result = replace(result, model=replace(result.model, noises=(misled,)))
+    scatter = np.std([each[region].mean() for each in draws])
+    assert wp.measure(result, y, region).error == pytest.approx(scatter, rel=0.25)
 
 
 def test_it_shows_the_contrast_that_the_prior_took():

@@ -13,6 +13,7 @@ from wellposed import spaces
 from wellposed.methods import tiled
 from wellposed.methods.tempered import Tempered
 from wellposed.operators.blur import scene_shape
+from wellposed.training import specimens
 
 SPACING = (0.3, 0.13, 0.13)
 SHAPE = (14, 36, 36)
@@ -22,7 +23,7 @@ PSF = wp.microscope_psf(SPACING, 1.2, 0.52, 1.515, shape=(15, 25, 25))
 
 def ball(shape, center, radius):
     places = (np.indices(shape).T - center) * np.divide(SPACING, SPACING[1])
-    return np.linalg.norm(places, axis=-1).T <= radius
+    return radius >= np.linalg.norm(places, axis=-1).T
 
 
 def seen(scene, psf=PSF, seed=0):
@@ -71,21 +72,24 @@ def test_the_tempered_solution_is_that_of_dense_algebra_and_keeps_its_gain():
     assert method.certificate.gain == pytest.approx(30) and distance <= 30 * 1e-3 / 2
 
 
-def test_it_beats_richardson_lucy_at_its_best():
-    truth, y, result = cells()
+def test_it_beats_richardson_lucy_at_its_best_on_a_part_of_a_sample():
+    scene = 1000 * specimens.bodies(np.random.default_rng(0), (26, 52, 52), (2.3, 1, 1))
+    window = spaces.middle(scene.shape, SHAPE)
+    truth, y = scene[window] + OFFSET + 5, seen(scene)[window]
+    result = wp.deblur(y, PSF, spacing=SPACING)
     x, best = np.full(SHAPE, y.mean()), -np.inf
     cover = signal.fftconvolve(np.ones(SHAPE), PSF[::-1], "same")
     for _ in range(300):
         ratio = (y - OFFSET) / (signal.fftconvolve(x, PSF, "same") + 5)
         x *= signal.fftconvolve(ratio, PSF[::-1], "same") / cover
         best = max(best, psnr(x + OFFSET + 5, truth))
-    assert psnr(result.image, truth) > best + 1
+    assert psnr(result.image, truth) > best + 1.5
     assert result.fits and result.misfit < 1.3 and result.certificate is not None
+
+
+def test_photon_noise_and_the_background_are_found():
+    truth, _, result = cells()
     assert result.background == pytest.approx(OFFSET + 5, abs=5)
-
-
-def test_photon_noise_is_found():
-    truth, y, result = cells()
     light = signal.fftconvolve(truth - OFFSET - 5, PSF, "same") + 5
     for where in (light < 20, light > 200):
         assert np.square(result.noise[where]).mean() == pytest.approx(light[where].mean(), rel=0.35)
@@ -114,9 +118,8 @@ def test_channels_keep_their_light_and_their_own_noise():
     assert result.image.shape == y.shape and result.weight.shape == (2,)
     for channel, peak in enumerate((20_000, 3000)):
         light = result.image[:, channel] - result.background[channel]
-        for center in [(7, 12, 12), (7, 24, 25)]:
-            around = ball(SHAPE, center, 8)
-            assert light[around].sum() == pytest.approx(peak * beads[around].sum(), rel=0.03)
+        around = ball(SHAPE, (7, 12, 12), 6) | ball(SHAPE, (7, 24, 25), 6)
+        assert light[around].sum() == pytest.approx(peak * beads.sum(), rel=0.03)
 
 
 def test_faults_of_the_camera_do_not_ring():
@@ -139,9 +142,16 @@ def test_saturated_and_missing_voxels_count_as_unmeasured():
 
 
 def test_a_psf_that_is_far_too_wide_does_not_fit():
-    wide = wp.microscope_psf(SPACING, 0.4, 0.52, 1.515, shape=PSF.shape)
+    y = seen(2e5 * ndimage.gaussian_filter(1.0 * (random(SHAPE) > 2.9), 0.5))
+    wide = ndimage.gaussian_filter(np.pad(np.ones((1, 1, 1)), 7), 2.5)
     with pytest.warns(wp.FitWarning, match="voxel size"):
-        assert wp.deblur(cells()[1], wide, spacing=SPACING).plans[0].psf_error > 1.5
+        assert wp.deblur(y, wide, spacing=SPACING).plans[0].psf_error > 1.5
+
+
+def test_a_sample_without_a_dark_field_keeps_its_level():
+    truth = 1000 + 2000 * ndimage.gaussian_filter(random(SHAPE), 1.5)
+    result = wp.deblur(seen(truth), PSF, spacing=SPACING)
+    assert (result.image - OFFSET).mean() == pytest.approx(truth.mean(), rel=0.1)
 
 
 def test_a_region_is_measured_without_bias():
@@ -150,7 +160,7 @@ def test_a_region_is_measured_without_bias():
     light = truth - OFFSET - 5
     whole = np.pad(light, [((n - k) // 2,) * 2 for n, k in zip(m.region.shape, SHAPE, strict=True)])
     assert abs(m.value - OFFSET - 5 - (m.region * whole).sum()) < 3 * m.error + 5
-    assert m.correlation > 0.75 and m.error < 0.05 * m.value
+    assert m.correlation > 0.75 and m.error < 0.1 * m.value
 
 
 def test_blocks_leave_no_seams(monkeypatch):

@@ -65,7 +65,8 @@ def test_a_stack_is_measured_and_reported(run):
     )
     (row,) = csv.DictReader(Path("out.csv").read_text().splitlines())
     assert (row["label"], row["pixels"]) == ("7", "75")
-    assert float(row["value"]) == pytest.approx(2e5 / 75, rel=0.3)
+    assert abs(float(row["value"]) - float(row["shown"])) < 0.05 * float(row["value"])
+    assert 0.5 * 2e5 / 75 < float(row["value"]) < 2e5 / 75  # the region is longer along z
     assert "across the slices at row 10" in Path("r.html").read_text()
 
 
@@ -100,8 +101,15 @@ def test_a_psf_file_with_other_voxels_is_resampled(run):
 
 @pytest.mark.parametrize(
     ("step", "axes", "options", "ndim"),
-    [(3, "Z", "", 3), (3.5, "Z", "", 2), (3, "T", "", 2), (None, None, "", 2)]
-    + [(3, "Z", "--ndim 2", 2), (None, None, "--ndim 3", 3), (None, None, "--spacing 2,1,1", 3)],
+    [
+        (3, "Z", "", 3),
+        (3.5, "Z", "", 2),
+        (3, "T", "", 2),
+        (None, None, "", 2),
+        (3, "Z", "--ndim 2", 2),
+        (None, None, "--ndim 3", 3),
+        (None, None, "--spacing 2,1,1", 3),
+    ],
 )
 def test_denoise_takes_close_slices_as_a_volume(run, step, axes, options, ndim):
     y = random((2, 16, 16)).astype("f4")

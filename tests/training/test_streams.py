@@ -20,7 +20,7 @@ from wellposed.training.streams import Dice
 
 IMAGES = [photo(size) for size in (96, 112, 128)]
 VERSION_1 = Path(__file__).parents[1] / "version1"
-SHIPPED = ["ridge-photo", "ridge-ct", "sharp-photo", "sharp-ct"]
+SHIPPED = ["ridge-photo", "ridge-ct", "ridge-volume", "sharp-photo", "sharp-ct"]
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +37,15 @@ def test_each_recipe_is_that_of_its_shipped_model(name):
     header, plan = read_tensors(shipped_models()[name], "model")[1], recipe(name, "cpu")
     assert header["settings"] == plan.sizes
     assert header["training"]["problems"] == STREAMS[plan.stream].__name__
+
+
+def test_the_prior_for_volumes_trains_and_serves(tmp_path):
+    volume = np.random.default_rng(0).random((32, 96, 48))
+    trained = wp.train("ridge-volume", images=[volume], steps=2, sizes={"count": 8, "levels": 1})
+    trained.save(path := tmp_path / "volume.safetensors")
+    assert wp.denoise(volume[:4, :8, :8], ndim=3, method=path).certificate.gain == 1
+    with pytest.raises(wp.InputError, match="is for volumes"):
+        wp.denoise(volume[0], method=path)
 
 
 @pytest.mark.parametrize(("name", "kinds"), [("photo", 3), ("ct", 1)])

@@ -117,6 +117,7 @@ def build_variational(
         max_gain=plan.max_gain,
         anchor=plan.anchor,
         ceiling=plan.ceiling,
+        haze=plan.haze,
         frame=frame,
         tolerance=plan.tolerance,
         floor=_floor(A, plan),

@@ -243,6 +243,7 @@ def for_variational(A: Operator, instrument: Generic, draft: Plan, settings: Set
         above_floor=not R.quadratic if settings.nonnegative is None else bool(nonnegative),
         max_gain=gain,
         ceiling=rules.ceiling(c, gain) if is_tempered else None,
+        haze=A.norm * rules.haze(c) if is_tempered and nonnegative else 0,
         tolerance=settings.tolerance,
         solver=settings.solver,
         start=start,

@@ -35,6 +35,7 @@ class Plan:
     max_gain: float | None = None  # of one solve: tiles and Bregman steps each have their share
     anchor: complex = 0  # the level that a cap shrinks toward
     ceiling: float | None = None  # on the data term's curvature: see `Tempered`
+    haze: float = 0  # that such a data term takes from the data
     tolerance: float | None = None  # None: the regularizer's own
     # The certificate's floor, over the root of the number of values that a channel has.
     floor: float = math.inf

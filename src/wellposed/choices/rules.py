@@ -46,6 +46,7 @@ FILLED = 1.3  # the power of the measured share by which the weight falls: filli
 START_TOLERANCE = 5e-3  # of the convex solve that a sharp one starts from
 FLOOR_SHARE = 0.8  # of the noise: a certificate's floor, below 1 as the noise is an estimate
 LOW_GAIN, LOW_GAIN_SHARE = 10, 0.08  # whoever asks for such a gain wants the proof to say much
+RECTIFIED = 0.6  # of the noise's pull on a voxel: the mean push of the constraint against it
 FILTER_WEIGHT = 0.4  # of the Wiener weight: the denoiser that follows does the rest
 
 
@@ -58,6 +59,13 @@ def ceiling(c: Conditions, gain: float | None) -> float | None:
     """Of a blurred volume's data term. There is none under a cap that would then dim the image."""
     level = min(CEILING * c.response, 1)
     return level if 1 / (2 * (gain or math.inf)) ** 2 < 0.01 * level else None
+
+
+def haze(c: Conditions) -> float:
+    """Over ‖A‖. Non-negativity keeps only the bright half of the noise in a scene's empty places,
+    and a tempered data term lets that much light stay. So as much is taken from the data."""
+    emptiness = float(np.interp(c.density, [0.72, 0.85], [1, 0]))
+    return emptiness * RECTIFIED * c.noise * math.sqrt(c.response) / min(CEILING * c.response, 1)
 
 
 def stabilizer_gain(c: Conditions) -> float:

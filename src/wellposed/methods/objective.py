@@ -58,6 +58,8 @@ class Objective:
             u, v = cap.terms(flat, A.forward(flat) / A.norm)
             pull = u + A.adjoint(v) / A.norm if isinstance(v, Tensor) else None
         target = (y / per_item(unit, y)).div_(A.norm)
+        if isinstance(cap, Tempered) and cap.haze:
+            target -= A.weigh(cap.haze / A.norm / unit)
         ready = regularizer.prepared(like)
         lower = None if lower is None else lower.to(unit) / unit
         return cls(A, cap, ready, weight, unit, scale / unit, target, like, pull, lower)

@@ -20,17 +20,19 @@ class Tempered:
     """The cap ½a‖x‖², with the data term ½⟨r, Tr⟩ of the residual r.
 
     T filters each plane, so that the data term's curvature stays near `ceiling` or below it. As
-    0 ≤ T ≤ I, the gain is at most 1/(2√a).
+    0 ≤ T ≤ I, the gain is at most 1/(2√a). The constant `haze` is taken from the data first.
     """
 
     circulant, measured_gain = False, None
     anchor: complex = 0
 
-    def __init__(self, A: Operator, ceiling: float, gain: float, strong_convexity: float) -> None:
+    def __init__(
+        self, A: Operator, ceiling: float, gain: float, strong_convexity: float, haze: float = 0
+    ) -> None:
         blur = A.unweighted
         if not isinstance(blur, Blur) or blur.psf.ndim != 3:
             raise InputError("a ceiling is for the blur of a volume")
-        self.A, self.ceiling = A, ceiling
+        self.A, self.ceiling, self.haze = A, ceiling, haze
         self.a = max(0, 1 / (2 * gain) ** 2 - strong_convexity)
         self.lowest = self.a + strong_convexity
         self.gain = 1 / (2 * math.sqrt(self.lowest)) if self.lowest else math.inf

@@ -55,7 +55,8 @@ class Variational(Reconstructor):
 
     `max_gain` adds the quadratic term that proves that gain, for a convex regularizer; what it
     shrinks, it shrinks toward `anchor`. `frame` returns only the frame of an open blur's scene.
-    Under the blur of a volume, a `ceiling` limits the data term's curvature: see `Tempered`.
+    Under the blur of a volume, a `ceiling` limits the data term's curvature, and a constant `haze`
+    is then taken from the data.
     A regularizer that is not convex has many minimizers, and `start_from` is a method whose image
     the solver descends from. `above` is an image, (1, channels, ...), that takes the place of zero
     in the constraint `nonnegative`. The solver works in float32 unless that is too coarse for the
@@ -75,6 +76,7 @@ class Variational(Reconstructor):
         max_gain: float | None = None,
         anchor: complex = 0,
         ceiling: float | None = None,
+        haze: float = 0,
         frame: bool = False,
         tolerance: float | None = None,
         floor: float = math.inf,
@@ -111,7 +113,7 @@ class Variational(Reconstructor):
         if ceiling is None:
             self.cap = cap_for(A, gain, curvature, anchor, frame)
         else:
-            self.cap = Tempered(A, positive(ceiling, "the ceiling"), gain, curvature)
+            self.cap = Tempered(A, positive(ceiling, "the ceiling"), gain, curvature, haze)
         periodic = A.circulant and self.cap.circulant and regularizer.circulant
         self.is_convolution = periodic and not nonnegative and not self._learning()
 

@@ -85,7 +85,7 @@ _SHIPPED = {
     "ridge-photo": _adaptive("photo", 6000, count=32, size=5, levels=3, sharpest=60),
     "ridge-ct": _adaptive("ct", 1200, 0.009, count=28, size=9, sharpest=36),
     "ridge-volume": replace(
-        _adaptive("volume", 3000, 0.06, count=20, size=3, levels=3, sharpest=16, rank=3), batch=1
+        _adaptive("volume", 2400, 0.06, count=20, size=3, levels=3, sharpest=16, rank=3), batch=1
     ),
     "sharp-photo": _adaptive("photo", 3500, count=48, size=5, levels=3, sharpest=12, convex=False),
     "sharp-ct": _adaptive("ct", 1800, count=32, size=9, sharpest=12, convex=False),
