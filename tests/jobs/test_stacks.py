@@ -1,6 +1,8 @@
 """Microscopes' stacks, from file to file."""
 
 import csv
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -142,3 +144,34 @@ def test_a_large_stack_resumes_at_its_blocks(run, monkeypatch):
     assert len(solved) == 2 * 3 + 1
     assert np.array_equal(tifffile.imread("resumed.tif"), tifffile.imread("whole.tif"))
     assert not list(Path().glob(".*"))
+
+
+IN_SMALL_BLOCKS = """
+import os, wellposed as wp, wellposed.cli
+from wellposed.methods import tiled
+tiled.LARGEST_WHOLE, tiled.TILE[3], tiled.OVERLAP[3] = 1000, 12, 2
+solve = wp.Variational.solve
+def counted(self, *arguments, **options):
+    if not self.regularizer.quadratic:
+        print("block by", os.environ["RANK"], flush=True)
+    return solve(self, *arguments, **options)
+wp.Variational.solve = counted
+wellposed.cli.main()
+"""
+
+
+def test_two_processes_share_the_blocks_of_one_stack(run, monkeypatch):
+    tifffile.imwrite("in.tif", random((5, 16, 30)).astype("f4"), photometric="minisblack")
+    Path("small.py").write_text(IN_SMALL_BLOCKS)
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    launcher += ["--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    command = "denoise in.tif --ndim 3 --device cpu -o "
+    told = subprocess.check_output(
+        [*launcher, "small.py", *(command + "two.tif").split()], text=True
+    )
+    assert told.count("block by 0") == told.count("block by 1") == 3
+    monkeypatch.setattr(tiled, "LARGEST_WHOLE", 1000)
+    monkeypatch.setitem(tiled.TILE, 3, 12)
+    monkeypatch.setitem(tiled.OVERLAP, 3, 2)
+    run(command + "one.tif")
+    assert np.allclose(tifffile.imread("two.tif"), tifffile.imread("one.tif"), atol=1e-5)
