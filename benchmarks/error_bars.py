@@ -107,8 +107,10 @@ def efficiency(data, draws=4):
             rng, ratios = np.random.default_rng(0), []
             for x, disc in zip(images[:draws], discs()[5:], strict=False):
                 y, second = (kind(A(x), level, rng).astype("f4") for _ in range(2))
-                m = wp.measure(solve(y, second), y, disc)
-                B = wp.ParallelBeam(m.region.shape, DEGREES, 182) if "views" in name else A
+                result = solve(y, second)
+                m, B = wp.measure(result, y, disc), A
+                if "views" in name:  # the region is one that the data sees at the center found
+                    B = wp.ParallelBeam(m.region.shape, DEGREES, 182, center=result.center)
                 B = wp.Identity(x.shape) if A is np.copy else B
                 ratios.append(m.error / least_error(B, whitening(kind, A(x), level), m.region))
             yield f"{name}, {kind.__name__}: {min(ratios):.2f} to {max(ratios):.2f} times the least"

@@ -99,7 +99,7 @@ def test_the_error_is_the_scatter_over_fresh_noise(task, kind):
         # The weights on the data follow from the region, by least squares.
         w = lsqr(to_scipy(A).T, m.region.ravel(), btol=1e-3, iter_lim=200)[0].reshape(y.shape)
         scatter = np.std([(w * NOISES[kind](clean, seed)).sum() for seed in range(10, 610)])
-        assert m.error == pytest.approx(scatter, rel=0.25 if task == "ct" else 0.15)
+        assert m.error == pytest.approx(scatter, rel=0.2 if task == "ct" else 0.15)
         assert abs(m.value - (m.region * x).sum()) < 3.5 * m.error
 
 

@@ -125,6 +125,16 @@ class Noise:
             plane_levels=tuple(variances.sqrt().tolist()),
         )
 
+    def scaled(self, factor: float) -> Noise:
+        """With a random part that is so many times as strong."""
+        assert self.level is not None and self.model is not None
+        return replace(
+            self,
+            level=factor * self.level,
+            model=replace(self.model, variances=factor**2 * self.model.variances),
+            plane_levels=tuple(factor * level for level in self.plane_levels),
+        )
+
     def shaded(self) -> Noise:
         """With a prior that follows `spread`."""
         assert self.spread is not None

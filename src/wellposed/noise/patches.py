@@ -10,6 +10,7 @@ from torch import Tensor
 from wellposed.operators import Operator
 
 MOST_PATCHES = 10_000
+SHORT_ROW = 16  # pixels: so few that most such rows hold no edge
 # By the patches' rank: their side, and how far a quiet one's middle band may exceed the noise.
 SIDE, ALLOWANCE = {1: 32, 2: 8}, {1: 6, 2: 1.5}
 
@@ -58,6 +59,16 @@ def band_energies(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     energy = np.abs(dctn(patches, axes=range(1, patches.ndim), norm="ortho")) ** 2
     middle = energy[:, (frequency > 0.25) & (frequency <= 0.6)].mean(1)
     return middle, energy[:, frequency > 0.6].mean(1)
+
+
+def fine_detail_ratio(values: np.ndarray, other: np.ndarray) -> float:
+    """How many times as strong the finest detail along the rows usually is in `values`."""
+    energies = []
+    for each in (values, other):
+        rows = sliding_window_view(each.astype(float), SHORT_ROW, -1)[..., :: SHORT_ROW // 4, :]  # type: ignore[call-overload]
+        energies.append(band_energies(rows.reshape(-1, SHORT_ROW))[1])
+    counts = (energies[0] > 0) & (energies[1] > 0)
+    return float(np.median(energies[0][counts] / energies[1][counts])) ** 0.5 if counts.any() else 1
 
 
 def _quiet_level(patches: np.ndarray) -> float:

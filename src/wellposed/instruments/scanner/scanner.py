@@ -7,6 +7,7 @@ import torch
 from scipy.ndimage import uniform_filter
 from torch import Tensor
 
+from wellposed.arrays import seeded
 from wellposed.choices.settings import Settings
 from wellposed.instruments.camera.survey import noise_in_detail
 from wellposed.instruments.generic import Axis, Generic
@@ -21,7 +22,7 @@ from wellposed.instruments.scanner.sampling import sampled_of, typical_slice
 from wellposed.layout import Axes, Layout
 from wellposed.noise import Noise
 from wellposed.noise.gaps import Bridging, bridged
-from wellposed.noise.patches import measured_values, patch_noise
+from wellposed.noise.patches import fine_detail_ratio, measured_values, patch_noise
 from wellposed.operators import Operator, Projection, Weighted
 
 DARKEST = 0.02  # the share of the open beam down to which rays are weighted by their counts
@@ -139,8 +140,18 @@ class Scanner(Generic):
         return super().noise_level(A, y) if along_the_detector is None else along_the_detector
 
     def noise_for_errors(self, A: Operator, y: Tensor, noise: Noise) -> Noise:
-        """A detector's bins share noise, and dark ones have more, as a picture's pixels do."""
-        return noise_in_detail(A, y, noise)
+        """A detector's bins share noise, and dark ones have more, as a picture's pixels do.
+
+        Few views differ so much that part of their difference passes for noise. The finest detail
+        along the detector does not depend on that, and the noise can be no stronger than it.
+        """
+        seen = noise_in_detail(A, y, noise)
+        if seen is noise:
+            return noise
+        data = y.where(noise.as_measured(A, y), torch.nan)
+        drawn = seen.sample(y, seeded(0))
+        ratio = fine_detail_ratio(data[0].cpu().numpy(), drawn[0].cpu().numpy())
+        return seen.scaled(min(ratio, 1))
 
     def with_surroundings(self, A: Operator, y: Tensor, x: Tensor) -> tuple[Operator, Tensor]:
         """FBP leaves out the part of a sample that lies beyond the image."""
