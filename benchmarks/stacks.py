@@ -111,13 +111,11 @@ def bars(data):
     def score(x):
         return psnr(x * (truth.sum() / x.sum()), truth)
 
-    offset = np.array(psf.shape) // 2 - ndimage.center_of_mass(psf)
-    for name, own in [("given", psf), ("centered", ndimage.shift(psf, offset, order=1))]:
-        result, peer = wp.deblur(y, own), at_its_best(periodic_steps(y, own / own.sum(), 0), score)
-        yield (
-            f"the PSF as {name}: {score(result.image):.2f} dB, with a misfit of "
-            f"{result.misfit:.1f}; Richardson-Lucy {peer[0]:.2f}"
-        )
+    result = wp.deblur(y, psf)
+    yield f"{score(result.image):.2f} dB, with a misfit of {result.misfit:.1f}"
+    for name, own in [("given", psf / psf.sum()), ("centered", result.psf)]:
+        peer = at_its_best(periodic_steps(y, own, 0), score)
+        yield f"Richardson-Lucy with the PSF as {name}: {peer[0]:.2f} dB"
 
 
 def flux(data):

@@ -80,12 +80,14 @@ def check_finite(path: str | Path, tensors: Iterable[Tensor]) -> None:
         raise InputError(f"{path} is damaged: it holds NaN or infinite values")
 
 
-def check_resumable(place: Path, saved: dict[str, Any], now: dict[str, Any]) -> None:
+def check_resumable(
+    place: Path, saved: dict[str, Any], now: dict[str, Any], remedy: str = "delete it"
+) -> None:
     """Refuse to go on from the work in a file or a folder, unless its settings are the same."""
     if changed := changed_keys(saved, now):
         raise InputError(
             f"{place} holds a run with different {', '.join(changed)}: repeat that run's settings "
-            "to resume it, or delete it to start over"
+            f"to resume it, or {remedy} to start over"
         )
 
 

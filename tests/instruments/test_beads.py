@@ -10,7 +10,7 @@ from support import random, real_file
 
 import wellposed as wp
 from wellposed.instruments.camera.psf import pixel_ratio
-from wellposed.instruments.microscope.beads import prepared_volume_psf
+from wellposed.instruments.microscope.psf import HALFWAY, prepared_volume_psf
 
 VOXEL, FINER = np.array([0.2, 0.1, 0.1]), 3
 OPTICS = {
@@ -111,8 +111,12 @@ def test_a_clean_psf_is_left_alone(make):
 
 
 @pytest.mark.parametrize("name", ["bars_kernel", "bead_kernel"])
-def test_a_published_psf_is_left_alone(name):
-    assert_unchanged(tifffile.imread(real_file(f"stacks/{name}.tif")).astype(float))
+def test_a_published_psf_is_only_moved_from_between_its_voxels(name):
+    psf = tifffile.imread(real_file(f"stacks/{name}.tif")).astype(float)
+    found = prepared_volume_psf(psf)
+    assert found.notes == (HALFWAY,) and not found.is_cut_out
+    moved = ndimage.shift(psf / psf.sum(), 0.5, order=1)
+    assert np.abs(framed(found.psf, psf.shape) - moved).sum() < 0.15
 
 
 def test_fft_order_is_undone():

@@ -4,9 +4,10 @@ from functools import cache
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from scipy import ndimage, signal
-from support import error, matrix, psnr, random
+from support import error, matrix, psnr, random, real_file
 
 import wellposed as wp
 from wellposed import spaces
@@ -141,6 +142,25 @@ def test_saturated_and_missing_voxels_count_as_unmeasured():
     assert psnr(result.image, truth) > psnr(clean.image, truth) - 1.5
 
 
+@pytest.mark.parametrize(("planes", "level"), [([6], 0), ([7], OFFSET), ([11, 12, 13], 0)])
+def test_dropped_planes_count_as_unmeasured(planes, level):
+    truth, y, clean = cells()
+    y = y.copy()
+    y[planes] = level + 0.02 * level * random(SHAPE[1:])
+    result = wp.deblur(y, PSF, spacing=SPACING)
+    assert f"unmeasured: {len(planes)}." in " ".join(result.notes) and not clean.notes
+    assert psnr(result.image, truth) > psnr(clean.image, truth) - 1
+
+
+def test_a_region_counts_the_light_from_far_beyond_the_ends():
+    psf = wp.microscope_psf(SPACING, 1.2, 0.52, 1.515, shape=(35, 25, 25))
+    scene = 3000 * specimens.bodies(np.random.default_rng(1), (48, 60, 60), (2.3, 1, 1))
+    y = signal.fftconvolve(scene, psf, "valid").astype("f4")
+    result = wp.deblur(y, psf, spacing=SPACING, noise=10, background=0)
+    m = wp.measure(result, y, ball(SHAPE, (2, 18, 18), 3))
+    assert m.value == pytest.approx((m.region * scene).sum(), abs=0.1 * m.error)
+
+
 def test_a_psf_that_is_far_too_wide_does_not_fit():
     y = seen(2e5 * ndimage.gaussian_filter(1.0 * (random(SHAPE) > 2.9), 0.5))
     wide = ndimage.gaussian_filter(np.pad(np.ones((1, 1, 1)), 7), 2.5)
@@ -152,6 +172,40 @@ def test_a_sample_without_a_dark_field_keeps_its_level():
     truth = 1000 + 2000 * ndimage.gaussian_filter(random(SHAPE), 1.5)
     result = wp.deblur(seen(truth), PSF, spacing=SPACING)
     assert (result.image - OFFSET).mean() == pytest.approx(truth.mean(), rel=0.1)
+
+
+@pytest.mark.parametrize("beyond", [(8, 16, 16), (16, 32, 32)])
+def test_a_dense_sample_that_ends_or_goes_on_does_not_pile_light_at_its_faces(beyond):
+    psf = wp.microscope_psf(SPACING, 1.4, 0.52, 1.515, shape=(39, 65, 65))
+    size = [n + 2 * more for n, more in zip(SHAPE, beyond, strict=True)]
+    scene = ndimage.gaussian_filter(
+        2000 - 1600.0 * (specimens.bodies(np.random.default_rng(0), size, (2.3, 1, 1)) > 0.3), 1
+    )
+    window = spaces.middle(size, SHAPE)
+    truth, y = scene[window] + OFFSET + 5, seen(scene, psf)[window]
+    means = (wp.deblur(y, psf, spacing=SPACING).image / truth.mean((1, 2))[:, None, None]).mean(
+        (1, 2)
+    )
+    assert np.ptp(means) < 0.15
+
+
+def test_a_psf_centered_between_voxels_does_not_move_the_sample():
+    fine = wp.microscope_psf(np.divide(SPACING, 2), 1.2, 0.52, 1.515, shape=(29, 49, 49))
+    even = ndimage.uniform_filter(fine, 3)[1::2, 1::2, 1::2]
+    truth, y, _ = cells()
+    result = wp.deblur(y, even, spacing=SPACING)
+    found, true = (
+        ndimage.center_of_mass((x - OFFSET - 5).clip(0) ** 2) for x in (result.image, truth)
+    )
+    assert np.abs(np.subtract(found, true)).max() < 0.2
+
+
+def test_the_measured_bead_is_hollow_and_has_no_layers():
+    y, psf = (tifffile.imread(real_file(f"stacks/bead_{name}.tif")) for name in ("data", "kernel"))
+    x = wp.deblur(y, psf, spacing=(0.16, 0.0645, 0.0645)).image
+    assert x[25, 31, 31] < 0.6 * x[25].max()
+    along_z = x[:, 30:33, 30:33].mean((1, 2))
+    assert len(signal.find_peaks(along_z, prominence=0.05 * along_z.max())[0]) <= 2
 
 
 def test_a_region_is_measured_without_bias():

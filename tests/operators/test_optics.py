@@ -7,7 +7,7 @@ from scipy.special import j1
 from support import real_file
 
 import wellposed as wp
-from wellposed.instruments.microscope.beads import prepared_volume_psf
+from wellposed.instruments.microscope.psf import prepared_volume_psf
 
 OIL = {"spacing": (0.2, 0.08, 0.08), "na": 1.4, "wavelength": 0.52, "immersion": 1.515}
 LOW = {"na": 0.1, "wavelength": 0.5, "immersion": 1}

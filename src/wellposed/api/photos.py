@@ -12,7 +12,7 @@ from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
 from wellposed.instruments import Camera, Microscope
 from wellposed.instruments.camera.psf import pixel_ratio, prepared_psf
-from wellposed.instruments.microscope.beads import prepared_volume_psf
+from wellposed.instruments.microscope.psf import prepared_volume_psf
 from wellposed.noise import NoiseModel
 
 

@@ -91,15 +91,16 @@ def _for_prior(model: Model, y: Tensor, settings: Settings) -> Plan:
 
 
 def _with_psf_error(draft: Plan, model: Model, y: Tensor) -> Plan:
-    """With conditions in which what the PSF cannot explain counts as noise."""
+    """With what the PSF cannot explain, and the conditions where the sample is."""
     A, noise, instrument = model.weighted_operator, model.noise, model.instrument
     trial = for_variational(A, instrument, replace(draft, method="convex"), Settings())
     if trial.ceiling is None:
         return draft
     excess = excess_over_noise(trial, A, instrument.priors, y, noise)
-    if excess == 1:
-        return draft
-    return replace(draft, conditions=measure(A, y, excess * draft.noise), psf_error=excess)
+    assert draft.conditions is not None
+    factor = rules.noise_in_stack(draft.conditions, excess.noise, excess.residual)
+    conditions = draft.conditions if factor == 1 else measure(A, y, factor * draft.noise)
+    return replace(draft, conditions=conditions, psf_error=excess.residual)
 
 
 def _after_trials(plan: Plan, draft: Plan, model: Model, y: Tensor, is_weight_open: bool) -> Plan:
@@ -235,6 +236,10 @@ def for_variational(A: Operator, instrument: Generic, draft: Plan, settings: Set
     nonnegative = settings.nonnegative
     if nonnegative is None:  # Tikhonov stays linear unless it is asked
         nonnegative = draft.nonnegative and not R.quadratic
+    takes_haze = is_tempered and nonnegative
+    weight *= draft.psf_error**rules.ERROR_AS_WEIGHT
+    if takes_haze:
+        weight *= rules.weight_beside_haze(c)
     return replace(
         draft,
         weight=float(weight if settings.weight is None else settings.weight),
@@ -243,7 +248,7 @@ def for_variational(A: Operator, instrument: Generic, draft: Plan, settings: Set
         above_floor=not R.quadratic if settings.nonnegative is None else bool(nonnegative),
         max_gain=gain,
         ceiling=rules.ceiling(c, gain) if is_tempered else None,
-        haze=A.norm * rules.haze(c) if is_tempered and nonnegative else 0,
+        haze=A.norm * rules.haze(c) if takes_haze else 0,
         tolerance=settings.tolerance,
         solver=settings.solver,
         start=start,

@@ -47,6 +47,10 @@ START_TOLERANCE = 5e-3  # of the convex solve that a sharp one starts from
 FLOOR_SHARE = 0.8  # of the noise: a certificate's floor, below 1 as the noise is an estimate
 LOW_GAIN, LOW_GAIN_SHARE = 10, 0.08  # whoever asks for such a gain wants the proof to say much
 RECTIFIED = 0.6  # of the noise's pull on a voxel: the mean push of the constraint against it
+# The powers of a PSF's error that count as noise, and that raise only the weight. The second stops
+# ringing, and blurs edges less.
+ERROR_AS_NOISE, ERROR_AS_WEIGHT = 1 / 3, 0.77
+BESIDE_HAZE = 0.65  # of the usual weight, in an empty scene
 FILTER_WEIGHT = 0.4  # of the Wiener weight: the denoiser that follows does the rest
 
 
@@ -64,8 +68,25 @@ def ceiling(c: Conditions, gain: float | None) -> float | None:
 def haze(c: Conditions) -> float:
     """Over ‖A‖. Non-negativity keeps only the bright half of the noise in a scene's empty places,
     and a tempered data term lets that much light stay. So as much is taken from the data."""
-    emptiness = float(np.interp(c.density, [0.72, 0.85], [1, 0]))
-    return emptiness * RECTIFIED * c.noise * math.sqrt(c.response) / min(CEILING * c.response, 1)
+    return emptiness(c) * RECTIFIED * c.noise * math.sqrt(c.response) / min(CEILING * c.response, 1)
+
+
+def weight_beside_haze(c: Conditions) -> float:
+    """A factor. Taking the haze clears the empty places, which leaves the prior less to do."""
+    return BESIDE_HAZE ** emptiness(c)
+
+
+def noise_in_stack(c: Conditions, in_sample: float, psf_error: float) -> float:
+    """What the prior must resist. All three figures are over the stack's usual noise.
+
+    Thin, bright structures stand above their own noise, but a wide body is mottled by it.
+    """
+    return max(in_sample ** (1 - emptiness(c)), psf_error**ERROR_AS_NOISE)
+
+
+def emptiness(c: Conditions) -> float:
+    """1 for sparse structures in an empty volume, and 0 for a sample that fills it."""
+    return float(np.interp(c.density, [0.72, 0.85], [1, 0]))
 
 
 def stabilizer_gain(c: Conditions) -> float:

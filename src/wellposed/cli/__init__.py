@@ -69,6 +69,8 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a command. Exit status 1 means a result that failed its check, and 2 bad input."""
     arguments = sys.argv[1:] if arguments is None else arguments
     typed.set(arguments)
+    # PyTorch then asks Linux for huge pages, which spares a volume most of its page faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     notes, library = _Notes(), logging.getLogger("wellposed")
     library.setLevel(logging.INFO)
     library.addHandler(notes)

@@ -19,7 +19,7 @@ import torch
 from wellposed import distributed
 from wellposed.errors import InputError, positive
 from wellposed.instruments.camera.psf import Prepared, prepared_psf
-from wellposed.instruments.microscope.beads import prepared_volume_psf
+from wellposed.instruments.microscope.psf import prepared_volume_psf
 from wellposed.io.arrays import with_slices_first
 from wellposed.io.files import check_size, split_name, suffix_of
 from wellposed.io.image import Image, Spacing
@@ -141,6 +141,10 @@ def spacing(text: str | None) -> Spacing | None:
         return None
     if len(steps) not in (2, 3):
         raise InputError(f"--spacing takes Z,Y,X or Y,X in µm, not {text!r}")
+    if len(steps) == 3 and steps[0] == steps[1] < steps[2]:
+        raise InputError(
+            f"--spacing takes Z,Y,X, and {text} looks like X,Y,Z: put the z step first"
+        )
     return Spacing(steps[-2], steps[-1], "um", steps[0] if len(steps) == 3 else None)
 
 

@@ -48,7 +48,8 @@ class Psfs:
             raise InputError("each channel needs its own PSF: deblur such files one at a time")
         ((psf, notes, _),) = self.of_volumes(image, (1, *shape), [channel], count)
         focus = on_image_grid(psf[psf.max((1, 2)).argmax()], None)[0]
-        return Prepared(focus, (*notes, "Each plane is deblurred alone, with the PSF in focus."))
+        alone = "Each plane is deblurred alone, with the PSF in focus. --ndim 3 makes them a stack."
+        return Prepared(focus, (*notes, alone))
 
 
 def _optics(mode: str, given: OpticsOptions) -> GivenOptics:

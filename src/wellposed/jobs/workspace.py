@@ -81,7 +81,7 @@ class Workspace:
             if self.overwrite and changed_keys(saved, digests):
                 self._start_over()
             else:
-                check_resumable(self.folder, saved, digests)
+                check_resumable(self.folder, saved, digests, "say --overwrite")
         if self.is_folder and not self.overwrite:
             self._check_replaceable()
         shutil.rmtree(self.scratch, ignore_errors=True)

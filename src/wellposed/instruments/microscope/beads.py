@@ -1,4 +1,4 @@
-"""A 3-D PSF as it was computed, or measured on beads, made ready for use."""
+"""The PSF that a stack of beads shows."""
 
 import math
 from typing import NamedTuple
@@ -8,13 +8,9 @@ from scipy import ndimage, sparse
 from scipy.optimize import isotonic_regression, least_squares
 from scipy.sparse.linalg import LinearOperator, cg
 
-from wellposed.arrays import Array
 from wellposed.instruments.camera.filling import NEIGHBORS, around
-from wellposed.instruments.camera.psf import Prepared, as_stored, on_image_grid
 from wellposed.noise.robust import FINEST_DETAIL, significant_share
-from wellposed.spaces import middle
 
-SMALLEST_STACK = (3, 9, 9)  # that can show a background
 MOST_BEADS = 64  # the brightest
 WIDEST = 128  # pixels from a bead, out to which its light is followed
 LOBES = 4  # of the sinc that shifts a bead by a fraction of a voxel, on each side
@@ -42,68 +38,7 @@ class Bead(NamedTuple):
         return math.sqrt(self.widths[1] * self.widths[2])
 
 
-def prepared_volume_psf(
-    given: Array, stretch: np.ndarray | None = None, repairs: bool = True
-) -> Prepared:
-    """`stretch` is the size of the PSF's voxels over the image's, (z, y, x).
-
-    A measured stack gives the mean of its good beads, centered and free of background. Any other
-    PSF keeps its origin, index k // 2, unless its focus is far from the middle plane.
-    """
-    psf, notes = as_stored(given, 3, repairs)
-    cleaned = None
-    if repairs and psf.any():
-        stack = psf[ndimage.find_objects((psf != 0).view(np.uint8))[0]]
-        if _is_measured(stack):
-            cleaned, findings = _from_beads(stack)
-            notes += findings
-        elif shift := _focus_offset(psf):
-            psf = np.pad(psf, ((max(-2 * shift, 0), max(2 * shift, 0)), (0, 0), (0, 0)))
-            notes.append(
-                f"The PSF was centered: its focus lay {abs(shift)} planes from the middle."
-            )
-    psf, resampling = on_image_grid(psf if cleaned is None else cleaned, stretch)
-    return Prepared(psf, (*notes, *resampling), is_cut_out=cleaned is not None)
-
-
-def _is_measured(stack: np.ndarray) -> bool:
-    """Whether it is noisy, and nowhere dark enough for its background to be harmless."""
-    if np.less(stack.shape, SMALLEST_STACK).any():
-        return False
-    sizes = np.abs(stack)
-    darkest = _block_means(sizes, min(stack.shape[1:]) // 4).min()
-    return bool(darkest > 0.03 * sizes.mean() and _whiteness(stack) > 1e-3 * darkest)
-
-
-def _whiteness(stack: np.ndarray) -> float:
-    """About the level of white noise, which has full rank and every frequency. A computed plane
-    is symmetric or smooth, and so lacks one or the other."""
-    side = min(*stack.shape[1:], 64)
-    planes = stack[:, *middle(stack.shape[1:], (side, side))]
-    singular = np.linalg.svd(planes, compute_uv=False)[:, 3 * side // 4]
-    window = np.kaiser(side, 12) * (-1) ** np.arange(side)
-    finest = np.abs(planes @ window @ window) / (window @ window)
-    return min(np.median(singular) / math.sqrt(side), np.median(finest))
-
-
-def _block_means(stack: np.ndarray, side: int) -> np.ndarray:
-    """Of the squares that tile each plane."""
-    rows, columns = (n // side for n in stack.shape[1:])
-    tiled = stack[:, : rows * side, : columns * side]
-    return tiled.reshape(-1, rows, side, columns, side).mean((2, 4))
-
-
-def _focus_offset(psf: np.ndarray) -> int:
-    """Planes from the middle to the focus, or 0 unless there is one focus, well clear of it."""
-    peaks, origin = psf.max((1, 2)), len(psf) // 2
-    bright = np.flatnonzero(peaks >= peaks.max() / 2)
-    offset = int(peaks.argmax()) - origin
-    is_inside = bright[0] > 0 and bright[-1] < len(psf) - 1
-    is_clear = abs(offset) >= 3 and not bright[0] <= origin <= bright[-1]
-    return offset if is_inside and is_clear else 0
-
-
-def _from_beads(stack: np.ndarray) -> tuple[np.ndarray | None, list[str]]:
+def psf_from_beads(stack: np.ndarray) -> tuple[np.ndarray | None, list[str]]:
     """The PSF, if there is a bead, and what was done."""
     noise = _noise(stack)
     stack, spikes = _without_spikes(stack / noise)
@@ -135,7 +70,14 @@ def _noise(stack: np.ndarray) -> float:
     planes = stack[:: 1 + stack.size // 2**21]
     detail = ndimage.correlate(planes, FINEST_DETAIL[None], mode="mirror")
     step = np.diff(np.unique(planes)).min(initial=np.ptp(stack))
-    return max(math.sqrt(np.median(_block_means(detail**2, 4))), step / 2)
+    return max(math.sqrt(np.median(block_means(detail**2, 4))), step / 2)
+
+
+def block_means(stack: np.ndarray, side: int) -> np.ndarray:
+    """Of the squares that tile each plane."""
+    rows, columns = (n // side for n in stack.shape[1:])
+    tiled = stack[:, : rows * side, : columns * side]
+    return tiled.reshape(-1, rows, side, columns, side).mean((2, 4))
 
 
 def _without_spikes(stack: np.ndarray) -> tuple[np.ndarray, int]:

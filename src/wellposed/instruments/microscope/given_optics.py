@@ -55,7 +55,7 @@ class GivenOptics:
             "--na": na,
             "--wavelength": wavelength,
             "--immersion": immersion,
-            "--spacing": step,
+            "--spacing Z,Y,X": step,
         }
         if missing := [option for option, value in needed.items() if value is None]:
             raise InputError(f"the file does not state all its optics: give {', '.join(missing)}")
@@ -76,10 +76,11 @@ class GivenOptics:
             excitation=None if self.wavelengths else own(optics.excitations),
             shape=None if is_confocal else np.minimum(2 * np.array(shape) - 1, LARGEST).tolist(),
         )
+        sizes = " × ".join(f"{n:.3g}" for n in voxel[shape[0] == 1 :])
         notes = [
             f"The PSF is {self.mode}, for NA {na:.3g}, {wavelength:.3g} µm, an index of "
             f"{immersion:.4g}{f', a pinhole of {pinhole:.2g} Airy units' if pinhole else ''} and "
-            f"voxels of {' × '.join(f'{n:.3g}' for n in voxel)} µm."
+            f"{'voxels' if shape[0] > 1 else 'pixels'} of {sizes} µm."
         ]
         if (stated := own(optics.modes)) not in (None, self.mode):
             notes.append(f"The file says that the microscope is {stated}.")

@@ -1,6 +1,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -100,6 +101,18 @@ class Microscope(Camera):
             noise = _with_model(noise, values, y.device)
         return super().noise_for_errors(A, y, noise)
 
+    def with_surroundings(self, A: Operator, y: Tensor, x: Tensor) -> tuple[Operator, Tensor]:
+        """A solver's margins only stand in for the planes beyond them, whose light a mean feels."""
+        blur = A.unweighted
+        if not (self.corrects and isinstance(blur, Blur) and blur.margin_limit):
+            return super().with_surroundings(A, y, x)
+        margin = (max(len(blur.psf) // 2, MARGIN[0]), *MARGIN[1:])
+        scene = scene_shape(blur.data_shape, blur.psf.shape, margin)
+        deep: Operator = Blur(blur.psf, scene, "open", spacing=A.image_space.spacing, margin=margin)
+        if A.measured_mask is not None:
+            deep = Weighted.keeping_norm(deep, A.weigh(y.new_ones(A.data_shape)))
+        return deep, deep.scene(A.frame(x))
+
     def find_noise(
         self, A: Operator, y: Tensor, given: Noise, settings: Settings, index: int
     ) -> Noise:
@@ -109,7 +122,7 @@ class Microscope(Camera):
         noise = given
         if _is_surveyed(y) and np.isfinite(values).any():
             if A.psf_width and self.repairs:
-                noise = self._without_blanks(noise, values[0])
+                noise = self._without_blanks(A, noise, values[0])
                 values = measured_values(noise.weighted(A), y)
             if not given.is_given or given.model is not None:
                 noise = _with_model(noise, values[0], y.device)
@@ -120,13 +133,17 @@ class Microscope(Camera):
             return noise.above(sky.pedestal(values))
         return self._above_background(A, y, noise, settings)
 
-    def _without_blanks(self, noise: Noise, values: np.ndarray) -> Noise:
-        """Without the saturated voxels, and the padding that aligning or deskewing leaves."""
+    def _without_blanks(self, A: Operator, noise: Noise, values: np.ndarray) -> Noise:
+        """Without dropped planes, saturated voxels, and the padding that deskewing leaves."""
         rows = values.reshape(1, -1, values.shape[-1])
         padding = np.array([faults.padding(plane[None]) for plane in values])
         burnt = faults.saturated(rows, self.saturation).reshape(values.shape) & ~padding
-        if (blank := burnt | padding).all() or not blank.any():
+        dropped = survey.dropped_planes(values, cast(Blur, A.unweighted).psf.numpy())
+        dropped &= ~(padding | np.isnan(values)).all((1, 2))
+        if (blank := burnt | padding | dropped[:, None, None]).all() or not blank.any():
             return noise
+        if dropped.any():
+            noise = noise.noting(f"Planes without light count as unmeasured: {dropped.sum()}.")
         if burnt.any():
             noise = noise.noting(f"{burnt.sum()} saturated voxels count as unmeasured.")
         if padding.any():
@@ -149,7 +166,7 @@ class Microscope(Camera):
         if settings.nonnegative is False or not A.keeps_sign:
             return noise.above(sky.pedestal(measured_values(noise.weighted(A), y)))
         stack = noise.weighted(A).fill_unmeasured(noise.whiten(A, y), math.nan)[0].mean(0)
-        return noise.above(background_of(stack))
+        return noise.above(background_of(stack, cast(Blur, A.unweighted)))
 
 
 def _is_surveyed(y: Tensor) -> bool:

@@ -20,6 +20,7 @@ from wellposed.spaces import spread_spans
 
 SIDE, VALUES = 128, 2**17  # of each excerpt that the guide reads, and of them all
 EDGE = 0.2  # the slope at which an edge begins, in the noise's standard deviations for each voxel
+SUDDEN = 0.25  # of the least contrast that the plane beside a lit one can have
 RELIEF = 0.5  # the power of the flatness that the prior follows
 
 
@@ -122,6 +123,30 @@ def faulty(values: np.ndarray, noise: Noise, psf: np.ndarray | None) -> dict[int
         if (flaws := (always | suspects) & ~holes).any():
             found[k] = flaws
     return found
+
+
+def dropped_planes(values: np.ndarray, psf: np.ndarray) -> np.ndarray:
+    """Those that got no light, as when the shutter stayed closed or the acquisition ended early.
+
+    A plane's light also falls on the next one. So its pattern cannot fade faster than the PSF's.
+    """
+    contrasts, own = _contrasts(values), _contrasts(np.pad(psf, ((1, 1), (8, 8), (8, 8))))
+    focus = int(own.argmax())
+    least = SUDDEN * min(own[focus - 1], own[focus + 1]) / own[focus]
+    is_dropped, best = np.zeros(len(values), bool), int(contrasts.argmax())
+    for planes in (range(best, len(values)), range(best, -1, -1)):
+        last = best
+        for k in planes:
+            is_dropped[k] = contrasts[k] < least * contrasts[last]
+            last = last if is_dropped[k] else k
+    return is_dropped
+
+
+def _contrasts(stack: np.ndarray) -> np.ndarray:
+    """Of each plane's coarse pattern."""
+    usual = np.nanmedian(stack[:, ::2, ::2]) if np.isnan(stack).any() else 0
+    planes = (np.nan_to_num(plane, nan=usual) for plane in stack)
+    return np.array([ndimage.uniform_filter(plane, 8, float).std() for plane in planes])
 
 
 def _stands_out_everywhere(planes: np.ndarray, suspects: np.ndarray) -> np.ndarray:
