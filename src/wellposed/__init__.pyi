@@ -35,6 +35,7 @@ from .networks.primal_dual import LearnedPrimalDual as LearnedPrimalDual
 from .networks.unet import UNet as UNet
 from .noise import NoiseModel as NoiseModel
 from .operators import Blur as Blur
+from .operators import ConeBeam as ConeBeam
 from .operators import CustomOperator as CustomOperator
 from .operators import FanBeam as FanBeam
 from .operators import Identity as Identity

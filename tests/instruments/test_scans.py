@@ -445,7 +445,7 @@ def beam(size, views):
 def test_a_beam_gives_some_of_its_views(fan):
     kind, views = wp.FanBeam if fan else wp.ParallelBeam, np.array([90, 3, 41])
     A = kind((96, 96), HALF_TURN, 140, *fan, center=66.2, axis=(47, 51), bin_width=1.3)
-    assert np.allclose(A.of_views(views)(truth()), A(truth())[views], atol=1e-5)
+    assert np.allclose(A.changed(degrees=A.degrees[views])(truth()), A(truth())[views], atol=1e-5)
 
 
 def test_one_blank_frame_does_not_stop_a_volume(run):

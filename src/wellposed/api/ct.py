@@ -1,12 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 
 from wellposed.api.result import Result
 from wellposed.api.steps import run, shape_without_channels
-from wellposed.arrays import Array, full_precision
+from wellposed.arrays import Array, as_tensor, full_precision
 from wellposed.choices.methods import Method
 from wellposed.choices.settings import Settings
-from wellposed.errors import InputError
+from wellposed.errors import InputError, positive
 from wellposed.instruments.scanner import Corrections, Geometry, Rows, Survey, sinograms
+from wellposed.instruments.scanner.volume_survey import VolumeSurvey, is_solved_as_volume
 from wellposed.io.scans import Scan, check_central
 from wellposed.operators.projection import checked_degrees
 
@@ -18,8 +21,10 @@ def ct(
     *,
     center: float | None = None,
     tilt: float | None = None,
-    size: int | tuple[int, int] | None = None,
+    center_row: float | None = None,
+    size: int | tuple[int, ...] | None = None,
     bin_width: float | None = None,
+    row_height: float | None = None,
     pixel_size: float | None = None,
     source_to_axis: float | None = None,
     source_to_detector: float | None = None,
@@ -27,6 +32,7 @@ def ct(
     air: bool = True,
     rings: bool = True,
     stacked_fans: bool = False,
+    ndim: int | None = None,
     method: Method | None = None,
     noise: Array | None = None,
     weight: float | np.ndarray | None = None,
@@ -46,23 +52,27 @@ def ct(
     `reconstruct`.
 
     Args:
-        sinogram: An array (..., views, bins), a volume (views, slices, bins), or a scan. The
-            slices of a volume share one set of settings.
+        sinogram: An array (..., views, bins), a volume's projections (views, rows, bins), or a
+            scan. A volume has one slice for each row.
         degrees: The angle of each view.
         center: The bin that the rotation axis projects to. It is found unless it is given.
         tilt: The axis's angle on the detector, in degrees: positive if the center grows with the
             row. `center` is then that of the middle row. It is found along with the center.
+        center_row: The row that the plane of a cone's source meets: by default the middle one.
         size: The image's width, or its rows and columns. By default it spans the detector. A
-            smaller one is a crop.
+            smaller one is a crop. A cone's may be (slices, rows, columns).
         bin_width: The distance from bin to bin, which is 1 by default. All lengths share one unit.
+        row_height: The distance from row to row: by default the bin width.
         pixel_size: The width of a pixel: by default that of a bin at the axis.
-        source_to_axis: With `source_to_detector`, this distance makes the beam a fan.
+        source_to_axis: With `source_to_detector`, this distance makes the beam a fan or a cone.
         source_to_detector: The distance from the source to the detector.
         repair: Whether to leave out zingers, faulty columns and rays that were all but blocked.
         air: Whether to find what air reads in each view, and subtract it.
         rings: Whether to suppress ring artifacts.
         stacked_fans: Whether each row was scanned by itself. Otherwise a volume from a point
-            source is a cone beam, and is refused.
+            source is a cone beam.
+        ndim: 3 solves a volume as a whole, and 2 slice by slice, with one set of settings. By
+            default, it is 3 wherever that gives the better image.
     """
     settings = Settings.among(locals())
     scan = sinogram if isinstance(sinogram, Scan) else Scan(sinogram, None)
@@ -70,15 +80,43 @@ def ct(
         raise InputError("the angles of the views are missing: give them in degrees")
     degrees = checked_degrees(degrees)
     shape = shape_without_channels(scan.projections, channel_axis, 2)
-    axes = sinograms.find_axes(shape, len(degrees), is_scan=scan is sinogram)
-    given = Geometry(size, bin_width, pixel_size, source_to_axis, source_to_detector, center, tilt)
-    geometry = given.over(scan.geometry)
-    if axes == sinograms.VOLUME and geometry.source_to_axis is not None and not stacked_fans:
-        check_central(range(shape[1]), shape[1])
-    bins = shape[axes.item[1]]
-    rows = Rows()
-    if axes == sinograms.VOLUME:
-        heights = np.arange(shape[1]) - (shape[1] - 1) / 2 if scan.heights is None else scan.heights
-        rows = Rows(heights, scan.exposure, scan.unmeasured, scan.needs_air)
-    survey = Survey(degrees, bins, geometry, axes, Corrections(repair, air, rings), rows)
+    axes = sinograms.find_axes(shape, len(degrees), is_scan=scan is sinogram or ndim == 3)
+    slices, size = (size[0], size[1:]) if np.shape(size) == (3,) else (None, size)  # type: ignore[index]
+    distances = source_to_axis, source_to_detector
+    given = Geometry(size, bin_width, pixel_size, *distances, center, tilt, center_row)
+    geometry, bins = given.over(scan.geometry), shape[axes.item[1]]
+    corrections = Corrections(repair, air, rings)
+    if axes != sinograms.VOLUME:
+        if slices is not None:
+            raise InputError(f"a sinogram gives one slice, and no volume of the size {slices}")
+        return run(
+            scan.projections, Survey(degrees, bins, geometry, axes, corrections, Rows()), settings
+        )
+
+    count, aspect = shape[1], scan.aspect
+    if row_height is not None:
+        aspect = positive(row_height, "the row height") / (geometry.bin_width or 1)
+    numbers = (
+        np.arange(count) - (count - 1) / 2 if scan.heights is None else scan.heights / scan.aspect
+    )
+    rows = Rows(numbers * aspect, scan.exposure, scan.unmeasured, scan.needs_air)
+    survey = Survey(degrees, bins, geometry, axes, corrections, rows)
+    is_cone = geometry.source_to_axis is not None and not stacked_fans
+    is_stack = stacked_fans or not (is_cone or np.allclose(np.diff(numbers), 1))
+    if is_solved_as_volume(geometry, (count, bins), aspect, ndim, is_stack, settings):
+        volume = VolumeSurvey(survey, numbers * aspect, slices)
+        return run(scan.projections, volume, _through_rows(settings, (len(degrees), count, bins)))
+    if is_cone:
+        check_central(numbers)
+    if slices not in (None, count):
+        raise InputError(f"slice by slice, {count} rows give as many slices, and not {slices}")
     return run(scan.projections, survey, settings)
+
+
+def _through_rows(settings: Settings, shape: tuple[int, int, int]) -> Settings:
+    """A mask or a map of the noise that is of one sinogram holds for every row."""
+    changes = {}
+    for name in ("mask", "noise"):
+        if np.shape(given := getattr(settings, name)) == shape[::2]:
+            changes[name] = as_tensor(given, f"the {name}", finite=False)[:, None].expand(shape)
+    return replace(settings, **changes)  # type: ignore[arg-type]

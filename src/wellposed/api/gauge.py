@@ -13,10 +13,11 @@ from wellposed.api.result import Result
 from wellposed.arrays import in_float64, seeded
 from wellposed.errors import InputError
 from wellposed.methods.averages import correlation, data_weights
+from wellposed.methods.slabs import Slab, as_slice
 from wellposed.noise.robust import deviation, significant_share
-from wellposed.operators import Operator, Weighted
+from wellposed.operators import Operator, VolumeBeam, Weighted
 from wellposed.operators.base import Window
-from wellposed.spaces import cut, middle
+from wellposed.spaces import cut
 
 BRIGHT = 10  # times the noise, above the median of the picture
 
@@ -47,7 +48,9 @@ class Gauge:
         self.is_measured = self.noise.as_measured(model.operator, y)
         shown_shape = result.method.view(result.uncropped[index]).shape[1:]
         # Where the user's image begins within the operator's.
-        self.corner = [span.start for span in middle(self.A.image_shape, shown_shape)]
+        self.corner = [
+            span.start for span in model.instrument.window_of(shown_shape, self.A.image_shape)
+        ]
 
     def read(self, asked: Tensor, box: Window) -> Reading | None:
         """For weights on this box of the user's image. None if no data sees it."""
@@ -66,9 +69,8 @@ class Gauge:
             precision = precision / precision[precision > 0].square().mean().sqrt()
             w = precision * data_weights(Weighted.keeping_norm(B, precision), like)
 
-        if (
-            self.A.margin_limit
-        ):  # this window left out light from afar, so the region needs a wider one
+        # This window left out light from afar, so the region needs a wider one.
+        if self.A.margin_limit:
             narrow, (B, window, place) = window, self._around(box, self.A.psf_width // 2)
             offsets = (_moved(s, -wide.start) for s, wide in zip(narrow, window, strict=True))
             w = _placed(w, tuple(offsets), B.data_shape)
@@ -135,6 +137,15 @@ class Gauge:
         """
         A = self.A
         whole = A, _all_of(A.data_shape), _all_of(A.image_shape)
+        if isinstance(beam := A.unweighted, VolumeBeam):
+            asked = range(box[0].start + self.corner[0], box[0].stop + self.corner[0])
+            slab = Slab.around(asked, beam, margin=1)
+            views, _, bins = whole[1]
+            return (
+                slab.operator(A),
+                (views, as_slice(slab.rows), bins),
+                (as_slice(slab.solved), *whole[2][1:]),
+            )
         if not A.is_local:
             return whole
         margins, spans = A.reach, []

@@ -17,6 +17,7 @@ from wellposed.api.networks import certified_gain, supervised
 from wellposed.arrays import Array, as_tensor, in_precision
 from wellposed.choices.adaptation import FEATURES, GRAY_FEATURES
 from wellposed.choices.learned import Learned
+from wellposed.choices.methods import shipped_prior
 from wellposed.choices.networks import Trained
 from wellposed.choices.prior import Prior
 from wellposed.errors import ConvergenceWarning, InputError, positive
@@ -41,9 +42,14 @@ from wellposed.training.patches import Patches
 from wellposed.training.recipe import Recipe, recipe
 from wellposed.training.streams import Photos, Scans, Stream
 from wellposed.training.supervised import Supervised
-from wellposed.training.volumes import Volumes
+from wellposed.training.volumes import ScannedVolumes, Volumes
 
-STREAMS: dict[str, type[Stream]] = {"photo": Photos, "ct": Scans, "volume": Volumes}
+STREAMS: dict[str, type[Stream]] = {
+    "photo": Photos,
+    "ct": Scans,
+    "volume": Volumes,
+    "ct-volume": ScannedVolumes,
+}
 _SIZES = {"steps", "batch", "patch", "rate"}
 _PENALTIES = {"gradient_penalty", "source_penalty", "null_penalty"}
 _ACCEPTED = {  # by architecture; the rest are adversarial
@@ -91,7 +97,7 @@ def train(
     The shipped priors, such as `ridge-photo`, learn from a stream of random problems, so they
     take neither A nor `noise`. A few of their problems use the `extra` images. The photo priors
     and the `guide` learn from color too: `channel_axis` is that axis in the arrays that have more
-    than two dimensions. `ridge-volume` learns from volumes, (..., slices, rows, columns).
+    than two dimensions. The priors for volumes learn from volumes, (..., slices, rows, columns).
     """
     plan = resumed_recipe(method, preset, checkpoint)
     numbers = {"steps": steps, "batch": batch, "patch": patch, "rate": rate}
@@ -176,7 +182,9 @@ def _train_on_stream(
     A = stream.typical().A
     ridge = _model(plan, A, seed).to(planes[0].device)
     with progress.shown():
-        if (start := stream.start()) is None:
+        if stream.ancestor:
+            ridge.load_state_dict(shipped_prior(stream.ancestor).regularizer.state_dict())
+        elif (start := stream.start()) is None:
             start_with_cosines(ridge)
         elif not (checkpoint and Path(checkpoint).exists()):
             plain = train(

@@ -18,7 +18,7 @@ from wellposed.methods.tempered import Tempered
 from wellposed.methods.tiled import Tiled
 from wellposed.methods.variational import Variational
 from wellposed.noise import Noise
-from wellposed.operators import Operator, Projection
+from wellposed.operators import Operator, Projection, VolumeBeam
 from wellposed.operators.base import Window
 from wellposed.regularizers import SquaredDifferences
 from wellposed.spaces import cut
@@ -102,7 +102,7 @@ def trust(
         return result.method.view(method.view(image))[0].cpu().numpy()
 
     residual = y - explained
-    if isinstance(wiener.cap, Tempered):
+    if A.is_local and isinstance(wiener.cap, Tempered):
         residual = wiener.cap.temper(residual)
     count = A.value_count * y.shape[1]
     return Trust(
@@ -133,7 +133,7 @@ def _rough(result: Result, index: int, y: Tensor, window: Window) -> Tensor:
         is_known &= ~model.noise.padding.to(y.device)
     if A.is_local:
         return cut(y.where(is_known, torch.nan), window)
-    if isinstance(beam := A.unweighted, Projection):
+    if isinstance(beam := A.unweighted, Projection | VolumeBeam):
         filled = y.where(is_known, beam.forward(x))
         return beam.filtered_backprojection(model.instrument.overhang)(filled)
     return PseudoInverse(A).adjoint(y.where(is_known, A.forward(x)))

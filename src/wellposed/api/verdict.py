@@ -15,12 +15,13 @@ from wellposed.choices.settings import Settings
 from wellposed.instruments import Model
 from wellposed.methods.tempered import Tempered
 from wellposed.noise import structure
-from wellposed.operators import Operator
+from wellposed.operators import Operator, VolumeBeam
 from wellposed.solvers import Solution
 from wellposed.spaces import cut, spread_spans
 
 WHOLE = 2**20  # values. Of a larger picture, only windows are examined.
 WINDOW = {1: 2**16, 2: 256, 3: 48}  # by rank
+ROWS = 15  # of a scanned volume
 FITS = "The result fits the data."
 
 # In windows: the whitened residual, the whitened data, and where they count.
@@ -121,6 +122,11 @@ def _residuals(model: Model, y: Tensor, x: Tensor) -> Residuals:
         near = maximum_filter(noise.padding.cpu().numpy(), A.psf_width | 1)
         counted &= ~torch.from_numpy(near).to(y.device)
         x = A.frame(x).where(~noise.padding.to(y.device), y / A.norm)  # it may be huge
+    if isinstance(beam := A.unweighted, VolumeBeam):  # some of its rows, as sinograms
+        residual = y - A.forward(x)
+        for row in (each.start for each in spread_spans(beam.rows, 1, min(beam.rows, ROWS))):
+            yield residual[..., row, :], y[..., row, :], counted[:, row]
+        return
     if not A.is_local or (y[0, 0].numel() <= WHOLE and x.shape[2:] == A.image_shape):
         yield y - A.forward(x), y, counted
         return

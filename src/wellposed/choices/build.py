@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from wellposed.methods.bregman import Bregman
 from wellposed.methods.descent import GradientDescent, stopped_early
 from wellposed.methods.filters import LinearFilter, capped_wiener, filterable
 from wellposed.methods.frozen import Frozen
+from wellposed.methods.slabs import Slabs
 from wellposed.methods.tiled import Tiled
 from wellposed.methods.variational import Variational
 from wellposed.noise import Noise
@@ -25,7 +26,7 @@ from wellposed.regularizers.in_planes import InPlanes, Term
 from wellposed.spaces import cut
 
 if TYPE_CHECKING:
-    from wellposed.instruments import Model
+    from wellposed.instruments import Model, VolumeScanner
 
 
 class Maps(NamedTuple):
@@ -68,6 +69,9 @@ def build_item(model: Model, plan: Plan) -> Reconstructor:
     A, instrument, maps = model.weighted_operator, model.instrument, Maps.of(model.noise, plan)
     if not plan.tiled:
         return _in_one_piece(A, instrument.priors, plan, instrument.frame, maps)
+    if not A.is_local:
+        slabs = cast("VolumeScanner", instrument).slabs
+        return Slabs(A, slabs, lambda B: _in_one_piece(B, instrument.priors, plan, False, maps))
 
     def tile(B: Operator, window: Window) -> Reconstructor:
         return _in_one_piece(B, instrument.priors, plan, True, maps.within(window))

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 from torch import Tensor
@@ -26,12 +26,12 @@ from wellposed.methods.network import Network
 from wellposed.methods.tiled import Tiling, needs_tiles
 from wellposed.noise import Noise
 from wellposed.noise.colors import mixed, principal_colors
-from wellposed.operators import Identity, Operator
+from wellposed.operators import Identity, Operator, VolumeBeam
 from wellposed.regularizers import Ridge
 from wellposed.regularizers.differences import OfDifferences
 
 if TYPE_CHECKING:
-    from wellposed.instruments import Generic, Model
+    from wellposed.instruments import Generic, Model, VolumeScanner
 
 
 def choose(model: Model, y: Tensor, settings: Settings) -> list[Plan]:
@@ -51,7 +51,8 @@ def choose_item(model: Model, y: Tensor, settings: Settings) -> Plan:
     y = model.noise.whiten(model.operator, y.detach())
     if not settings.adapts:
         return _for_fixed_map(model, y, settings)
-    plan = _for_prior(model, y, settings)
+    is_scanned_volume = isinstance(model.operator.unweighted, VolumeBeam)
+    plan = (_for_scanned_volume if is_scanned_volume else _for_prior)(model, y, settings)
     A, factor = model.weighted_operator, 1.0
     if settings.tolerance is not None or settings.weight is not None:
         factor = leeway(plan, A, model.instrument.priors)
@@ -88,6 +89,23 @@ def _for_prior(model: Model, y: Tensor, settings: Settings) -> Plan:
         return plan
     tried = _after_trials(plan, draft, model, y, is_weight_open=settings.weight is None)
     return tried if settings.weight is None else replace(tried, weight=plan.weight)
+
+
+def _for_scanned_volume(model: Model, y: Tensor, settings: Settings) -> Plan:
+    """It is chosen on one row, so that every slab can have the same plan."""
+    A, level = model.weighted_operator, model.noise.level or 0
+    scanner = cast("VolumeScanner", model.instrument)
+    row, sinogram = scanner.typical_row(A, y)
+    conditions = measure(row.weighted_operator, sinogram, level)
+    nonnegative = allows_nonnegative(row.weighted_operator, sinogram, level, scanner.drift)
+    draft = Plan(
+        settings.method, level, conditions.for_volume(scanner.beam), nonnegative=nonnegative
+    )
+    if settings.bregman:
+        return _with_bregman(model, draft, settings, y)
+    share = settings.max_gain and settings.max_gain / scanner.gain_factor
+    plan = for_variational(A, scanner, draft, replace(settings, max_gain=share))
+    return replace(plan, tiled=len(scanner.slabs) > 1)
 
 
 def _with_psf_error(draft: Plan, model: Model, y: Tensor) -> Plan:
@@ -232,11 +250,11 @@ def for_variational(A: Operator, instrument: Generic, draft: Plan, settings: Set
         rough = Settings(nonnegative=settings.nonnegative, tolerance=rules.START_TOLERANCE)
         start = for_variational(A, instrument, replace(draft, method="convex"), rough)
     is_plain = R.quadratic or settings.bregman or settings.solver != "fast"
-    is_tempered = is_stack(A) and not is_plain
+    is_tempered = A.can_be_tempered and not is_plain and (A.is_local or R.smooth)
     nonnegative = settings.nonnegative
     if nonnegative is None:  # Tikhonov stays linear unless it is asked
         nonnegative = draft.nonnegative and not R.quadratic
-    takes_haze = is_tempered and nonnegative
+    takes_haze = is_tempered and nonnegative and A.is_local
     weight *= draft.psf_error**rules.ERROR_AS_WEIGHT
     if takes_haze:
         weight *= rules.weight_beside_haze(c)
@@ -247,7 +265,7 @@ def for_variational(A: Operator, instrument: Generic, draft: Plan, settings: Set
         nonnegative=bool(nonnegative),
         above_floor=not R.quadratic if settings.nonnegative is None else bool(nonnegative),
         max_gain=gain,
-        ceiling=rules.ceiling(c, gain) if is_tempered else None,
+        ceiling=rules.ceiling(A, c, gain) if is_tempered else None,
         haze=A.norm * rules.haze(c) if takes_haze else 0,
         tolerance=settings.tolerance,
         solver=settings.solver,

@@ -15,7 +15,7 @@ from wellposed.methods.variational import Variational
 from wellposed.noise.gaps import Bridging
 from wellposed.noise.model import Sky
 from wellposed.noise.spectrum import KNOTS, power_at
-from wellposed.operators import Blur, Operator
+from wellposed.operators import Blur, Operator, VolumeBeam
 from wellposed.regularizers import SquaredDifferences
 from wellposed.regularizers.differences import (
     differences,
@@ -84,6 +84,10 @@ class Conditions:
         tilt = min(tilt, CEILING) if is_stack(A) else tilt
         return cls(noise, contrast, response, resolved, sampling, tilt)
 
+    def for_volume(self, beam: VolumeBeam) -> Conditions:
+        """From those of one row. Several rows may share a slice, and average their noise."""
+        return replace(self, noise=self.noise * math.sqrt(beam.row_step))
+
     @property
     def noisiness(self) -> float:
         """The noise that comes through into the image, against its contrast."""
@@ -143,6 +147,11 @@ def measure(
     Each x is a few steps toward the Wiener solution for the contrast before it. A picture's noise
     may have a spectrum, `bands`, and vary by `shading`, and its scene may lie on a `sky`.
     """
+    if isinstance(beam := A.unweighted, VolumeBeam):  # its busiest row stands for it
+        row = y[
+            ..., int(y[0, 0, :: 1 + len(beam.degrees) // 8].std((0, 2), correction=0).argmax()), :
+        ]
+        return measure(beam.plane, row, noise).for_volume(beam)
     size, space = float(magnitude(y).max()), A.image_space
     wiener = _MirroredWiener(A, y / size) if is_stack(A) else _IteratedWiener(A, y / size)
     contrast = 0.3 * float(wiener.rough.std(space.axes, correction=0).mean()) + 1e-12 / A.norm

@@ -97,7 +97,7 @@ def _with_few_views(whole: Scan) -> Scan:
     beam, views = cast(Projection, A.unweighted), _measured_views(A)
     views = views[np.argsort(beam.degrees[views], kind="stable")]
     views = views[:: math.ceil(len(views) / MOST_VIEWS)]
-    B: Operator = beam.of_views(views)
+    B: Operator = beam.changed(degrees=beam.degrees[views])
     if A is not beam:
         weights = A.weigh(y.real.new_ones(A.data_shape))[views]
         B = Weighted.keeping_norm(B, weights, B.norm * A.norm / beam.norm)

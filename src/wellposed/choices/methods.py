@@ -48,8 +48,8 @@ def _sharp(A: Operator, priors: str) -> Prior:
 
 
 def _sharp_name(priors: str) -> str:
-    """Volumes have none of their own, and take the photos' over their planes."""
-    return "sharp-photo" if priors == "volume" else f"sharp-{priors}"
+    """Volumes have none of their own, and take one over their planes."""
+    return {"volume": "sharp-photo", "ct-volume": "sharp-ct"}.get(priors, f"sharp-{priors}")
 
 
 def _tv(A: Operator, priors: str) -> Penalty:

@@ -41,7 +41,7 @@ class Plan:
     floor: float = math.inf
     solver: str = "fast"
     bregman_steps: int = 0
-    tiled: bool = False
+    tiled: bool = False  # whether it is solved in tiles, or in slabs
     filter_weight: float | None = None  # of a Wiener filter, after which the prior only denoises
     start: Plan | None = None  # of the convex solve that a prior which is not convex starts from
     white: float = 1  # the value of white in the data, for a network

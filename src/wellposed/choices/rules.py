@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wellposed.choices.conditions import CEILING, Conditions
+from wellposed.operators import Operator
 
 
 def features(c: Conditions) -> np.ndarray:
@@ -50,6 +51,7 @@ RECTIFIED = 0.6  # of the noise's pull on a voxel: the mean push of the constrai
 # The powers of a PSF's error that count as noise, and that raise only the weight. The second stops
 # ringing, and blurs edges less.
 ERROR_AS_NOISE, ERROR_AS_WEIGHT = 1 / 3, 0.77
+SCAN_CEILING = 12  # times the response: the most curvature that a scanned volume's data term gets
 BESIDE_HAZE = 0.65  # of the usual weight, in an empty scene
 FILTER_WEIGHT = 0.4  # of the Wiener weight: the denoiser that follows does the rest
 
@@ -59,9 +61,9 @@ def filter_limit(c: Conditions) -> float:
     return 0.6 / math.sqrt(c.response)
 
 
-def ceiling(c: Conditions, gain: float | None) -> float | None:
-    """Of a blurred volume's data term. There is none under a cap that would then dim the image."""
-    level = min(CEILING * c.response, 1)
+def ceiling(A: Operator, c: Conditions, gain: float | None) -> float | None:
+    """Of a volume's data term. There is none under a cap that would then dim the image."""
+    level = min((CEILING if A.is_local else SCAN_CEILING) * c.response, 1)
     return level if 1 / (2 * (gain or math.inf)) ** 2 < 0.01 * level else None
 
 

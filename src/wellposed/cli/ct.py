@@ -20,7 +20,7 @@ def ct(
     options: MethodOptions,
     common: Common,
 ) -> None:
-    """Reconstruct slices from a parallel-beam or fan-beam scan.
+    """Reconstruct a slice or a volume from a parallel-beam, fan-beam or cone-beam scan.
 
     Repeat an interrupted command to resume it.
     """

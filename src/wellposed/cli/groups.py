@@ -96,6 +96,10 @@ class ScanOptions:
     tilt: Annotated[
         float | None, Option(help="The axis's angle on the detector, in degrees.  [default: found]")
     ] = None
+    center_row: Annotated[
+        float | None,
+        Option(help="The row in the plane of a cone's source.  [default: the middle]"),
+    ] = None
     axis: Annotated[
         str, Option(metavar="vertical|horizontal", help="How the axis lies in a projection.")
     ] = "vertical"
@@ -112,11 +116,17 @@ class ScanOptions:
     views: Selection = None
     slices: Selection = None
     bins: Selection = None
-    binning: Annotated[int, Option(min=1, help="Average this many neighboring bins.")] = 1
+    binning: Annotated[
+        int, Option(min=1, help="Average this many bins, and of a cone as many rows.")
+    ] = 1
     bin_width: o.BinWidth = None
+    row_height: Annotated[
+        float | None, Option(help="From row to row.  [default: the bin width]")
+    ] = None
     pixel_size: o.PixelSize = None
     source_to_axis: o.SourceToAxis = None
     source_to_detector: o.SourceToDetector = None
+    ndim: o.Ndim = None
     repair: Annotated[bool, Option(help="Leave out zingers, faulty columns and blocked rays.")] = (
         True
     )

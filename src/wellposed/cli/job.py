@@ -26,13 +26,14 @@ from wellposed.cli.signing import signed
 from wellposed.errors import FitWarning, InputError
 from wellposed.instruments import Camera, Microscope
 from wellposed.instruments.camera.reading import GUIDE
-from wellposed.instruments.scanner import Scanner
+from wellposed.instruments.scanner import Scanner, VolumeScanner
 from wellposed.io.files import split_name, suffix_of
 from wellposed.io.folders import image_paths
 from wellposed.io.image import Image
 from wellposed.io.images import check_writable, open_image, read_image, write_image
 from wellposed.jobs.labels import Labels, write_table
 from wellposed.jobs.photos import CameraFor, NoiseSource, Photos
+from wellposed.jobs.slabs import VolumeInSlabs
 from wellposed.jobs.stacks import MicroscopeFor, Slices, StackFiles, Stacks
 from wellposed.jobs.volume import Volume
 from wellposed.jobs.work import Solved, Work, solved_alone, stamp
@@ -151,6 +152,8 @@ class Job:
         labels = None
         if self.options.measure is not None:
             labels = Labels(self.options.measure, work.lead, work.axes, work.rank)
+            if isinstance(work, VolumeInSlabs):
+                work.streams = False
 
         def check(choices: dict[str, Any]) -> None:
             if labels is not None:
@@ -245,7 +248,7 @@ class Job:
     def _provenance(self, work: Work, records: list[Record]) -> Provenance:
         """The guide chooses a picture's settings, and finds the noise for a scan's error bars."""
         is_picture = not isinstance(work, Volume)
-        priors = {Scanner.priors}
+        priors = {(VolumeScanner if isinstance(work, VolumeInSlabs) else Scanner).priors}
         if is_picture:
             priors = {Microscope.priors if each["is_volume"] else Camera.priors for each in records}
         files = [file for each in sorted(priors) for file in files_of(self.options.method, each)]

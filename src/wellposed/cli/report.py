@@ -11,11 +11,12 @@ from wellposed.api.trust import trust
 from wellposed.api.verdict import Verdict
 from wellposed.cli import summary
 from wellposed.cli.signing import shortened
-from wellposed.jobs.work import Solved, Work, solved_alone
+from wellposed.jobs.work import InGroups, Solved, Work, solved_alone
 from wellposed.provenance import Provenance
 from wellposed.reports.trust import Findings, views_of, write_report
 
 MOST_VIEWS, MOST_VALUES = 7, 2**23
+MOST_SLABS = 3
 DRAWS, DRAWS_AMONG_MANY = 8, 4
 
 
@@ -69,6 +70,8 @@ def _shown(work: Work, records: list[dict[str, Any]]) -> tuple[int, list[int]]:
     first = next(unfit, work.typical)
     largest = max(math.prod(entry["shape"]) for entry in records)
     count = int(np.clip(MOST_VALUES // largest, 1, min(MOST_VIEWS, len(records))))
+    if isinstance(work, InGroups):  # a slice costs as much as the slab around it
+        count = min(count, MOST_SLABS)
     spread = [(2 * k + 1) * len(records) // (2 * count) for k in range(count)]
     spread[np.abs(np.subtract(spread, first)).argmin()] = first
     return first, spread

@@ -3,15 +3,19 @@
 from dataclasses import fields, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from wellposed.choices.settings import Settings
 from wellposed.cli import parse
 from wellposed.cli.groups import ScanOptions
-from wellposed.errors import InputError
+from wellposed.errors import InputError, positive
 from wellposed.instruments.scanner import Corrections, Geometry, sinograms
+from wellposed.instruments.scanner.volume_survey import is_solved_as_volume
 from wellposed.io.scans import check_central, open_scan
-from wellposed.jobs.volume import Volume, Window
+from wellposed.jobs.slabs import VolumeInSlabs
+from wellposed.jobs.volume import Volume
+from wellposed.jobs.window import Window
 
 
 def open_volume(
@@ -30,8 +34,11 @@ def open_volume(
     elif sinograms.find_axes((views, bins), frames.degrees.size) == sinograms.TRANSPOSED:
         frames, views, bins = replace(frames, data=frames.data[:].T), bins, views
         mask = None if mask is None else mask.T
+    if given.row_height is not None:
+        width = given.bin_width or frames.geometry.get("bin_width", 1)
+        frames = replace(frames, aspect=positive(given.row_height, "the row height") / width)
     file = replace(file, frames=frames)
-    chosen = file.rows(parse.selection(given.slices, "--slices"))
+    selection = parse.selection(given.slices, "--slices")
     window = Window.of(
         (views, bins),
         parse.selection(given.views, "--views"),
@@ -42,7 +49,16 @@ def open_volume(
         settings = replace(settings, mask=window.crop_mask(mask))
     geometry = Geometry(**{field.name: getattr(given, field.name) for field in fields(Geometry)})
     corrections = Corrections(given.repair, given.air, given.rings)
-    volume = Volume(file, chosen, window, geometry, corrections, settings, device)
-    if volume.survey.geometry.source_to_axis is not None and not given.stacked_fans:
-        check_central(chosen, rows)
-    return volume
+    parts = window, geometry, corrections, settings, device
+    whole = Volume(file, range(rows), *parts).survey
+    is_cone = whole.geometry.source_to_axis is not None and not given.stacked_fans
+    is_strided = (selection.step or 1) > 1 and not is_cone and given.ndim is None
+    aspect, is_stack = frames.aspect / window.pitch, given.stacked_fans or is_strided
+    if is_solved_as_volume(
+        whole.geometry, (rows, whole.bins), aspect, given.ndim, is_stack, settings
+    ):
+        return VolumeInSlabs(file, selection, *parts)
+    chosen = file.rows(selection)
+    if is_cone:
+        check_central(np.array(chosen) - (rows - 1) / 2)
+    return Volume(file, chosen, *parts)

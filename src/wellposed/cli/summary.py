@@ -12,6 +12,7 @@ from wellposed.api.result import gathered
 from wellposed.api.verdict import Verdict, overall
 from wellposed.errors import InputError
 from wellposed.io.image import Image
+from wellposed.jobs.slabs import VolumeInSlabs
 from wellposed.jobs.stacks import Stacks
 from wellposed.jobs.work import Solved, Work
 from wellposed.methods.certificate import Certificate
@@ -155,6 +156,8 @@ def tell(
         what = "images were reconstructed slice by slice in 2-D"
         if all(_column(records, "is_volume")):
             what = "stacks were reconstructed in 3-D"
+        if isinstance(work, VolumeInSlabs):
+            what = "slices were reconstructed as a volume"
         log.info("%d %s, %s", len(records), what, how)
     if scores := _scores(records):
         log.info("%-12s PSNR %.2f dB, SSIM %.4f", "reference", *scores.values())

@@ -5,8 +5,8 @@ from wellposed.instruments.camera import Camera
 from wellposed.instruments.generic import Generic
 from wellposed.instruments.microscope import Microscope
 from wellposed.instruments.model import Model
-from wellposed.instruments.scanner import Scanner
-from wellposed.operators import Blur, Identity, Operator, Projection
+from wellposed.instruments.scanner import Scanner, VolumeScanner
+from wellposed.operators import Blur, Identity, Operator, Projection, VolumeBeam
 
 __all__ = [
     "INSTRUMENTS",
@@ -16,6 +16,7 @@ __all__ = [
     "Microscope",
     "Model",
     "Scanner",
+    "VolumeScanner",
     "instrument_for",
 ]
 
@@ -25,6 +26,7 @@ INSTRUMENTS: dict[type, type[Generic]] = {
     Identity: Camera,
     Blur: Camera,
     Projection: Scanner,
+    VolumeBeam: VolumeScanner,
 }
 
 

@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 from torch import Tensor
 
-from wellposed.arrays import magnitude, seeded, white_noise
+from wellposed.arrays import Shape, magnitude, seeded, white_noise
 from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
 from wellposed.instruments.base import Instrument
@@ -17,6 +17,8 @@ from wellposed.methods.tiled import LARGEST_WHOLE, needs_tiles
 from wellposed.noise import Noise, NoiseModel
 from wellposed.noise.patches import patch_noise
 from wellposed.operators import Operator, Weighted
+from wellposed.operators.base import Window
+from wellposed.spaces import middle
 
 
 class Axis(NamedTuple):
@@ -57,17 +59,25 @@ class Generic(Instrument):
                 f"an item of the data has shape {tuple(y.shape[2:])}, but the operator gives "
                 f"{A.data_shape}"
             )
-        _check_memory(A, y, settings)
+        if y.is_cpu:  # a GPU says by itself when it is full
+            self.check_memory(A, y, settings)
         y, noises = A.fill_unmeasured(A.as_data(y.detach())), []
         operators = tuple(self.operator_of(A, index) for index in range(len(y)))
         for index, item in enumerate(y.split(1)):
             own = settings.of_item(index, len(y))
-            given = self._given_noise(item, own)
+            given = self.given_noise(item, own)
             whitened = given.whiten(A, item)  # which refuses what is not finite
             if own.adapts and A.complex_data and not A.image_space.complex:
                 check_real_image(given.weighted(A), whitened)
             noises.append(self.find_noise(operators[index], item, given, own, index))
         return self._with_levels(Model(self, A, tuple(noises), operators=operators), y)
+
+    def check_memory(self, A: Operator, y: Tensor, settings: Settings) -> None:
+        """For one item's solve, and for all results."""
+        values = A.image_space.unknowns * y.shape[1]
+        solved = min(values, LARGEST_WHOLE) if needs_tiles(A, y.shape[1]) else values
+        remedy = "take fewer or smaller images at once"
+        check_solvable(solved, values * len(y), settings.adapts, remedy)
 
     def operator_of(self, A: Operator, index: int) -> Operator:
         """The operator of one item, where the batch as a whole has A."""
@@ -79,7 +89,7 @@ class Generic(Instrument):
             return self
         return replace(self, operator=Weighted(self.operator, settings.mask))
 
-    def _given_noise(self, y: Tensor, settings: Settings) -> Noise:
+    def given_noise(self, y: Tensor, settings: Settings) -> Noise:
         """What the user says of one item's noise."""
         noise = Noise(is_given=settings.noise is not None or settings.deviations is not None)
         if settings.skips_nan and not (known := y[0].isfinite().all(0)).all():
@@ -129,6 +139,10 @@ class Generic(Instrument):
         """The part of the solved images that the user gets."""
         return x
 
+    def window_of(self, shown: Shape, within: Shape) -> Window:
+        """Where the user's image lies in the one of `with_surroundings`."""
+        return middle(within, shown)
+
     def is_inconsistent(self, A: Operator, y: Tensor, noise: Noise) -> bool:
         """Whether a quick check shows that no image at all explains one item's data."""
         return False
@@ -146,15 +160,6 @@ class Generic(Instrument):
     @property
     def axis(self) -> Axis:
         return Axis([None], None, None)
-
-
-def _check_memory(A: Operator, y: Tensor, settings: Settings) -> None:
-    """For one item's solve, and for all results. A GPU says by itself when it is full."""
-    values = A.image_space.unknowns * y.shape[1]
-    solved = min(values, LARGEST_WHOLE) if needs_tiles(A, y.shape[1]) else values
-    remedy = "take fewer or smaller images at once"
-    if y.is_cpu:
-        check_solvable(solved, values * len(y), settings.adapts, remedy)
 
 
 def _backprojected_noise(A: Operator, y: Tensor) -> float:

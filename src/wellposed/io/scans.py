@@ -15,7 +15,7 @@ from wellposed.io.files import Lazy, check_size, rearranged
 from wellposed.io.folders import image_paths
 from wellposed.io.image import Image
 from wellposed.io.images import open_image, write_planes
-from wellposed.io.scan_formats import Frames, from_folder, instrument_frames, stack_of
+from wellposed.io.scan_formats import Frames, from_folder, header_in, instrument_frames, stack_of
 from wellposed.io.tables import read_angles
 
 ALL, AIR = slice(None), "air"
@@ -34,6 +34,7 @@ class Scan:
     unmeasured: np.ndarray | None = None  # where the interpolated values are
     heights: np.ndarray | None = None  # of its rows, from the middle row of the whole detector
     needs_air: bool = False  # whether the open beam is still to be read beside the sample
+    aspect: float = 1  # the height of one of the detector's rows, in bins
 
 
 @dataclass(frozen=True)
@@ -99,13 +100,17 @@ class ScanFile:
     def _as_recorded(self, rows: range, views: slice) -> Scan:
         frames, part = self.frames, slice(rows.start, rows.stop, rows.step)
         check_size(self.path, (len(range(self.shape[0])[views]), len(rows), self.shape[2]))
+        geometry = dict(frames.geometry)
+        if "center_row" in geometry:
+            geometry["center_row"] = (geometry["center_row"] - rows.start) / rows.step
         scan = Scan(
             frames.data[views, part],
             None if frames.degrees is None else frames.degrees[views],
-            geometry=frames.geometry,
+            geometry=geometry,
             unit=frames.unit,
             heights=(np.array(rows) - (self.shape[1] - 1) / 2) * frames.aspect,
             needs_air=self.needs_air,
+            aspect=frames.aspect,
         )
         if frames.flats is None:
             return replace(scan, projections=scan.projections.astype(np.float32))
@@ -154,13 +159,15 @@ def open_scan(
     level = _as_level(flats)
     named = {"flats": None if level else flats, "darks": darks}
     files = {name: Path(str(given)) for name, given in named.items() if given}
+    path = header_in(path) or path
     if path.is_dir():
         frames = from_folder(path, list(files.values()))
     elif (found := instrument_frames(path)) is not None:
         for name, given in {"flats": flats, "darks": darks}.items():
             if given and getattr(found, name) is not None:
                 raise InputError(f"{path} has its own {name}: leave out --{name}")
-        if found.flats is None and not flats and found.data.dtype.kind in "iu":
+        level = level or (None if flats else found.white)
+        if found.flats is None and not (flats or level) and found.data.dtype.kind in "iu":
             raise InputError(
                 f"{path} holds counts but no flat fields: give --flats a file, or the word air"
             )
@@ -205,13 +212,13 @@ def _air_level(data: Any) -> float:
     return positive(level, "the brightest count")
 
 
-def check_central(rows: range, total: int) -> None:
-    """Of a cone beam, only the detector's middle row is a fan beam."""
-    if len(rows) > 1 or abs(rows[0] - (total - 1) / 2) > 1:
+def check_central(rows: np.ndarray) -> None:
+    """Of a cone beam, only the middle row is a fan beam. The rows are counted from that one."""
+    if len(rows) > 1 or abs(rows[0]) > 1:
         raise InputError(
-            f"{total} rows seen from a point source are a cone beam, which needs a 3-D "
-            f"reconstruction: take the middle row alone (--slices {total // 2}), or say "
-            "--stacked-fans if each row was scanned by itself"
+            "rows seen from a point source are a cone beam, of which only the middle row is a "
+            "slice by itself: solve several rows in 3 dimensions, or say --stacked-fans if each "
+            "row was scanned by itself"
         )
 
 
@@ -225,12 +232,10 @@ def read_scan(
 ) -> Scan:
     """Read the detector rows `slices` of a scan into memory, correcting flats and darks.
 
-    The formats are Data Exchange, NXtomo, HTC 2022, and folders or stacks of images. Data with no
-    flats is taken to hold line integrals already. For counts that have none, `flats` may be the
+    The formats are Data Exchange, NXtomo, HTC 2022, the headers of Nikon's and Bruker's scanners,
+    and folders or stacks of images. Data with no flats is taken to hold line integrals already. For counts that have none, `flats` may be the
     count of the open beam, or "air" to find that beside the sample. If the rotation `axis` is
     "horizontal" in the frames, their columns are the slices.
     """
     file = open_scan(Path(path), flats, darks, axis)
-    if "source_to_axis" in file.frames.geometry:
-        check_central(file.rows(slices), file.shape[1])
     return file.read(file.rows(slices))

@@ -14,6 +14,7 @@ from scipy import ndimage
 from wellposed import progress
 from wellposed.api.gauge import Gauge
 from wellposed.api.measure import pooled
+from wellposed.api.result import Result
 from wellposed.errors import InputError
 from wellposed.instruments.camera import mosaic
 from wellposed.io.labels import open_labels
@@ -47,6 +48,7 @@ class Labels:
                 f"{source} is {self.image.values.shape}: give one plane of labels, or one for each "
                 f"of the {math.prod(lead)} images"
             )
+        self._gauge: tuple[Result, Gauge] | None = None  # of the latest slab
         self.own_axes = fitting[0]  # along which the labels differ
         if not sum(len(self._plane(number)[1]) for number in range(count)):
             raise InputError(f"{source} is all zero: each region needs a number other than 0")
@@ -98,6 +100,8 @@ class Labels:
     def read(self, item: Solved, title: str) -> list[Entry]:
         """The planes of a Bayer mosaic, or of one file's stack, count as channels."""
         self.check_shape(item.values.shape[len(item.like.lead) - self.rank + 2 :], title)
+        if item.depth is not None:
+            return self._read_in_slab(item)
         result, (numbers, labels) = item.result, self._plane(self._number_for(item.index))
         y = result.batch_of(item.data)
         if y.ndim == 5:  # one plane of labels runs through all of a volume's slices
@@ -107,20 +111,27 @@ class Labels:
         entries: list[Entry] = []
         for order, place in enumerate(places if labels else []):
             gauge, plane = Gauge(result, y[place][None], place), planes[order % len(planes)]
-            boxes = ndimage.find_objects(plane)
-            with progress.bar("measuring") as show:
-                for number, box in enumerate(boxes, 1):
-                    if box is None:
-                        continue
-                    inside = torch.from_numpy(plane[box] == number).to(y.device, y.dtype)
-                    reading = gauge.read(inside, box)
-                    for channel in range(y.shape[1]):
-                        entry: Entry = {"label": labels[number - 1], "pixels": int(inside.sum())}
-                        entry["channel"] = order * y.shape[1] + channel
-                        entry["figures"] = reading and [float(f[channel]) for f in reading.figures]
-                        entries.append(entry)
-                    show(number / len(boxes))
+            entries += _entries(gauge, plane, labels, order * y.shape[1])
         return entries
+
+    def _read_in_slab(self, item: Solved) -> list[Entry]:
+        """The rows of a cone see several slices, so a region that spans slices is measured in one
+        piece, along with the slab's first slice."""
+        assert item.depth is not None
+        count = len(item.result.image) if self.slices else 1
+        if self.slices and item.depth:
+            return []
+        planes = [self._plane(self._number_for(item.index + k)) for k in range(count)]
+        labels = list(dict.fromkeys(label for _, own in planes for label in own))
+        if not labels:
+            return []
+        places = {label: number for number, label in enumerate(labels, 1)}
+        volume = np.zeros((item.depth + count, *item.values.shape), np.int32)
+        for plane, (numbers, own) in zip(volume[item.depth :], planes, strict=True):
+            plane[:] = np.array([0, *map(places.get, own)])[numbers]
+        if self._gauge is None or self._gauge[0] is not item.result:
+            self._gauge = item.result, Gauge(item.result, item.result.batch_of(item.data), 0)
+        return _entries(self._gauge[1], volume, labels, 0)
 
     def rows(self, entries: list[list[Entry]], titles: list[str]) -> list[dict[str, Any]]:
         """From each item's entries. A region that no data measures has no figures."""
@@ -141,6 +152,24 @@ class Labels:
         if self.slices:
             rows = natsorted(rows, key=lambda row: (row["item"], row["label"]))
         return rows
+
+
+def _entries(gauge: Gauge, numbers: np.ndarray, labels: list[int | str], first: int) -> list[Entry]:
+    """For each region and each channel. Those are counted from `first`."""
+    entries, boxes, y = [], ndimage.find_objects(numbers), gauge.data
+    with progress.bar("measuring") as show:
+        for number, box in enumerate(boxes, 1):
+            if box is None:
+                continue
+            inside = torch.from_numpy(numbers[box] == number).to(y.device, y.dtype)
+            reading = gauge.read(inside, box)
+            for channel in range(y.shape[1]):
+                entry: Entry = {"label": labels[number - 1], "pixels": int(inside.sum())}
+                entry["channel"] = first + channel
+                entry["figures"] = reading and [float(f[channel]) for f in reading.figures]
+                entries.append(entry)
+            show(number / len(boxes))
+    return entries
 
 
 def write_table(path: Path, rows: list[dict[str, Any]]) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,6 @@ from wellposed.arrays import as_tensor
 from wellposed.choices.choose import choose
 from wellposed.choices.plan import Plan
 from wellposed.choices.settings import Settings
-from wellposed.errors import InputError
 from wellposed.instruments.scanner import (
     Corrections,
     Field,
@@ -33,51 +32,12 @@ from wellposed.instruments.scanner.sampling import (
 )
 from wellposed.io.image import Image, Spacing
 from wellposed.io.scans import ScanFile
+from wellposed.jobs.window import Window
 from wellposed.jobs.work import Solved, numbered, stamp
 from wellposed.operators.projection import checked_degrees
 
 CHUNK_VALUES = 2**26  # of projections, and of images, that are held at once
 CHUNK_SLICES, DEVICE_CHUNK_SLICES = 16, 32
-
-
-@dataclass(frozen=True)
-class Window:
-    """The selected views and bins, with bins averaged in groups."""
-
-    shape: tuple[int, int]  # of the whole sinogram
-    views: slice
-    bins: range
-    binning: int
-
-    @classmethod
-    def of(cls, shape: tuple[int, int], views: slice, bins: slice, binning: int) -> Window:
-        chosen = range(shape[1])[bins]
-        chosen = chosen[: len(chosen) // binning * binning]
-        if not chosen or not range(shape[0])[views]:
-            raise InputError(f"nothing is selected of {shape[0]} views and {shape[1]} bins")
-        return cls(shape, views, chosen, binning)
-
-    @property
-    def pitch(self) -> int:
-        """Detector bins from one selected bin to the next."""
-        return self.bins.step * self.binning
-
-    def to_detector(self, position: float) -> float:
-        return self.bins.start + self.bins.step * (self.binning - 1) / 2 + position * self.pitch
-
-    def to_binned(self, position: float) -> float:
-        return (position - self.to_detector(0)) / self.pitch
-
-    def binned(self, data: np.ndarray) -> np.ndarray:
-        data = data[..., self.bins.start : self.bins.stop : self.bins.step]
-        if self.binning == 1:
-            return data
-        return data.reshape(*data.shape[:-1], -1, self.binning).mean(-1, dtype=np.float32)
-
-    def crop_mask(self, mask: np.ndarray) -> np.ndarray:
-        if mask.shape != self.shape:
-            raise InputError(f"the mask has shape {mask.shape}, but a sinogram is {self.shape}")
-        return self.binned(mask[self.views]) == 1
 
 
 class Volume:
@@ -109,9 +69,12 @@ class Volume:
         bins = len(window.bins) // window.binning
         self.survey = Survey(degrees, bins, g, sinograms.VOLUME, corrections, Rows())
         self._scanner: Scanner | None = None
-        self.names, self.typical = numbered(rows), len(rows) // 2
-        self.titles = [f"slice {row}" for row in rows]
-        self.lead: tuple[int, ...] = (len(rows),) * (len(rows) > 1)
+        self._name_items(rows)
+
+    def _name_items(self, slices: range) -> None:
+        self.names, self.typical = numbered(slices), len(slices) // 2
+        self.titles = [f"slice {number}" for number in slices]
+        self.lead: tuple[int, ...] = (len(slices),) * (len(slices) > 1)
 
     def stamp(self, index: int | None) -> Any:
         return stamp(self.file.path) if index is None else None
@@ -144,15 +107,21 @@ class Volume:
         glimpse = self.file.read(self.rows, slice(views.start, views.stop, views.step))
         return self.rows[sampled_slices(self.window.binned(glimpse.projections).swapaxes(0, 1))]
 
-    def choose(self) -> dict[str, Any]:
-        """The first three steps of a call, on the slice that shows the most."""
-        data, rows = self._read(self.file, self._sampled_rows())
+    def _located(self) -> tuple[Field, int]:
+        """The geometry, and the row that shows the most."""
+        sampled = self._sampled_rows()
+        data, rows = self._read(self.file, sampled)
         _, y, settings = lay_out(data, self.survey, self.settings)
         field = replace(self.survey, rows=rows).locate(y, settings)
-        best = typical_slice(y, range(len(y)))
-        row, settings = slice(best, best + 1), replace(settings, mask=None)
-        model = self._part(field, rows[row]).calibrate(y[row], settings)
-        (plan,) = choose(model, y[row], settings)
+        return field, sampled[typical_slice(y, range(len(y)))]
+
+    def choose(self) -> dict[str, Any]:
+        """The first three steps of a call, on the slice that shows the most."""
+        field, typical = self._located()
+        data, rows = self._read(self.file, range(typical, typical + 1))
+        _, y, settings = lay_out(data, self.survey, replace(self.settings, mask=None))
+        model = self._part(field, rows).calibrate(y, settings)
+        (plan,) = choose(model, y, settings)
         return {"field": field.to_json(), "plan": plan.to_json()}
 
     def shape(self, choices: dict[str, Any]) -> tuple[int, ...]:
@@ -191,16 +160,20 @@ class Volume:
                     items = self._each(scanner, plan, data[:, part], chunk[part], like)
                     yield from (item for item in items if item.index in wanted)
 
-    def _each(
-        self, scanner: Scanner, plan: Plan, data: Tensor, indices: range, like: Image
-    ) -> Iterator[Solved]:
-        result = run(data, scanner, replace(self.settings, mask=None), [plan])
-        error = result.center_error
-        facts = {
+    def _facts(self, scanner: Scanner) -> dict[str, Any]:
+        """In the bins of the whole detector."""
+        error = scanner.field.center_error
+        return {
             "center": self.window.to_detector(scanner.beam.center),
             "center_error": error and error * self.window.pitch,
             "pixel_size": scanner.beam.pixel_size,
         }
+
+    def _each(
+        self, scanner: Scanner, plan: Plan, data: Tensor, indices: range, like: Image
+    ) -> Iterator[Solved]:
+        result = run(data, scanner, replace(self.settings, mask=None), [plan])
+        facts = self._facts(scanner)
         images = result.image.cpu().numpy()
         for k, (index, noise) in enumerate(zip(indices, result.model.noises, strict=True)):
             own: dict[str, Any] = {

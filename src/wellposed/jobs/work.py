@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from torch import Tensor
@@ -26,6 +26,7 @@ class Solved(Written):
     data: Tensor  # that it came from
     facts: dict[str, Any] = field(default_factory=dict)  # what else to record, as JSON values
     place: int | None = None  # among the result's items, unless they are all its own
+    depth: int | None = None  # among the slices of the result, if that is a slab
 
 
 class Work(Protocol):
@@ -54,6 +55,14 @@ class Work(Protocol):
         self, choices: dict[str, Any], share: range, wanted: set[int], scratch: Path | None
     ) -> Iterator[Solved]:
         """The `wanted` items within this process's `share`."""
+
+
+@runtime_checkable
+class InGroups(Protocol):
+    """Work whose items are solved several at once, and so are not to be split among processes."""
+
+    def starts(self, choices: dict[str, Any]) -> list[int]:
+        """The index of each group's first item."""
 
 
 def solved_alone(work: Work, choices: dict[str, Any], index: int) -> Solved:

@@ -16,7 +16,7 @@ from wellposed.errors import InputError
 from wellposed.io.image import Image
 from wellposed.io.images import has_our_mark, open_image, read_image, write_image, write_planes
 from wellposed.io.replacing import check_replaceable
-from wellposed.jobs.work import Solved, Work
+from wellposed.jobs.work import InGroups, Solved, Work
 from wellposed.storage import atomic, changed_keys, check_resumable, make_folder
 
 log = logging.getLogger("wellposed")
@@ -110,7 +110,9 @@ class Workspace:
         self, finished: set[int], mark: dict[str, Any], record: Callable[[Solved], Record]
     ) -> dict[int, Record]:
         count, rank, ranks = len(self.work.names), distributed.rank(), distributed.count()
-        share = range(count * rank // ranks, count * (rank + 1) // ranks)
+        starts = self.work.starts(self.choices) if isinstance(self.work, InGroups) else range(count)
+        cuts = [*starts, count]
+        share = range(cuts[len(starts) * rank // ranks], cuts[len(starts) * (rank + 1) // ranks])
         share = range(count) if self.work.shares_items else share
         wanted, records = set(share) - finished, {}
         if finished:

@@ -70,7 +70,9 @@ class Lean:
         f, lower = self.objective, None
         if self.nonnegative:
             lower = torch.zeros_like(f.unit) if f.lower is None else f.lower
-        start = (f.A.scene(f.target) if start is None else start).clone()
+        if start is None:
+            start = f.A.scene(f.target) if f.A.is_local else f.like.new_zeros(()).expand_as(f.like)
+        start = start.clone(memory_format=torch.contiguous_format)
         return projected_gradient(f.gradient, start, stop, self.ceiling, lower)
 
     def solve_hessian(self, solution: Solution, v: Tensor, stop: Stop) -> Solution:

@@ -1,7 +1,8 @@
-"""A data term that gives a volume's coarse haze no more weight than it needs (docs/guarantees.md).
+"""A data term that gives a volume's coarse detail no more weight than it needs (docs/guarantees.md).
 
-A wide-field microscope passes haze thousands of times as strongly as detail. Least squares would
-then fit the haze far more exactly than any PSF is known, and would take a solver just as long.
+A wide-field microscope passes haze thousands of times as strongly as detail, and a scanner passes
+outlines a hundred times as strongly. Least squares would fit those far more exactly than any
+instrument is known, and would take a solver just as long.
 """
 
 import math
@@ -12,14 +13,14 @@ from torch import Tensor
 
 from wellposed.arrays import dot
 from wellposed.errors import InputError
-from wellposed.operators import Blur, Operator
-from wellposed.spaces import Space
+from wellposed.operators import Operator
+from wellposed.spaces import corner
 
 
 class Tempered:
     """The cap ½a‖x‖², with the data term ½⟨r, Tr⟩ of the residual r.
 
-    T filters each plane, so that the data term's curvature stays near `ceiling` or below it. As
+    T filters each plane or each row of the data, so that the data term's curvature stays near `ceiling` or below it. As
     0 ≤ T ≤ I, the gain is at most 1/(2√a). The constant `haze` is taken from the data first.
     """
 
@@ -29,44 +30,44 @@ class Tempered:
     def __init__(
         self, A: Operator, ceiling: float, gain: float, strong_convexity: float, haze: float = 0
     ) -> None:
-        blur = A.unweighted
-        if not isinstance(blur, Blur) or blur.psf.ndim != 3:
-            raise InputError("a ceiling is for the blur of a volume")
+        if not A.can_be_tempered:
+            raise InputError("a ceiling is for the blur or the projection of a volume")
         self.A, self.ceiling, self.haze = A, ceiling, haze
         self.a = max(0, 1 / (2 * gain) ** 2 - strong_convexity)
         self.lowest = self.a + strong_convexity
         self.gain = 1 / (2 * math.sqrt(self.lowest)) if self.lowest else math.inf
-        self._in_projection = blur.psf.sum(0) / A.norm
         self._parts: dict[Any, tuple[Tensor, ...]] = {}
 
-    def _passed(self, plane: Space) -> Tensor:
-        """T's spectrum. Of all frequencies along z, zero has the most curvature."""
-        curvature = plane.transfer(self._in_projection).abs().square()
+    def _passed(self, curvature: Tensor) -> Tensor:
         return self.ceiling / curvature.clamp_min(self.ceiling)
 
     @torch.inference_mode(False)
     def _removal(self, like: Tensor) -> tuple[Tensor, ...]:
-        """I − T, on the few cosines down and across that it touches, and those cosines."""
+        """I − T, on the few cosines that it touches, and those cosines along each of its axes."""
         if (key := (like.dtype, like.device)) not in self._parts:
-            rows, columns = self.A.data_shape[1:]
-            removed = 1 - self._passed(Space((2 * rows, 2 * columns)))[:rows, :columns]
-            down, across = (1 + max(each.tolist(), default=0) for each in removed.nonzero().T)
-            parts = removed[:down, :across], _cosines(down, rows), _cosines(across, columns)
-            self._parts[key] = tuple(part.to(like) for part in parts)
+            removed = 1 - self._passed(self.A.unweighted.curvature_of_cosines())
+            counts = [1 + max(each.tolist(), default=0) for each in removed.nonzero().T]
+            parts = corner(removed, counts), *map(_cosines, counts, removed.shape, strict=True)
+            self._parts[key] = tuple(part.to(like.dtype).to(like.device) for part in parts)
         return self._parts[key]
 
     def temper(self, residual: Tensor) -> Tensor:
         """T·residual."""
-        removed, down, across = self._removal(residual)
-        coefficients = down @ (residual @ across.T)
-        return (down.T @ (removed * coefficients) @ -across).add_(residual)
+        removed, *down, across = self._removal(residual)
+        coarse = residual @ across.T
+        if down:
+            coarse = down[0].T @ (removed * (down[0] @ coarse))
+        else:
+            coarse = removed * coarse
+        return (coarse @ -across).add_(residual)
 
     def terms(self, x: Tensor, Ax: Tensor) -> tuple[Tensor | float, Tensor | float]:
         """`Objective` adds a·x itself."""
         return 0.0, 0.0
 
     def spectrum(self) -> Tensor:
-        return self.a + self.A.spectrum * self._passed(Space(self.A.grid[1:]))
+        """Of all frequencies along z, zero has the most curvature."""
+        return self.a + self.A.spectrum * self._passed(self.A.spectrum[0])
 
     def squared_dual_norm(self, r: Tensor) -> Tensor:
         return dot(r, r).flatten() / self.lowest

@@ -138,7 +138,7 @@ class Tiled(Reconstructor):
 
         x, total = torch.zeros_like(y), y.new_zeros(self.operator.data_shape)
         explained = torch.zeros_like(y) if self.operator.margin_limit else None
-        records: list[tuple] = []  # all but the images, which would fill the memory
+        records = []  # without their own images, which would fill the memory
         with progress.bar("tiles") as show:
             for index, window in enumerate(self.tiling.windows):
                 show(index / len(self.parts))
@@ -147,22 +147,14 @@ class Tiled(Reconstructor):
                 if explained is not None and tile.explained is not None:
                     cut(explained, window).add_(share * tile.explained)
                 total[window] += share
-                records.append((tile.iterations, tile.residual, tile.converged, tile.slack))
-        iterations, residuals, converged, slacks = zip(*records, strict=True)
-        blend = Solution(
-            x.div_(total),
-            torch.stack(iterations).amax(0),
-            torch.stack(residuals).amax(0),
-            torch.stack(converged).all(0),
-            explained=None if explained is None else explained.div_(total),
-        )
-        if any(slack is None for slack in slacks):
+                records.append(replace(tile, x=x, explained=None))
+        blend = Solution.of_parts(x.div_(total), records)
+        if explained is not None:
+            blend = replace(blend, explained=explained.div_(total))
+        if blend.slack is None:
             return blend
         # A share is rounded, multiplied, added twice for each tile of a pixel, and divided by.
-        own = rounding(x, 4 + 2 * 2**self.tiling.rank)
-        return replace(blend, slack=torch.stack(slacks).norm(dim=0) + own).within(
-            self.allowed_slack
-        )
+        return blend.loosened(rounding(x, 4 + 2 * 2**self.tiling.rank)).within(self.allowed_slack)
 
     @cached_property
     def certificate(self) -> Certificate | None:

@@ -8,16 +8,19 @@ from wellposed.operators.identity import Identity
 from wellposed.operators.parallel import ParallelBeam
 from wellposed.operators.projection import Projection
 from wellposed.operators.psfs import gaussian_psf
+from wellposed.operators.volume_beam import ConeBeam, VolumeBeam
 from wellposed.operators.weighted import Weighted
 
 __all__ = [
     "Blur",
+    "ConeBeam",
     "CustomOperator",
     "FanBeam",
     "Identity",
     "Operator",
     "ParallelBeam",
     "Projection",
+    "VolumeBeam",
     "Weighted",
     "dot_test",
     "gaussian_psf",

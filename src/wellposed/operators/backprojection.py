@@ -36,17 +36,19 @@ class FilteredBackprojection:
 
     def __call__(self, y: Tensor) -> Tensor:
         """Of sinograms with one leading dimension or more."""
-        weights, ramp = (in_precision(t, y.dtype).to(y.device) for t in (self.weights, self.ramp))
+        return self.interpolation.adjoint(torch.stack([self.filtered(item) for item in y]))
+
+    def filtered(self, y: Tensor, views: slice = slice(None)) -> Tensor:
+        """Of sinograms that hold these views, on the wider detector of `interpolation`."""
+        weights, ramp = (
+            in_precision(t, y.dtype).to(y.device) for t in (self.weights[views], self.ramp)
+        )
         fade, start = self.fade.to(weights), self.interpolation.margin - len(self.fade)
-
-        def filtered(views: Tensor) -> Tensor:
-            views = views * weights
-            views = torch.cat([views[..., :1] * fade.flip(0), views, views[..., -1:] * fade], -1)
-            spectrum = torch.fft.rfft(pad(views, (start, 0)), self.length) * ramp
-            widened = self.interpolation.data_shape[1]
-            return torch.fft.irfft(spectrum, self.length)[..., :widened].contiguous()
-
-        return self.interpolation.adjoint(torch.stack([filtered(item) for item in y]))
+        y = y * weights
+        if len(fade):
+            y = torch.cat([y[..., :1] * fade.flip(0), y, y[..., -1:] * fade], -1)
+        spectrum = torch.fft.rfft(pad(y, (start, self.length - start - y.shape[-1]))) * ramp
+        return torch.fft.irfft(spectrum, self.length)[..., : self.interpolation.data_shape[1]]
 
     @cached_property
     def norm_bound(self) -> float:

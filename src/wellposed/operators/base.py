@@ -54,6 +54,7 @@ class Operator(ABC):
     has_margin = False  # whether the image reaches beyond the picture's `frame`
     margin_limit: Shape | None = None  # how far at most, along each axis
     spectrum_leaks = False  # whether mirrors or a mask let through what `spectrum` removes
+    can_be_tempered = False  # whether it has `curvature_of_cosines`
     is_isometry = False  # whether ‖Ax‖ = ‖A‖·‖x‖ for every x
     least_singular_value = 0.0  # a proved lower bound on ‖Ax‖/(‖A‖·‖x‖)
 
@@ -189,6 +190,10 @@ class Operator(ABC):
     def rough_inverse(self) -> Map | None:
         """A linear map from data to image that needs no iteration, if one is known."""
         return None
+
+    def curvature_of_cosines(self) -> Tensor:
+        """About the most that AAᵀ/‖A‖² passes of each cosine along the data's last axes."""
+        raise NotImplementedError
 
     @cached_property
     def norm(self) -> float:

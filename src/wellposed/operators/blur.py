@@ -46,6 +46,7 @@ class Blur(Operator, Immutable):
         self.psf, self.boundary = checked_psf(psf, self.image_space.rank), boundary
         self.keeps_sign, self.psf_width = bool((self.psf >= 0).all()), max(self.psf.shape)
         self.circulant = boundary == "periodic"
+        self.can_be_tempered = self.psf.ndim == 3
         self.has_margin = boundary == "open"
         self.spectrum_leaks = boundary == "reflect"
         self.margin_limit = _checked_margin(margin, self.psf.ndim, boundary)
@@ -136,6 +137,12 @@ class Blur(Operator, Immutable):
             return float(self.psf.sum())
         # An open blur is a crop of a periodic convolution.
         return float(self._padded.transfer(self._kernel).abs().max())
+
+    def curvature_of_cosines(self) -> Tensor:
+        """In a volume's planes. It is greatest where the scene does not change along z."""
+        rows, columns = self.data_shape[1:]
+        response = Space((2 * rows, 2 * columns)).transfer(self.psf.sum(0) / self.norm)
+        return response[:rows, :columns].abs().square()
 
     @cached_property
     def miniature(self) -> Blur:

@@ -90,11 +90,12 @@ class Projection(Operator, Immutable):
         reach = np.maximum(self.axis + 0.5, np.subtract(self.image_shape, 0.5) - self.axis)
         return float(np.hypot(*reach)) * self.pixel_size
 
-    def of_views(self, views: np.ndarray) -> Projection:
-        """The same beam, at these of its angles."""
-        names = ("bin_width", "pixel_size", "center", "axis")
-        options = {name: getattr(self, name) for name in names + self.distances}
-        return type(self)(self.image_shape, self.degrees[views], self.bins, **options)
+    def changed(self, **changes: Any) -> Projection:
+        """The same beam, but for these arguments of its constructor."""
+        names = ("image_shape", "degrees", "bins", "bin_width", "pixel_size", "center", "axis")
+        return type(self)(
+            **{name: getattr(self, name) for name in names + self.distances} | changes
+        )
 
     def rays(self) -> Rays:
         angle = np.deg2rad(self.degrees)[:, None]
@@ -119,7 +120,7 @@ class Projection(Operator, Immutable):
         return np.hstack([along / self.spacing + (self.center + margin) * depth, depth])
 
     @property
-    def _footprint(self) -> float:
+    def footprint(self) -> float:
         """The most bins between a pixel and a ray that passes within a pixel's width of it."""
         nearest = 1 - self.radius / self.source_to_axis
         slant = np.hypot(
@@ -134,7 +135,7 @@ class Projection(Operator, Immutable):
                 from wellposed.kernels.gpu.project import GpuProjector
 
                 projector: Any = GpuProjector(
-                    self.rays(), self.pixel_map(), self._footprint, like.device
+                    self.rays(), self.pixel_map(), self.footprint, like.device
                 )
             else:
                 kernel = self._cpu_kernel() if like.is_cpu else PlainProjector

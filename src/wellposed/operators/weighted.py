@@ -31,7 +31,7 @@ class Weighted(Operator, Immutable):
         self.keeps_sign = self.inner.keeps_sign and bool((self.weights >= 0).all())
         self.is_local, self.psf_width = inner.is_local, inner.psf_width
         self.has_margin, self.margin_limit = inner.has_margin, inner.margin_limit
-        self.spectrum_leaks = inner.psf_width > 0
+        self.spectrum_leaks, self.can_be_tempered = inner.psf_width > 0, inner.can_be_tempered
         self._copies: dict[Any, Tensor] = {}
 
     @classmethod

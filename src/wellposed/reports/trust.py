@@ -10,6 +10,7 @@ from wellposed.api.result import Result
 from wellposed.api.trust import Trust
 from wellposed.api.verdict import FITS, Verdict
 from wellposed.methods.certificate import Certificate
+from wellposed.operators import VolumeBeam
 from wellposed.provenance import Provenance
 from wellposed.reports import layers
 from wellposed.reports.page import number, picture, write_page
@@ -35,6 +36,8 @@ class Findings:
 
 def views_of(name: str, trust: Trust, result: Result, most: int) -> list[dict[str, Any]]:
     """One item, as the viewer takes it. A volume gives slices, and a section across them."""
+    if isinstance(result.operator.unweighted, VolumeBeam):  # the slab around one slice
+        return [_view(name, _of_slice(trust), result)]
     if trust.image.ndim < 4 or trust.data.shape != trust.image.shape:
         return [_view(name, trust, result)]
     slices = trust.image.shape[1]
@@ -53,6 +56,16 @@ def _section(trust: Trust, axis: int, place: int, height: int = 1) -> Trust:
     return replace(
         trust, **{name: each.take(place, axis).repeat(height, 1) for name, each in maps.items()}
     )
+
+
+def _of_slice(trust: Trust) -> Trust:
+    """With the middle one of the rows that see it."""
+    images = {
+        name: getattr(trust, name)[:, 0] for name in ("image", "rough", "noise_map", "from_prior")
+    }
+    row = trust.data.shape[2] // 2
+    data = {name: getattr(trust, name)[:, :, row] for name in ("data", "residual", "corrections")}
+    return replace(trust, **images | data)
 
 
 def _view(name: str, trust: Trust, result: Result) -> dict[str, Any]:

@@ -54,6 +54,18 @@ class Solution:
         slack = torch.zeros(len(x), dtype=torch.float64, device="cpu")
         return cls(x, zero.long(), zero, zero == 0, slack=slack)
 
+    @classmethod
+    def of_parts(cls, x: Tensor, parts: Sequence[Solution]) -> Solution:
+        """For images x that were put together from those of several solves."""
+        slacks = [part.slack for part in parts if part.slack is not None]
+        return cls(
+            x,
+            torch.stack([part.iterations for part in parts]).amax(0),
+            torch.stack([part.residual for part in parts]).amax(0),
+            torch.stack([part.converged for part in parts]).all(0),
+            slack=torch.stack(slacks).norm(dim=0) if len(slacks) == len(parts) else None,
+        )
+
     def within(self, allowed: float) -> Solution:
         """With the items whose slack is past this limit counted as not converged."""
         if self.slack is None or allowed == math.inf:

@@ -12,7 +12,7 @@ from torch import Tensor
 from wellposed.arrays import seeded
 from wellposed.choices import rules
 from wellposed.choices.adaptation import Adaptation
-from wellposed.choices.conditions import Conditions, is_stack, measure
+from wellposed.choices.conditions import Conditions, measure
 from wellposed.choices.prior import Prior
 from wellposed.distributed import mean, share
 from wellposed.methods.variational import Variational
@@ -65,7 +65,7 @@ class Adaptive:
         ridge, weight, scale = self.adaptation.adapted(self.model, conditions)
         if problem.shading is not None:
             ridge = ridge.shaded(share(problem.shading))
-        gain = rules.default_gain(conditions) if is_stack(problem.A) else None
+        gain = rules.default_gain(conditions) if problem.A.can_be_tempered else None
         method = Variational(
             problem.A,
             ridge,
@@ -73,7 +73,7 @@ class Adaptive:
             scale=scale,
             nonnegative=problem.nonnegative,
             max_gain=gain,
-            ceiling=gain and rules.ceiling(conditions, gain),
+            ceiling=gain and rules.ceiling(problem.A, conditions, gain),
             iterations=60,
             derivative_stop=Stop(0.015, 40),
         )

@@ -1,4 +1,4 @@
-"""Random clean volumes of the kinds that fluorescence shows: filaments, membranes and spots."""
+"""Random clean volumes: the filaments, membranes and spots of fluorescence, and workpieces."""
 
 from collections.abc import Sequence
 
@@ -52,6 +52,20 @@ def bodies(rng: Random, shape: Shape, steps: Steps) -> np.ndarray:
     field = _field(rng, shape, steps, between(rng, 3, 14))
     mottle = np.exp(rng.uniform(0, 0.5) * _field(rng, shape, steps, between(rng, 1, 4)))
     return _peak_of_one(_smooth_step(field - rng.uniform(0, 1.4), between(rng, 0.04, 0.3)) * mottle)
+
+
+def workpiece(rng: Random, shape: Shape, steps: Steps) -> np.ndarray:
+    """A few materials with sharp edges, which may have some texture."""
+    x = np.full(shape, rng.uniform(0.2, 0.8))
+    for _ in range(rng.integers(1, 4)):
+        # A machined part changes little along its axis.
+        stretch = (steps[0] / (1 if rng.random() < 0.7 else 5), *steps[1:])
+        field = _field(rng, shape, stretch, between(rng, 2, 14))
+        slopes = np.linalg.norm(np.gradient(field), axis=0) + 1e-6
+        inside = _smooth_step((field - rng.uniform(0, 1.5)) / slopes, between(rng, 0.5, 1.3))
+        x += inside * (rng.uniform(0.1, 1) * (rng.random() < 0.6) - x)
+    texture = between(rng, 0.005, 0.15) * _field(rng, shape, steps, between(rng, 0.7, 4))
+    return (x * np.exp(texture * (rng.random() < 0.6))).astype("f4")
 
 
 def _points(

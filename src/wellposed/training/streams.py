@@ -73,6 +73,7 @@ class Stream(ABC):
     """Problems on patches of `images`, which run from 0 to 1. A few take the `extra` ones."""
 
     shape: Shape
+    ancestor: str | None = None  # the shipped prior that training goes on from, if there is one
 
     def __init__(self, images: Sequence[Tensor], extra: Sequence[Tensor]) -> None:
         self.fingerprint = fingerprint([*images, *extra])

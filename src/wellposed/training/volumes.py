@@ -1,7 +1,8 @@
-"""The stream of problems from which the prior for volumes learns."""
+"""The streams of problems from which the priors for volumes learn."""
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -11,11 +12,11 @@ from torch.nn.functional import avg_pool3d, interpolate
 from wellposed.arrays import Shape, seeded
 from wellposed.errors import InputError
 from wellposed.noise.model import FAINTEST_SHADING
-from wellposed.operators import Blur, Identity
+from wellposed.operators import Blur, Identity, ParallelBeam, VolumeBeam
 from wellposed.operators.blur import scene_shape
 from wellposed.operators.optics import microscope_psf
 from wellposed.training.patches import fingerprint
-from wellposed.training.specimens import Steps, specimen
+from wellposed.training.specimens import Steps, specimen, workpiece
 from wellposed.training.streams import Dice, Problem, Stream
 
 HELD_OUT = 0.4  # the last share of each volume's rows
@@ -111,3 +112,39 @@ class Volumes(Stream):
         crop = crop.flip([axis for axis in range(3) if rng.random() < 0.5])
         mode = "trilinear" if zoom < 1 else "area"
         return interpolate(crop[None, None], shape, mode=mode)[0, 0]
+
+
+class ScannedVolumes(Volumes):
+    """Small parallel scans, of real volumes and of made-up workpieces."""
+
+    shape, ancestor = (14, 52, 52), "ridge-volume"
+
+    def draw(self, dice: Dice) -> Problem:
+        step = 1 if dice.rng.random() < 0.85 else int(dice.rng.integers(2, 4))
+        A = _beam(self.shape, round(dice.between(5, 90)), step)
+        clean = self._samples(dice, step)
+        return Problem(A, clean, dice.between(0.03, 1.6), nonnegative=dice.rng.random() < 0.9)
+
+    def typical(self) -> Problem:
+        dice = Dice(np.random.default_rng(0), seeded(0), 1, held_out=True)
+        return Problem(_beam(self.shape, 20, 1), self._samples(dice, 1), 0.4, True)
+
+    def _samples(self, dice: Dice, step: int) -> Tensor:
+        """Cylinders, with air around them."""
+        if dice.rng.random() < 0.6:
+            samples = [self._crop(dice, self.shape, step) for _ in range(dice.count)]
+        else:
+            pieces = (workpiece(dice.rng, self.shape, (step, 1, 1)) for _ in range(dice.count))
+            samples = list(map(torch.from_numpy, pieces))
+        side = self.shape[-1]
+        radii = np.hypot(*np.indices((side, side)) - (side - 1) / 2)
+        inside = ((side * dice.rng.uniform(0.36, 0.5) - radii) / 1.5).clip(0, 1)
+        return (torch.stack(samples).clamp_min(0) * torch.from_numpy(inside).float())[:, None]
+
+
+@cache  # a beam keeps its rays and its norm
+def _beam(shape: Shape, views: int, step: int) -> VolumeBeam:
+    plane = ParallelBeam(shape[1:], (np.arange(views) + 0.5) * 180 / views, shape[-1])
+    beam = VolumeBeam(plane, shape[0], shape[0], row_height=step, slice_height=step)
+    beam.norm = beam.plane_like_norm
+    return beam

@@ -23,6 +23,7 @@ class Geometry:
     source_to_detector: float | None = None
     center: float | None = None  # in the detector's middle row
     tilt: float | None = None
+    center_row: float | None = None  # where the plane of a cone's source meets the detector
 
     def __post_init__(self) -> None:
         if self.tilt is not None and not abs(self.tilt) < 90:

@@ -13,7 +13,7 @@ from wellposed.instruments.camera.survey import noise_in_detail
 from wellposed.instruments.generic import Axis, Generic
 from wellposed.instruments.model import Model
 from wellposed.instruments.scanner import sinograms
-from wellposed.instruments.scanner.blocked import obstacle
+from wellposed.instruments.scanner.blocked import Blocked, obstacle
 from wellposed.instruments.scanner.calibration import Corrections, calibration
 from wellposed.instruments.scanner.geometry import Field, Geometry
 from wellposed.instruments.scanner.judge import has_one_sample
@@ -95,35 +95,48 @@ class Scanner(Generic):
     def find_noise(
         self, A: Operator, y: Tensor, given: Noise, settings: Settings, index: int
     ) -> Noise:
-        beam, exposure = cast(Projection, A.unweighted), self.rows.exposure
+        noise, blocked = self.examined(A, y, given, settings, index)
+        return (
+            noise if blocked is None else replace(noise, obstacle=obstacle(A.unweighted, blocked))
+        )
+
+    def examined(
+        self, A: Operator, y: Tensor, given: Noise, settings: Settings, index: int
+    ) -> tuple[Noise, Blocked | None]:
+        """One sinogram's noise, and the shadow of what was too dense to measure."""
+        beam = cast(Projection, A.unweighted)
         marked = self.rows.gaps_of(index)
         values, gaps = sinograms.with_gaps(y[0].mean(0), given.measured(A), marked)
         no_counts = self.rows.no_counts_of(index, len(values))
         found = calibration(
             values, gaps, beam.degrees, Geometry.of(beam), self.corrections, no_counts
         )
-        noise = replace(given, notes=found.notes)
+        noise, blocked = replace(given, notes=found.notes), None
         if found.offsets is not None:
             noise = replace(noise, offsets=torch.from_numpy(found.offsets))
         if found.starved.any():
             excess = np.where(gaps, values.max(), values) - found.with_offsets
-            noise = replace(noise, obstacle=obstacle(beam, found.starved, excess))
+            blocked = Blocked(found.starved, excess)
 
         left_out = found.faulty if marked is None else found.faulty | marked
         noise = replace(noise, repaired=int(left_out.sum()))
         if gaps.all():
-            return replace(noise, weights=None, fill=Bridging.of(gaps)).noting(BLANK)
+            return replace(noise, weights=None, fill=Bridging.of(gaps)).noting(BLANK), None
         if noise.repaired and settings.adapts:
             noise = noise.times(torch.from_numpy(~left_out).float().to(y.device))
         elif not settings.adapts and (noise.repaired or noise.weights is not None):
             noise = replace(noise, weights=None, fill=Bridging.of(left_out | gaps))
-        if exposure is None or not settings.adapts or noise.level is not None:
-            return noise
+        if (
+            (exposure := self.rows.exposure) is None
+            or not settings.adapts
+            or noise.level is not None
+        ):
+            return noise, blocked
         # A line integral's variance is 1/counts. Its own noise would bias a ray's weight.
         counts = uniform_filter(exposure[index] * np.exp(-found.corrected.clip(-1, 20)), (1, 5))
         shares = np.nan_to_num(counts).clip(DARKEST, 1)
         weights = torch.from_numpy(np.sqrt(shares)).float().to(y.device)
-        return replace(noise.times(weights), spread=1 / weights)
+        return replace(noise.times(weights), spread=1 / weights), blocked
 
     def _with_levels(self, model: Model, y: Tensor) -> Model:
         if self.axes != sinograms.VOLUME:

@@ -27,6 +27,7 @@ class Frames:
     monitor: np.ndarray | None = None  # the beam during each view, over that during the flats
     aspect: float = 1  # a row's height, in bins
     shifts: np.ndarray | None = None  # (views, 2): by how many rows and bins each view is off
+    white: float | str | None = None  # what the open beam reads once the scanner has applied flats
     labels: np.ndarray | None = None  # a number in each view's file name, which may be its angle
 
     def rearranged(self, order: Sequence[int], flipped: Collection[int] = ()) -> Frames:

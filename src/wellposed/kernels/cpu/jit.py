@@ -19,20 +19,20 @@ from numba.core.registry import cpu_target
 # The system, the processor's name and its features, as Numba compiles for them.
 TARGET: tuple[str, str, str] = cpu_target.target_context.codegen().magic_tuple()
 # In the names of the cache's files, so that unlike processors never write to the same one. Numba
-# would also miss an edit to `simd.py`.
-_SOURCE = Path(__file__).with_name("simd.py").read_bytes()
+# would also miss an edit to the files that kernels take inline functions from.
+_SOURCE = b"".join(Path(__file__).with_name(name).read_bytes() for name in ("simd.py", "bands.py"))
 _BUILD = hashlib.sha256(repr(TARGET).encode() + _SOURCE).hexdigest()[:8]
 _pool = threading.Lock()
 
 
-def _compiled(function: Any, parallel: bool) -> Any:
+def _compiled(function: Any, parallel: bool, **options: bool) -> Any:
     copy = FunctionType(function.__code__, function.__globals__, function.__name__)
     copy.__qualname__ += f"_{_BUILD}{'p' * parallel}"
     compile_it = partial(numba.njit, copy, nogil=True, error_model="numpy", parallel=parallel)
     try:
-        return compile_it(cache=True)
+        return compile_it(cache=True, **options)
     except RuntimeError:  # there is no folder for a cache
-        return compile_it()
+        return compile_it(**options)
 
 
 def threaded(function: Callable[..., None]) -> Callable[..., None]:
@@ -56,6 +56,8 @@ def threaded(function: Callable[..., None]) -> Callable[..., None]:
 
 
 serial: Any = partial(_compiled, parallel=False)
+# For a loop that allocates nothing. Counting references to its arrays would take half of its time.
+uncounted: Any = partial(serial, _nrt=False)
 inlined: Any = numba.njit(inline="always")
 prange: Any = numba.prange
 

@@ -1,7 +1,7 @@
 """A vector of `LANES` floats for Numba, which LLVM lowers to whatever the processor has.
 
 LLVM neither keeps blocks of accumulators in registers nor vectorizes gathers by itself, so the
-kernels spell both out. Arrays are flat and contiguous, and nothing here checks bounds.
+kernels spell both out. Arrays are contiguous and count as flat, and nothing here checks bounds.
 """
 
 import operator

@@ -1,0 +1,124 @@
+"""From the rows of a scan to one volume: whether it is solved as one, and its geometry."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+from torch import Tensor
+
+from wellposed.choices.methods import METHODS, prior_of
+from wellposed.choices.settings import Settings
+from wellposed.errors import InputError, positive
+from wellposed.instruments.base import Instrument
+from wellposed.instruments.model import Model
+from wellposed.instruments.scanner.geometry import Field, Geometry
+from wellposed.instruments.scanner.sampling import sampled_of, typical_slice
+from wellposed.instruments.scanner.survey import Survey
+from wellposed.instruments.scanner.volume import VolumeScanner, as_sinograms
+from wellposed.layout import Layout
+from wellposed.methods import slabs
+from wellposed.operators import Identity, VolumeBeam
+
+FEWEST_ROWS = 6  # of a parallel scan, that help each other
+TALLEST_ROW = 3  # pixels
+
+
+def is_solved_as_volume(
+    geometry: Geometry,
+    shape: tuple[int, int],
+    aspect: float,
+    ndim: int | None,
+    is_stack: bool,
+    settings: Settings,
+) -> bool:
+    """For a detector of this shape, whose rows are `aspect` bins apart. In a stack, each row is a
+    scan of its own, or is far from the next."""
+    rows, bins = shape
+    if ndim not in (None, 2, 3):
+        raise InputError(f"a scan is solved in 2 or 3 dimensions, not {ndim}")
+    if ndim == 3 and (rows == 1 or is_stack):
+        raise InputError("three dimensions need the neighboring rows of one scan")
+    if ndim == 2 or rows == 1 or is_stack:
+        return False
+    if ndim == 3 or geometry.source_to_axis is not None:
+        if settings.bregman:
+            raise InputError("Bregman iteration takes a scan slice by slice, and no cone beam")
+        return True
+    if not settings.adapts or settings.bregman or settings.solver != "fast":
+        return False
+    if settings.method not in METHODS:
+        return prior_of(settings.method, Identity((1,)), "").regularizer.rank == 3
+    g = geometry.spanning(bins)
+    thinnest = math.prod(g.size) * (slabs.THINNEST + 2 * slabs.MARGIN)
+    is_dense = aspect * g.spacing <= TALLEST_ROW * (g.pixel_size or 1)
+    is_upright = abs(g.tilt or 0) < 10
+    fits = thinnest <= slabs.LARGEST
+    return settings.method != "sharp" and rows >= FEWEST_ROWS and is_dense and is_upright and fits
+
+
+@dataclass(frozen=True)
+class VolumeSurvey(Instrument):
+    """`survey` finds the axis and the sample's extent, from some of the rows."""
+
+    survey: Survey
+    heights: np.ndarray  # of all the rows, as `Rows` has them
+    slices: int | None = None  # of a cone's volume. By default they span the detector at the axis.
+
+    def layout(self, channel_axis: int | None) -> Layout:
+        self.survey.layout(channel_axis)  # which refuses channels
+        return Layout.plain(3, 3)
+
+    def calibrate(self, y: Tensor, settings: Settings) -> Model:
+        sinograms = as_sinograms(y)
+        mask = None if settings.mask is None else cast(Tensor, settings.mask).all(1)
+        scanner = self.scanner(self.survey.locate(sinograms, replace(settings, mask=mask)))
+        typical = typical_slice(sinograms, sampled_of(sinograms))
+        return replace(scanner, typical=typical).calibrate(y, settings)
+
+    def slice_height(self, geometry: Geometry) -> float:
+        """A cone's voxels are cubes, unless its rows are taller than its bins are wide."""
+        if geometry.source_to_axis is None:
+            return self._row_height(geometry)
+        pixel = geometry.pixel_size or geometry.spacing
+        return pixel * self._row_height(geometry) / (geometry.bin_width or 1)
+
+    def slice_count(self, geometry: Geometry) -> int:
+        if self.slices is not None:
+            return int(positive(self.slices, "the number of slices"))
+        at_axis = self._row_height(geometry) * geometry.spacing / (geometry.bin_width or 1)
+        return max(1, round(len(self.heights) * at_axis / self.slice_height(geometry)))
+
+    def _row_height(self, geometry: Geometry) -> float:
+        return float(self.heights[1] - self.heights[0]) * (geometry.bin_width or 1)
+
+    def scanner(self, field: Field) -> VolumeScanner:
+        """The wanted slices lie evenly about the middle one of the rows. A cone's rows see further
+        slices, which are solved for too."""
+        of_rows, g, rows = self.survey.scanner(field), field.geometry, len(self.heights)
+        step = self.heights[1] - self.heights[0]
+        center_row = -self.heights[0] / step if g.center_row is None else g.center_row
+        center = of_rows.beam.center + (g.slope or 0) * (self.heights[0] + step * center_row)
+        beam = VolumeBeam(
+            of_rows.beam.changed(center=center) if center != of_rows.beam.center else of_rows.beam,
+            count := self.slice_count(g),
+            rows,
+            row_height=self._row_height(g),
+            slice_height=self.slice_height(g),
+            center_row=center_row,
+            tilt=g.tilt or 0,
+        )
+        offset = (center_row - (rows - 1) / 2) * beam.row_step
+        beam = beam.changed(center_slice=beam.center_slice + offset)
+        seen = beam.slices_seen(range(rows))
+        beyond = max(0, -seen.start, seen.stop - count)
+        beam = beam.part(range(-beyond, count + beyond), range(rows))
+        beam.norm = beam.plane_like_norm
+        return VolumeScanner(
+            beam,
+            overhang=field.overhang,
+            notes=of_rows.notes,
+            doubts=of_rows.doubts,
+            of_rows=of_rows,
+            wanted=range(beyond, beyond + count),
+        )

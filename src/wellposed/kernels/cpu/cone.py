@@ -1,0 +1,290 @@
+"""The projection of volumes, and FDK's backprojection, with the vector lanes along the axis.
+
+A volume is taken in tiles that stay in the cache while all views pass over them. A tile has its
+slices last, and a rim of zeros so that a ray needs no care at its edge. Projections are held as one
+line of rows for each ray of the fan.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from wellposed.kernels.cones import BITS, Cone, Heights, Steps
+from wellposed.kernels.cpu.bands import Bands, Entries, add_interpolated
+from wellposed.kernels.cpu.jit import inlined, prange, serial, thread_count, threaded, uncounted
+from wellposed.kernels.cpu.simd import LANES, load, splat, store
+
+SIDE, MOST_SLICES = 24, 128  # of a tile
+WIDTH = SIDE + 2  # with its rim
+SLOTS = 1024  # for the lines that FDK keeps: a power of 2
+
+
+class Tile(NamedTuple):
+    values: np.ndarray  # (WIDTH, WIDTH, depth), flat
+    top: int
+    left: int
+    rows: int
+    columns: int
+    depth: int  # its slices, in whole vectors
+    line: np.ndarray  # room for one line of them
+
+
+def _thin_parts(slices: int) -> Iterator[slice]:
+    count = -(-slices // MOST_SLICES)
+    step = -(-slices // (count * LANES)) * LANES
+    return (slice(start, min(start + step, slices)) for start in range(0, slices, step))
+
+
+def _lines(y: Tensor) -> Tensor:
+    """Empty lines for projections like y, (views, rows, bins)."""
+    return y.new_zeros(len(y), y.shape[2], (-(-y.shape[1] // LANES) + 2) * LANES)
+
+
+def _as_lines(y: Tensor) -> np.ndarray:
+    lines = _lines(y)
+    _transpose(y.contiguous().numpy(), lines.numpy()[..., LANES : LANES + y.shape[1]])
+    return lines.numpy()
+
+
+class CpuConeProjector:
+    def __init__(self, cone: Cone) -> None:
+        self.cone, self.steps = cone, cone.steps()
+        self._bands: dict[tuple[np.dtype, bool], list[tuple[slice, Bands]]] = {}
+
+    def _parts(self, dtype: np.dtype, transposed: bool) -> list[tuple[slice, Bands]]:
+        if (dtype, transposed) not in self._bands:
+            heights, parts = self.cone.heights, []
+            places = heights.slices_of_rows()
+            for part in _thin_parts(heights.slices):
+                entries = Entries.interpolating(places - part.start, part.stop - part.start)
+                entries = entries.transposed() if transposed else entries
+                parts.append((part, Bands.of(entries, heights.layers, dtype)))
+            self._bands[dtype, transposed] = parts
+        return self._bands[dtype, transposed]
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = x.new_empty(len(x), *self.cone.data_shape)
+        for volume, views in zip(x.contiguous().numpy(), y, strict=True):
+            lines = _lines(views).numpy()
+            for part, bands in self._parts(volume.dtype, False):
+                _forward(
+                    self.steps, self.cone.pixel_map, bands, volume[part], lines, thread_count()
+                )
+            _transpose(lines[..., LANES : LANES + views.shape[1]], views.numpy())
+        return y
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        x = y.new_zeros(len(y), *self.cone.image_shape)
+        for volume, views in zip(x.numpy(), y, strict=True):
+            lines = _as_lines(views)
+            for part, bands in self._parts(volume.dtype, True):
+                _adjoint(self.steps, self.cone.pixel_map, bands, lines, volume[part])
+        return x
+
+
+def backproject(pixel_map: np.ndarray, heights: Heights, y: Tensor, x: Tensor) -> None:
+    """Add FDK's backprojection of y to x."""
+    places, layer_map = heights.rows_of_slices(), heights.layer_map(pixel_map)
+    for volume, views in zip(x.numpy(), y, strict=True):
+        lines = _as_lines(views)
+        for part in _thin_parts(heights.slices):
+            entries = Entries.interpolating(places[:, part], heights.rows)
+            bands = Bands.of(entries, heights.layers, volume.dtype)
+            _backproject(pixel_map, layer_map, bands, lines, volume[part])
+
+
+@threaded
+def _transpose(source: np.ndarray, target: np.ndarray) -> None:
+    for view in prange(len(source)):
+        for top in range(0, source.shape[1], 16):
+            for column in range(source.shape[2]):
+                for row in range(top, min(top + 16, source.shape[1])):
+                    target[view, column, row] = source[view, row, column]
+
+
+@serial
+def _tile_count(x: np.ndarray) -> int:
+    return -(-x.shape[1] // SIDE) * -(-x.shape[2] // SIDE)
+
+
+@serial
+def _empty_tile(x: np.ndarray, number: int) -> Tile:
+    down, across = divmod(number, -(-x.shape[2] // SIDE))
+    top, left, depth = down * SIDE, across * SIDE, -(-len(x) // LANES) * LANES
+    rows, columns = min(SIDE, x.shape[1] - top), min(SIDE, x.shape[2] - left)
+    values, line = _aligned(WIDTH * WIDTH * depth, x), _aligned(depth + 2 * LANES, x)
+    return Tile(values, top, left, rows, columns, depth, line)
+
+
+@serial
+def _aligned(count: int, like: np.ndarray) -> np.ndarray:
+    """Zeros that begin a line of the cache."""
+    values = np.zeros(count + 16, like.dtype)
+    start = -np.int64(values.ctypes.data) % 64 // values.itemsize
+    return values[start : start + count]
+
+
+@serial
+def _exchange(tile: Tile, x: np.ndarray, outward: bool) -> None:
+    """Copy the volume's values into the tile, or add the tile's to the volume."""
+    cube = tile.values.reshape(WIDTH, WIDTH, tile.depth)
+    for row in range(tile.rows):
+        for z in range(len(x)):
+            line = x[z, tile.top + row, tile.left : tile.left + tile.columns]
+            for column in range(len(line)):
+                if outward:
+                    line[column] += cube[row + 1, column + 1, z]
+                else:
+                    cube[row + 1, column + 1, z] = line[column]
+
+
+@uncounted
+def _span(tile: Tile, view: np.ndarray, count: int) -> tuple[int, int]:
+    """The range of a view's map over the tile and its rim, within `count`."""
+    low, high = np.inf, -np.inf
+    for row in (tile.top - 1, tile.top + tile.rows):
+        for column in (tile.left - 1, tile.left + tile.columns):
+            value = view[0] * row + view[1] * column + view[2]
+            value /= max(view[3] * row + view[4] * column + view[5], 1e-6)
+            low, high = min(low, value), max(high, value)
+    return int(min(max(low, 0), count - 1)), int(min(max(high + 1, 1), count))
+
+
+@threaded
+def _forward(
+    steps: Steps, pixel_map: np.ndarray, bands: Bands, x: np.ndarray, y: np.ndarray, threads: int
+) -> None:
+    for thread in prange(threads):
+        for number in range(_tile_count(x)):
+            tile = _empty_tile(x, number)
+            _exchange(tile, x, False)
+            views = len(y) * np.int64(thread) // threads, len(y) * (np.int64(thread) + 1) // threads
+            _trace(steps, pixel_map, bands, tile, y, views, False)
+
+
+@threaded
+def _adjoint(
+    steps: Steps, pixel_map: np.ndarray, bands: Bands, y: np.ndarray, x: np.ndarray
+) -> None:
+    for number in prange(_tile_count(x)):
+        tile = _empty_tile(x, np.int64(number))
+        _trace(steps, pixel_map, bands, tile, y, (0, len(y)), True)
+        _exchange(tile, x, True)
+
+
+@uncounted
+def _trace(
+    steps: Steps,
+    pixel_map: np.ndarray,
+    bands: Bands,
+    tile: Tile,
+    y: np.ndarray,
+    views: tuple[int, int],
+    backward: bool,
+) -> None:
+    """Follow each ray of the fan through the tile. `line` holds what its present layer adds to
+    the ray, or going `backward`, what it gets from it."""
+    values, depth, line, last_layer = tile.values, tile.depth, tile.line, len(bands.first) - 1
+    for view in range(*views):
+        for ray in range(*_span(tile, pixel_map[view], y.shape[1])):
+            first, count, side, width = tile.top, tile.rows, tile.left, tile.columns
+            along, across = WIDTH * depth, depth
+            if not steps.vertical[view, ray]:
+                first, count, side, width, along, across = side, width, first, count, across, along
+            step, layer_step = steps.step[view, ray], steps.layer_step[view, ray]
+            place = steps.start[view, ray] + first * step - ((side - 1) << BITS)
+            level = steps.first_layer[view, ray] + first * layer_step
+            length, own = steps.length[view, ray], (view * y.shape[1] + ray) * y.shape[2] + LANES
+            present = -1
+            for k in range(count):
+                cell = (place + k * step) >> BITS
+                if not 0 <= cell <= width:
+                    continue
+                layer = min(max((level + k * layer_step) >> BITS, 0), last_layer)
+                if layer != present:
+                    if present >= 0 and not backward:
+                        add_interpolated(bands, present, line, LANES, y, own)
+                    _clear(line, LANES, depth)
+                    if backward:
+                        add_interpolated(bands, layer, y, own, line, LANES)
+                    present = layer
+                share = length * ((place + k * step) - (cell << BITS)) / (1 << BITS)
+                near, far = splat(values, length - share), splat(values, share)
+                at = (k + 1) * along + cell * across
+                if backward:
+                    for z in range(0, depth, LANES):
+                        given = load(line, LANES + z)
+                        store(values, at + z, load(values, at + z) + near * given)
+                        store(values, at + across + z, load(values, at + across + z) + far * given)
+                else:
+                    _add_blend(near, far, values, at, at + across, line, LANES, depth)
+            if present >= 0 and not backward:
+                add_interpolated(bands, present, line, LANES, y, own)
+
+
+@inlined
+def _clear(values: np.ndarray, at: int, count: int) -> None:
+    for z in range(0, count, LANES):
+        store(values, at + z, splat(values, 0))
+
+
+@inlined
+def _add_blend(near, far, source, one, other, target, to, count):  # type: ignore[no-untyped-def]
+    """Of two lines of the source, with the vectors `near` and `far` as their weights."""
+    for z in range(0, count, LANES):
+        total = load(target, to + z) + near * load(source, one + z)
+        store(target, to + z, total + far * load(source, other + z))
+
+
+@threaded
+def _backproject(
+    pixel_map: np.ndarray, layer_map: np.ndarray, bands: Bands, y: np.ndarray, x: np.ndarray
+) -> None:
+    for number in prange(_tile_count(x)):
+        tile = _empty_tile(x, np.int64(number))
+        kept = _aligned(2 * SIDE * SIDE * tile.depth, x)
+        _backproject_tile(pixel_map, layer_map, bands, y, tile, kept, np.full((SLOTS, 2), -1))
+        _exchange(tile, x, True)
+
+
+@uncounted
+def _backproject_tile(
+    pixel_map: np.ndarray,
+    layer_map: np.ndarray,
+    bands: Bands,
+    y: np.ndarray,
+    tile: Tile,
+    kept: np.ndarray,
+    slots: np.ndarray,
+) -> None:
+    """A bin's line is interpolated once for each layer, and `kept` for the pixels that share it."""
+    values, depth, bins, last_layer = tile.values, tile.depth, y.shape[1], len(bands.first) - 1
+    for view in range(len(y)):
+        (a, b, c, d, e, f), (g, h, i) = pixel_map[view], layer_map[view]
+        used = 0
+        for row in range(tile.top, tile.top + tile.rows):
+            for column in range(tile.left, tile.left + tile.columns):
+                inverse = 1 / (d * row + e * column + f)
+                place = min(max((a * row + b * column + c) * inverse, 0.0), bins - 2.0)
+                cell, layer = int(place), min(max(int(g * row + h * column + i), 0), last_layer)
+                for ray in (cell, cell + 1):
+                    slot, name = _slot(layer, ray), (view * (last_layer + 1) + layer) * bins + ray
+                    if slots[slot, 0] != name:
+                        slots[slot, 0], slots[slot, 1] = name, used
+                        _clear(kept, used, depth)
+                        own = (view * bins + ray) * y.shape[2] + LANES
+                        add_interpolated(bands, layer, y, own, kept, used)
+                        used += depth
+                share = (place - cell) * inverse * inverse
+                near, far = splat(values, inverse * inverse - share), splat(values, share)
+                at = ((row - tile.top + 1) * WIDTH + column - tile.left + 1) * depth
+                one, other = slots[_slot(layer, cell), 1], slots[_slot(layer, cell + 1), 1]
+                _add_blend(near, far, kept, one, other, values, at, depth)
+
+
+@inlined
+def _slot(layer: int, ray: int) -> int:
+    """Where a line is looked up. If two share a slot, one is only interpolated again."""
+    return (layer * 2 * WIDTH + ray) & (SLOTS - 1)
