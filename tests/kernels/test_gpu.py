@@ -27,6 +27,8 @@ BEAMS = {
     "parallel": OPERATORS["parallel"],
     "fan": OPERATORS["fan"],
     "fine bins": lambda: wp.ParallelBeam((7, 5), DEGREES[::3], 30, bin_width=0.3, center=-2),
+    "cone": OPERATORS["cone"],
+    "fine rows": lambda: wp.ConeBeam((3, 4, 5), DEGREES[::4], (12, 7), 9, 14, row_height=0.5),
     "wide fan": lambda: wp.FanBeam((9, 12), DEGREES[5:], 25, 10, 14, bin_width=1.5, axis=(4, 5)),
 }
 
@@ -51,7 +53,7 @@ def test_projection(make, batch, dtype):
     with triton():
         B = make()
         Ax, ATy = B(x.to(DEVICE)).cpu(), B.T(y.to(DEVICE)).cpu()
-        assert type(B._projector(x.to(DEVICE))).__name__ == "GpuProjector"
+        assert type(B._projector(x.to(DEVICE))).__name__.startswith("Gpu")
     assert max(error(Ax, A(x)), error(ATy, A.T(y))) < 1e-5
     assert abs((Ax * y).sum() - (x * ATy).sum()) < 50 * torch.finfo(dtype).eps * Ax.norm()
 
@@ -82,14 +84,15 @@ def test_ridge(sizes, shape, shaded):
 COMPILE = """
 import triton
 from triton.backends.compiler import GPUTarget
-from wellposed.kernels.gpu import backproject, project, ridge
+from wellposed.kernels.gpu import backproject, cone, project, ridge
 
-sizes = dict(REACH=1, BLOCK=32, ITEMS=32)
+sizes = dict(REACH=1, ROW_REACH=2, BLOCK=32, ITEMS=32)
 sizes |= dict(TRANSPOSE=True, DEPTH=3, SIZE=3, TAPS=32, COUNT=32, HESSIAN=True, SHADED=True)
 types = dict(verticals="*i8", starts="*i64", steps="*i64", batch="i32", rays="i32")
 types |= dict(slices="i32", rows="i32", columns="i32", sharing="i32", views="i32", bins="i32")
 kernels = project.project, project.smear, backproject.interpolate, ridge.respond, ridge.overlap
-for kernel in kernels:
+types |= dict(lines="*i64", layers="i32", height="i32", width="i32")
+for kernel in (*kernels, cone.project, cone.smear):
     types["pixel_map"] = "*fp64" if kernel is backproject.interpolate else "*fp32"
     signature = {n: "constexpr" if n in sizes else types.get(n, "*fp32") for n in kernel.arg_names}
     constants = {n: sizes[n] for n in kernel.arg_names if n in sizes}
@@ -106,7 +109,7 @@ def test_kernels_compile_for_hopper(tmp_path):
         [sys.executable, "-c", COMPILE], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert len(done.stdout.split()) == 5
+    assert len(done.stdout.split()) == 7
 
 
 @pytest.mark.parametrize("regularizer", [wp.Ridge(8, 3).requires_grad_(False), wp.TotalVariation()])

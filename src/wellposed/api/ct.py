@@ -100,8 +100,9 @@ def ct(
         np.arange(count) - (count - 1) / 2 if scan.heights is None else scan.heights / scan.aspect
     )
     rows = Rows(numbers * aspect, scan.exposure, scan.unmeasured, scan.needs_air)
-    survey = Survey(degrees, bins, geometry, axes, corrections, rows)
     is_cone = geometry.source_to_axis is not None and not stacked_fans
+    corrections = replace(corrections, of_cone=is_cone and count > 1)
+    survey = Survey(degrees, bins, geometry, axes, corrections, rows)
     is_stack = stacked_fans or not (is_cone or np.allclose(np.diff(numbers), 1))
     if is_solved_as_volume(geometry, (count, bins), aspect, ndim, is_stack, settings):
         volume = VolumeSurvey(survey, numbers * aspect, slices)

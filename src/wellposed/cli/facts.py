@@ -1,6 +1,7 @@
 """What `info` finds out."""
 
-from dataclasses import asdict
+import math
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +17,20 @@ from wellposed.instruments import Camera
 from wellposed.instruments.camera import mosaic, sky
 from wellposed.instruments.scanner import Field
 from wellposed.io.image import Image, Optics
-from wellposed.io.scan_formats import instrument_frames
+from wellposed.io.scan_formats import header_in, instrument_frames
 from wellposed.jobs import estimate
 from wellposed.jobs.photos import Photos
+from wellposed.jobs.slabs import VolumeInSlabs
 from wellposed.noise import Noise
 from wellposed.operators import gaussian_psf
 
 CPU = torch.device("cpu")
+HOUR = 3600  # seconds
 
 
 def facts(source: Path, given: ScanOptions) -> dict[str, Any]:
-    is_scan = given != ScanOptions() or (not source.is_dir() and instrument_frames(source))
+    is_scan = given != ScanOptions() or header_in(source)
+    is_scan = is_scan or (not source.is_dir() and instrument_frames(source))
     has_angles = source.is_dir() and any(source.glob("angle*"))
     found, costs = _scan(source, given) if is_scan or has_angles else _photos(source)
     return found | {f"estimated_{name}": float(f"{cost:.2g}") for name, cost in costs.items()}
@@ -102,17 +106,20 @@ def _background(values: np.ndarray, noise: Noise) -> float:
 
 
 def _scan(source: Path, given: ScanOptions) -> tuple[dict[str, Any], dict[str, float]]:
-    volume = open_volume(source, given, Settings("fbp"), CPU)
+    volume = open_volume(source, given, Settings(), CPU)
+    volume.settings = Settings("fbp")  # which finds the geometry and the noise, and no more
     choices, frames, degrees = volume.choose(), volume.file.frames, volume.survey.degrees
     field = Field.from_json(choices["field"])
     geometry = field.geometry
     lengths = {
         name: value
         for name, value in asdict(geometry).items()
-        if name not in ("size", "center", "tilt")
+        if name not in ("size", "center", "tilt", "center_row")
     }
+    in_slabs = isinstance(volume, VolumeInSlabs)
+    beam = "parallel" if geometry.source_to_axis is None else "cone" if in_slabs else "fan"
     found = {
-        "kind": f"{'parallel' if geometry.source_to_axis is None else 'fan'}-beam scan",
+        "kind": f"{beam}-beam scan",
         "shape": volume.file.shape,
         "axes": "views, rows, bins",
         "values": "line integrals" if frames.flats is None else "counts",
@@ -124,11 +131,31 @@ def _scan(source: Path, given: ScanOptions) -> tuple[dict[str, Any], dict[str, f
         "center": volume.window.to_detector(geometry.center or 0),
         "center_error": field.center_error and field.center_error * volume.window.pitch,
         "tilt": geometry.tilt or None,
+        "center_row": frames.geometry.get("center_row")
+        if given.center_row is None
+        else given.center_row,
         "turns_against_the_angles": field.is_reversed or None,
         "wider_than_the_detector": bool(field.overhang) or None,
         "noise": choices["plan"]["noise"],
-        "result": (len(volume.rows), *geometry.size),
+        "result": (len(volume.names), *geometry.size),
+        "ndim": 3 if in_slabs else 2,
     }
+    if isinstance(volume, VolumeInSlabs):
+        # A solver needs room for the whole sample, where FDK does without.
+        scanner = volume.scanner({"field": replace(field, border=field.unsolved).to_json()})
+        slabs = volume.slabs(scanner)
+        costs = estimate.for_volume(scanner.beam, slabs, scanner.held_values(slabs, Settings()))
+        return found | {"advice": _advice(costs["ct_seconds"], given.binning, beam)}, costs
     few = degrees[np.linspace(0, len(degrees) - 1, min(len(degrees), 24)).astype(int)]
     A = geometry.beam(few, volume.survey.bins, field.border)
-    return found, estimate.for_scan(A, len(degrees), len(volume.rows))
+    costs = estimate.for_scan(A, len(degrees), len(volume.rows))
+    return found | {"advice": _advice(costs["ct_seconds"], given.binning, beam)}, costs
+
+
+def _advice(seconds: float, binning: int, beam: str) -> str | None:
+    """Binning shrinks each slice, and the number of a cone's slices too."""
+    if seconds <= HOUR:
+        return None
+    power = 3 if beam == "cone" else 2
+    better = math.ceil(binning * (seconds / HOUR) ** (1 / power))
+    return f"--binning {better} would take under an hour, and --method fbp is far faster"

@@ -55,29 +55,23 @@ class VolumeInSlabs(Volume):
         heights = (middles - (total - 1) / 2) * file.frames.aspect / window.pitch
         if g.center_row is not None:
             g = replace(g, center_row=(g.center_row - middles[0]) / self.group)
-        self.survey = replace(self.survey, geometry=g)
+        corrections = replace(corrections, of_cone=g.source_to_axis is not None)
+        self.survey = replace(self.survey, geometry=g, corrections=corrections)
         self.whole = VolumeSurvey(self.survey, heights)
         self.row_pitch, count = self.whole.slice_height(g), self.whole.slice_count(g)
-        self.slices = range(count)[selection]
-        if not self.slices or self.slices.step < 0:
+        self.selection, slices = selection, range(count)[selection]
+        if not slices or slices.step < 0:
             raise InputError(f"{file.path} has {count} slices, and none is selected")
-        self._name_items(self.slices)
+        self._name_items(slices)
         self.streams = not settings.adapts  # unless every slice needs its data at hand
 
     def scanner(self, choices: dict[str, Any]) -> VolumeScanner:
         """Of the whole scan, with the selected slices as the wanted ones."""
-        if not isinstance(self._whole, VolumeScanner):
-            whole = self.whole.scanner(Field.from_json(choices["field"]))
-            self._whole = replace(
-                whole, wanted=whole.kept[self.slices.start : self.slices.stop : self.slices.step]
-            )
-        return self._whole
+        whole = self.whole.scanner(Field.from_json(choices["field"]))
+        return replace(whole, wanted=whole.kept[self.selection])
 
-    _whole: VolumeScanner | None = None
-
-    def slabs(self, choices: dict[str, Any]) -> list[Slab]:
+    def slabs(self, scanner: VolumeScanner) -> list[Slab]:
         """They depend on the scan and the selection alone."""
-        scanner = self.scanner(choices)
         beam, kept = scanner.beam, scanner.kept
         if kept.step > 1:
             return [self._alone(scanner, k) for k in range(len(kept))]
@@ -92,19 +86,19 @@ class VolumeInSlabs(Volume):
 
     def starts(self, choices: dict[str, Any]) -> list[int]:
         """The index of each slab's first slice."""
-        kept = self.scanner(choices).kept
-        return [kept.index(slab.kept.start) for slab in self.slabs(choices)]
+        scanner = self.scanner(choices)
+        return [scanner.kept.index(slab.kept.start) for slab in self.slabs(scanner)]
 
     def choose(self) -> dict[str, Any]:
         """On the row that shows the most, as a volume in memory is."""
         field, typical = self._located()
-        choices = {"field": field.to_json()}
+        choices = {"field": self.whole.refined(field, self._view).to_json()}
         scanner, row = (
             self.scanner(choices),
             min(typical // self.group, len(self.whole.heights) - 1),
         )
-        slabs, one = self.slabs(choices), range(row, row + 1)
-        if not self.streams:
+        slabs, one = self.slabs(scanner), range(row, row + 1)
+        if self.settings.adapts:
             scanner.check_slabs(slabs, self.settings)
         data, rows = self._read_rows(self.file, one)
         first = scanner.beam.slices_seen(one)[:1]
@@ -112,6 +106,15 @@ class VolumeInSlabs(Volume):
         _, y, settings = lay_out(data, part, self._for_rows(1))
         (plan,) = choose(part.calibrate(y, settings), y, settings)
         return choices | {"plan": plan.to_json()}
+
+    def _view(self, index: int) -> np.ndarray:
+        number, rows = (
+            range(self.window.shape[0])[self.window.views][index],
+            len(self.whole.heights),
+        )
+        scan = self.file.read(range(self.group * rows), slice(number, number + 1))
+        view = self.window.binned(scan.projections[0]).reshape(rows, self.group, -1).mean(1)
+        return view if self.settings.mask is None else np.where(self.settings.mask[index], view, 0)
 
     def _for_rows(self, count: int) -> Settings:
         mask = self.settings.mask
@@ -136,7 +139,7 @@ class VolumeInSlabs(Volume):
     ) -> Iterator[Solved]:
         """Without `scratch`, one slice is wanted, and only the slab around it is solved."""
         scanner, plan = self.scanner(choices), Plan.from_json(choices["plan"])
-        every = self.slabs(choices) if scratch else [self._alone(scanner, share.start)]
+        every = self.slabs(scanner) if scratch else [self._alone(scanner, share.start)]
         slabs = [s for s in every if any(scanner.kept.index(k) in wanted for k in s.kept)]
         file, like = self.file, self.like(choices)
         if not slabs:

@@ -17,7 +17,7 @@ from wellposed.operators import Operator, VolumeBeam, Weighted
 from wellposed.solvers import Callback, Solution
 from wellposed.solvers.solution import lasting
 
-USUAL, LARGEST = 2**24, 2**26  # voxels that are solved at once
+USUAL, LARGEST = 2**25, 2**26  # voxels that are solved at once
 MARGIN = 4  # slices on each side of those that are kept, within which a slab's end is felt
 THINNEST = 8  # slices that are kept
 OVERLAPS_IN_A_SLAB = 4  # at least, if memory allows

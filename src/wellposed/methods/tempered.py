@@ -55,10 +55,11 @@ class Tempered:
         """T·residual."""
         removed, *down, across = self._removal(residual)
         coarse = residual @ across.T
-        if down:
-            coarse = down[0].T @ (removed * (down[0] @ coarse))
-        else:
-            coarse = removed * coarse
+        for cosines in down:
+            coarse = cosines @ coarse
+        coarse = removed * coarse
+        for cosines in down:
+            coarse = cosines.T @ coarse
         return (coarse @ -across).add_(residual)
 
     def terms(self, x: Tensor, Ax: Tensor) -> tuple[Tensor | float, Tensor | float]:

@@ -149,8 +149,8 @@ class VolumeBeam(Operator, Immutable):
         if not self.tilt:
             return self.plane, range(self.rows), None
         places = self.turned(*np.indices(self.data_shape[1:]))
-        first = np.floor(places.min((1, 2))).astype(int)
-        shape = (np.ceil(places.max((1, 2))).astype(int) + 1 - first).tolist()
+        first = np.floor(places.min((1, 2))).astype(int) - 1
+        shape = (np.ceil(places.max((1, 2))).astype(int) + 2 - first).tolist()
         plane = self.plane.changed(bins=shape[1], center=self.center - first[1])
         rows = range(first[0], first[0] + shape[0])
         return plane, rows, Resampling(shape, places - first[:, None, None])
@@ -205,6 +205,11 @@ class VolumeBeam(Operator, Immutable):
     @property
     def rough_inverse(self) -> Map:
         return self.filtered_backprojection()
+
+    @cached_property
+    def norm_bound(self) -> float:
+        """None is known under a tilt, whose interpolation has small negative weights."""
+        return math.inf if self.tilt else super().norm_bound
 
     @property
     def grid(self) -> Shape:

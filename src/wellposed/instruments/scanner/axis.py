@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 from scipy.ndimage import gaussian_filter1d, median_filter
-from scipy.stats import siegelslopes
+from scipy.stats import gmean, siegelslopes
 
 from wellposed.instruments.scanner.center import (
     SMOOTHING,
@@ -51,11 +51,18 @@ def error_at(center: float, sinogram: np.ndarray, degrees: np.ndarray, geometry:
     return held_out_error(sinogram, degrees, replace(geometry, center=center))
 
 
-def turns_the_other_way(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry) -> bool:
-    """Only a fan shows this. With parallel rays, the other way is the mirror image."""
-    return geometry.source_to_axis is not None and _suits_better(
-        -degrees, degrees, sinogram, geometry, held_out_error
-    )
+def turns_the_other_way(
+    sinograms: Sequence[tuple[np.ndarray, np.ndarray]], geometry: Geometry
+) -> bool:
+    """From some rows and their angles. Only a point source shows this: with parallel rays, the
+    other way is the mirror image. Few views predict little, but still contradict each other."""
+    if geometry.source_to_axis is None:
+        return False
+    errors = (held_out_error, fitting_error)
+    pairs = [
+        p for each in sinograms for p in _errors(-each[1], each[1], each[0], geometry, *errors)
+    ]
+    return bool(pairs) and wins_clearly(*gmean(pairs).tolist())
 
 
 def doubt_of_span(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry) -> str | None:
@@ -74,7 +81,8 @@ def doubt_of_span(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry)
     stretched = degrees * span / (np.ptp(degrees) * (1 + 1 / (len(order) - 1)))
     # Half a turn is easier to fit than a whole one, so it must also predict better.
     errors = (fitting_error,) if closes else (fitting_error, held_out_error)
-    if not _suits_better(stretched, degrees, sinogram, geometry, *errors):
+    pairs = _errors(stretched, degrees, sinogram, geometry, *errors)
+    if not (pairs and all(wins_clearly(*pair) for pair in pairs)):
         return None
     return f"the views seem to span {span}°, so check --angles"
 
@@ -119,21 +127,22 @@ def _shifts_of_edges(views: np.ndarray) -> np.ndarray:
     return (matches.argmax(1) - in_place) * is_clear
 
 
-def _suits_better(
+def _errors(
     other: np.ndarray,
     degrees: np.ndarray,
     sinogram: np.ndarray,
     geometry: Geometry,
     *errors: Callable[[np.ndarray, np.ndarray, Geometry], float],
-) -> bool:
-    """Whether other angles clearly do by all `errors`, each with the center that it implies."""
+) -> list[list[float]]:
+    """Each of the `errors`, for other angles and for the given ones, with the centers that they
+    imply. A small sinogram has none."""
     if min(sinogram.shape) < 16:
-        return False
+        return []
     rivals = [
         (angles, replace(geometry, center=given_or_found(sinogram, angles, geometry)))
         for angles in (other, degrees)
     ]
-    return all(wins_clearly(*(error(sinogram, *rival) for rival in rivals)) for error in errors)
+    return [[error(sinogram, *rival) for rival in rivals] for error in errors]
 
 
 def contradicts(

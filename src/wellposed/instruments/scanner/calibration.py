@@ -28,6 +28,7 @@ class Corrections:
     repair: bool = False
     air: bool = False
     rings: bool = False
+    of_cone: bool = False  # whether the sinogram is a row of one, which no one slice explains
 
 
 class Calibration(NamedTuple):
@@ -74,7 +75,8 @@ def calibration(
     seen, offsets = whole[views, span], np.zeros_like(whole)
     if corrections.rings and geometry.center is not None:
         fan_degrees = geometry.fan_degrees(gaps.shape[1])[span]
-        stripes = find_stripes(seen, degrees[views], geometry.center - span.start, fan_degrees)
+        center = geometry.center - span.start
+        stripes = find_stripes(seen, degrees[views], center, fan_degrees, not corrections.of_cone)
         if stripes is not None:
             seen, offsets[views, span] = seen - stripes, stripes
             notes.append("Stripes, which would become rings, were removed.")

@@ -18,14 +18,19 @@ FAINTEST = 5e-4  # of the sinogram's range
 
 
 def find_stripes(
-    sinogram: np.ndarray, degrees: np.ndarray, center: float, fan_degrees: np.ndarray
+    sinogram: np.ndarray,
+    degrees: np.ndarray,
+    center: float,
+    fan_degrees: np.ndarray,
+    is_slice: bool = True,
 ) -> np.ndarray | None:
     """Offsets for each bin, or for each view and bin. None if no stripe stands out of the noise.
 
     A strong stripe must show in each quarter of the scan, as no small feature off the axis does.
     A round feature on the axis does, but mirrored about the center, so what is mirrored stays, and
     so do the ripples that it leaves in the estimate. A drifting beam puts a faint stripe in every
-    bin: those are removed together, with a strength that follows the scan.
+    bin: those are removed together, with a strength that follows the scan. Soft stripes show only
+    as a contradiction among the views, so they are sought only if those are all of one slice.
     """
     if len(degrees) < FEWEST_VIEWS or np.ptp(degrees) < 120 or sinogram.shape[1] < 3 * WINDOW:
         return None
@@ -36,8 +41,9 @@ def find_stripes(
     wide = _with_sharp_edges(steps, center, faintest)
     steps -= np.diff(wide)
     strong, faint = _narrow(steps, center, faintest)
-    rest = sinogram[by_angle] - (wide + strong + faint).astype(sinogram.dtype)
-    wide += _of_any_shape(*as_parallel(rest, degrees[by_angle], fan_degrees), center)
+    if is_slice:
+        rest = sinogram[by_angle] - (wide + strong + faint).astype(sinogram.dtype)
+        wide += _of_any_shape(*as_parallel(rest, degrees[by_angle], fan_degrees), center)
     if not faint.any():
         return (wide + strong).astype(sinogram.dtype) if (wide + strong).any() else None
 

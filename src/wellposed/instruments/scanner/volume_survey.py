@@ -1,6 +1,7 @@
 """From the rows of a scan to one volume: whether it is solved as one, and its geometry."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -15,6 +16,7 @@ from wellposed.instruments.model import Model
 from wellposed.instruments.scanner.geometry import Field, Geometry
 from wellposed.instruments.scanner.sampling import sampled_of, typical_slice
 from wellposed.instruments.scanner.survey import Survey
+from wellposed.instruments.scanner.tilt import refined_axis
 from wellposed.instruments.scanner.volume import VolumeScanner, as_sinograms
 from wellposed.layout import Layout
 from wellposed.methods import slabs
@@ -72,9 +74,23 @@ class VolumeSurvey(Instrument):
     def calibrate(self, y: Tensor, settings: Settings) -> Model:
         sinograms = as_sinograms(y)
         mask = None if settings.mask is None else cast(Tensor, settings.mask).all(1)
-        scanner = self.scanner(self.survey.locate(sinograms, replace(settings, mask=mask)))
+        field = self.survey.locate(sinograms, replace(settings, mask=mask))
+        measured = (
+            y[0, 0].detach() if mask is None else y[0, 0].where(mask[:, None].to(y.device), 0)
+        )
+        scanner = self.scanner(self.refined(field, lambda view: measured[view].cpu().numpy()))
         typical = typical_slice(sinograms, sampled_of(sinograms))
         return replace(scanner, typical=typical).calibrate(y, settings)
+
+    def refined(self, field: Field, view: Callable[[int], np.ndarray]) -> Field:
+        """With the axis that whole views show, unless the user gave it."""
+        given, found = self.survey.geometry, field.geometry
+        if given.center is not None or given.tilt is not None or found.center is None:
+            return field
+        center, tilt = refined_axis(
+            view, self.survey.degrees, self.heights, found.center, found.tilt or 0
+        )
+        return replace(field, geometry=replace(found, center=center, tilt=tilt))
 
     def slice_height(self, geometry: Geometry) -> float:
         """A cone's voxels are cubes, unless its rows are taller than its bins are wide."""

@@ -111,8 +111,7 @@ def _projections(
 ) -> np.ndarray:
     """The files that are named by the prefix and a number, of which there may be these `counts`."""
     pattern = re.compile(re.escape(prefix) + r"(\d+)\.(tiff?|png|bmp)", re.IGNORECASE)
-    with reading(folder):
-        numbered = {int(m[1]): p for p in folder.iterdir() if (m := pattern.fullmatch(p.name))}
+    numbered = {int(m[1]): p for p in folder.glob("*") if (m := pattern.fullmatch(p.name))}
     if len(numbered) not in counts or max(numbered) - min(numbered) >= len(numbered):
         raise InputError(
             f"{header} describes {counts[0]} projections, but {folder} holds {len(numbered)} files "
