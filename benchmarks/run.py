@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import audits
+import cones
 import error_bars
 import floors
 import networks
@@ -51,6 +52,11 @@ SECTIONS = {
         stacks.stack_memory,
         stacks.large_stack,
         stacks.stack_picture,
+        cones.against_rtk,
+        cones.walnut,
+        cones.parallel_volume,
+        cones.large_fdk,
+        cones.large_volume,
         scanners.flaws,
         scanners.flat_pieces,
         scanners.centers,

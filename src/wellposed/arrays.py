@@ -19,6 +19,8 @@ Shape = tuple[int, ...]
 if hasattr(os, "register_at_fork"):  # a fork has none of OpenMP's threads, and would wait for them
     os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))
 
+CACHED = 2**18  # values
+
 
 def as_tensor(array: Array, name: str = "the data", *, finite: bool = True) -> Tensor:
     """A float or complex tensor that holds the values, and may share their memory.
@@ -133,7 +135,12 @@ def product(a: Tensor, b: Tensor) -> Tensor:
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
     """The real inner product of each item, shaped to broadcast against the items."""
-    return product(a, b).sum(tuple(range(1, a.ndim)), keepdim=True)
+    axes = tuple(range(1, a.ndim))
+    if a.is_cpu and a.ndim == 5 and a.shape == b.shape and a.numel() > 8 * CACHED:
+        step = max(1, CACHED * a.shape[2] // a.numel())  # slices, whose product stays in the cache
+        pairs = zip(a.split(step, 2), b.split(step, 2), strict=True)
+        return torch.stack([product(*pair).sum(axes, keepdim=True) for pair in pairs]).sum(0)
+    return product(a, b).sum(axes, keepdim=True)
 
 
 def norm(a: Tensor) -> Tensor:

@@ -35,7 +35,7 @@ def solved():
 @pytest.fixture
 def thin_slabs(monkeypatch):
     monkeypatch.setattr(slabs, "USUAL", 1)
-    monkeypatch.setattr(slabs, "LARGEST", 29 * SIZE**2)
+    monkeypatch.setattr(slabs, "LARGEST", 25 * SIZE**2)
     monkeypatch.setattr(job, "FDK_SLAB", 1)
     monkeypatch.setattr(job, "FEWEST_FDK_SLICES", 12)
     monkeypatch.setattr(corrected, "CHUNK_VALUES", 5000)
@@ -49,7 +49,7 @@ def test_a_cone_is_solved_better_than_by_fdk_and_keeps_its_bound():
     proof, change = result.certificate, 0.05 * random(y.shape, 3).astype("f4")
     moved = proof.operator_norm * np.linalg.norm(result.method(y + change) - result.image)
     assert 0 < moved <= proof.gain * (np.linalg.norm(change) + proof.floor)
-    assert proof.floor <= 0.012 * y.size**0.5
+    assert proof.floor <= result.noise * y.size**0.5
 
 
 @pytest.mark.parametrize("method", ["tv", "tikhonov", "sharp"])

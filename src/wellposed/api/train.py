@@ -32,7 +32,7 @@ from wellposed.operators import Operator
 from wellposed.operators.base import checked_operator
 from wellposed.regularizers import Ridge
 from wellposed.storage import read_tensors
-from wellposed.training.adaptive import Adaptive, start_from, start_with_cosines
+from wellposed.training.adaptive import Adaptive, start_from, start_with_cosines, start_with_finest
 from wellposed.training.adversarial import Adversarial, rough_start
 from wellposed.training.bilevel import Bilevel
 from wellposed.training.examples import Examples
@@ -183,7 +183,7 @@ def _train_on_stream(
     ridge = _model(plan, A, seed).to(planes[0].device)
     with progress.shown():
         if stream.ancestor:
-            ridge.load_state_dict(shipped_prior(stream.ancestor).regularizer.state_dict())
+            start_with_finest(ridge, cast(Ridge, shipped_prior(stream.ancestor).regularizer))
         elif (start := stream.start()) is None:
             start_with_cosines(ridge)
         elif not (checkpoint and Path(checkpoint).exists()):

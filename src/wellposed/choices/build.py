@@ -23,6 +23,7 @@ from wellposed.operators import Identity, Operator
 from wellposed.operators.base import Window
 from wellposed.regularizers import Regularizer
 from wellposed.regularizers.in_planes import InPlanes, Term
+from wellposed.regularizers.total_variation import rounded_total_variation
 from wellposed.spaces import cut
 
 if TYPE_CHECKING:
@@ -136,6 +137,8 @@ def _floor(A: Operator, plan: Plan) -> float:
 
 def _regularizer(A: Operator, priors: str, plan: Plan) -> Regularizer:
     assert plan.conditions is not None
+    if plan.is_flat and A.image_space.rank == 3:
+        return rounded_total_variation()
     prior = prior_of("tv" if plan.is_flat else plan.method, A, priors)
     regularizer, weight, scale = prior.adapted(plan.conditions)
     if not plan.tints:

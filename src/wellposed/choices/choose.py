@@ -105,7 +105,15 @@ def _for_scanned_volume(model: Model, y: Tensor, settings: Settings) -> Plan:
         return _with_bregman(model, draft, settings, y)
     share = settings.max_gain and settings.max_gain / scanner.gain_factor
     plan = for_variational(A, scanner, draft, replace(settings, max_gain=share))
-    return replace(plan, tiled=len(scanner.slabs) > 1)
+    plan = replace(plan, tiled=len(scanner.slabs) > 1)
+    of_row = replace(draft, conditions=conditions)
+    has_trial = plan.method in ("convex", "sharp") or (
+        plan.method == "tv" and settings.weight is None
+    )
+    if not (has_trial and held_out_views.is_unsure(of_row, row.weighted_operator)):
+        return plan
+    tried = _tried_on_views(of_row, row, sinogram).applied_to_volume(plan, settings.scale)
+    return tried if settings.weight is None else replace(tried, weight=plan.weight)
 
 
 def _with_psf_error(draft: Plan, model: Model, y: Tensor) -> Plan:
@@ -132,15 +140,16 @@ def _after_trials(plan: Plan, draft: Plan, model: Model, y: Tensor, is_weight_op
     by_rule = for_variational(A, instrument, draft, Settings(plan.method))
     if not on_views:
         return plan.strengthened(strengths(by_rule, A, instrument.priors, y, noise))
+    return _tried_on_views(draft, model, y).applied(plan, by_rule)
 
+
+def _tried_on_views(draft: Plan, model: Model, y: Tensor) -> held_out_views.Outcome:
     def rule(scan: held_out_views.Scan) -> Plan:
         measured = replace(draft, conditions=measure(*scan))
-        return for_variational(scan.A, instrument, measured, Settings(plan.method))
+        return for_variational(scan.A, model.instrument, measured, Settings(draft.method))
 
-    whole = held_out_views.Scan(A, y, plan.noise)
-    return held_out_views.tried_on_views(whole, draft.conditions, rule, instrument.priors).applied(
-        plan, by_rule
-    )
+    whole = held_out_views.Scan(model.weighted_operator, y, draft.noise)
+    return held_out_views.tried_on_views(whole, draft.conditions, rule, model.instrument.priors)
 
 
 def _measured_by_plane(draft: Plan, A: Operator, y: Tensor, noise: Noise) -> Plan:
@@ -244,7 +253,7 @@ def for_variational(A: Operator, instrument: Generic, draft: Plan, settings: Set
         weight = max(weight, 1 / (R.strong_convexity * (2 * (gain or math.inf)) ** 2))
     elif gain is None and R.convex:
         has_holes = instrument.masks_hide_pixels and A.measured_mask is not None
-        gain = rules.default_gain(c) * (rules.HOLES if has_holes else 1)
+        gain = rules.default_gain(A, c) * (rules.HOLES if has_holes else 1)
     start = None
     if not R.convex and R.descent is None:
         rough = Settings(nonnegative=settings.nonnegative, tolerance=rules.START_TOLERANCE)

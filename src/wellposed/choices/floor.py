@@ -42,7 +42,8 @@ def with_floor(
 def leeway(plan: Plan, A: Operator, priors: str) -> float:
     """The factor on the floor for a tolerance or a weight that the user gave."""
     assert plan.conditions is not None and plan.weight is not None
-    prior = prior_of("tv" if plan.is_flat else plan.method, A, priors)
+    has_corners = plan.is_flat and A.image_space.rank == 2
+    prior = prior_of("tv" if has_corners else plan.method, A, priors)
     R, usual_weight, _ = prior.adapted(plan.conditions)
     # Under a far heavier weight, the smoothing dwarfs the noise, and so does the solver's error.
     heaviness = max(1, plan.weight / (10 * usual_weight))

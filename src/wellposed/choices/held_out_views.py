@@ -25,6 +25,8 @@ GLANCE = 20  # iterations. If total variation is far behind after these, it stay
 HOPELESS, WINNING = -2, 0.5  # its lead, in standard errors
 PATIENCE = 1000  # iterations. Total variation crawls where much is unmeasured, and is then unfit.
 LEAST_FLAT = -2.1  # the logarithm of total variation's least strength: below it, its solver stalls
+IN_VOLUME = 0.5  # the power of a row's strength that a volume's learned prior gets
+CORNER = 0.025  # of the contrast: the step below which a volume's total variation is rounded
 FIRST_STEP = -0.7  # in the logarithm of the weight
 
 
@@ -45,6 +47,15 @@ class Outcome(NamedTuple):
         assert by_rule.conditions and by_rule.weight and by_rule.scale
         ratio = rules.TV_WEIGHT(by_rule.conditions) / (by_rule.weight * by_rule.scale)
         return replace(plan, is_flat=True).strengthened([ratio * self.strength])
+
+    def applied_to_volume(self, plan: Plan, given_scale: float | None) -> Plan:
+        """From one of its rows. The slices around a slice make up for some of a wrong weight."""
+        assert plan.conditions is not None
+        if not self.is_flat:
+            return plan.strengthened([self.strength ** (1 if plan.scale is None else IN_VOLUME)])
+        corner = given_scale or CORNER * plan.conditions.contrast
+        weight = self.strength * rules.TV_WEIGHT(plan.conditions) / corner
+        return replace(plan, is_flat=True, weight=weight, scale=corner)
 
 
 def is_unsure(plan: Plan, A: Operator) -> bool:

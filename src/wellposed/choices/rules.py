@@ -52,6 +52,7 @@ RECTIFIED = 0.6  # of the noise's pull on a voxel: the mean push of the constrai
 # ringing, and blurs edges less.
 ERROR_AS_NOISE, ERROR_AS_WEIGHT = 1 / 3, 0.77
 SCAN_CEILING = 12  # times the response: the most curvature that a scanned volume's data term gets
+SCANNED_VOLUME_GAIN = 0.5  # of the usual cap: it costs 0.05 dB, and saves a quarter of the steps
 BESIDE_HAZE = 0.65  # of the usual weight, in an empty scene
 FILTER_WEIGHT = 0.4  # of the Wiener weight: the denoiser that follows does the rest
 
@@ -96,6 +97,7 @@ def stabilizer_gain(c: Conditions) -> float:
     return float(f"{max(0.7 / math.sqrt(c.response), 1):.2g}")
 
 
-def default_gain(c: Conditions) -> float:
+def default_gain(A: Operator, c: Conditions) -> float:
     """The lowest cap that costs next to nothing, to two digits."""
-    return float(f"{max(GAIN(c), 2):.2g}")
+    share = SCANNED_VOLUME_GAIN if A.can_be_tempered and not A.is_local else 1
+    return float(f"{max(share * GAIN(c), 2):.2g}")

@@ -65,7 +65,7 @@ class Adaptive:
         ridge, weight, scale = self.adaptation.adapted(self.model, conditions)
         if problem.shading is not None:
             ridge = ridge.shaded(share(problem.shading))
-        gain = rules.default_gain(conditions) if problem.A.can_be_tempered else None
+        gain = rules.default_gain(problem.A, conditions) if problem.A.can_be_tempered else None
         method = Variational(
             problem.A,
             ridge,
@@ -141,6 +141,17 @@ def start_with_cosines(ridge: Ridge) -> None:
         taps[:, axis, *(size // 2 + step)] -= 3
     depth = torch.arange(ridge.levels, device=taps.device)[:, None]
     ridge.log_heights.view(ridge.levels, -1).copy_(-1.7 - 1.2 * depth)
+
+
+@torch.no_grad()
+def start_with_finest(ridge: Ridge, ancestor: Ridge) -> None:
+    """From the first groups of an adaptive prior that has as many or more."""
+    groups, values = len(ridge.log_heights), ancestor.state_dict()
+    values["taps"] = values["taps"][: len(ridge.taps)]
+    values["log_heights"] = values["log_heights"][:groups]
+    outputs = values["adapt.2.weight"].unflatten(0, (3, -1))
+    values["adapt.2.weight"] = outputs[:, : groups + 1].flatten(0, 1)
+    ridge.load_state_dict(values)
 
 
 @torch.no_grad()

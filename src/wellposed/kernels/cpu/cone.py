@@ -22,12 +22,13 @@ SLOTS = 1024  # for the lines that FDK keeps: a power of 2
 
 
 class Tile(NamedTuple):
-    values: np.ndarray  # (WIDTH, WIDTH, depth), flat
+    values: np.ndarray  # (WIDTH, WIDTH, pitch), flat
     top: int
     left: int
     rows: int
     columns: int
     depth: int  # its slices, in whole vectors
+    pitch: int  # from pixel to pixel. With a power of 2, all would share a few sets of the cache.
     line: np.ndarray  # room for one line of them
 
 
@@ -114,8 +115,9 @@ def _empty_tile(x: np.ndarray, number: int) -> Tile:
     down, across = divmod(number, -(-x.shape[2] // SIDE))
     top, left, depth = down * SIDE, across * SIDE, -(-len(x) // LANES) * LANES
     rows, columns = min(SIDE, x.shape[1] - top), min(SIDE, x.shape[2] - left)
-    values, line = _aligned(WIDTH * WIDTH * depth, x), _aligned(depth + 2 * LANES, x)
-    return Tile(values, top, left, rows, columns, depth, line)
+    pitch = depth | 16
+    values, line = _aligned(WIDTH * WIDTH * pitch, x), _aligned(depth + 2 * LANES, x)
+    return Tile(values, top, left, rows, columns, depth, pitch, line)
 
 
 @serial
@@ -126,18 +128,18 @@ def _aligned(count: int, like: np.ndarray) -> np.ndarray:
     return values[start : start + count]
 
 
-@serial
+@uncounted
 def _exchange(tile: Tile, x: np.ndarray, outward: bool) -> None:
     """Copy the volume's values into the tile, or add the tile's to the volume."""
-    cube = tile.values.reshape(WIDTH, WIDTH, tile.depth)
-    for row in range(tile.rows):
-        for z in range(len(x)):
+    for z in range(len(x)):
+        for row in range(tile.rows):
             line = x[z, tile.top + row, tile.left : tile.left + tile.columns]
+            at = ((row + 1) * WIDTH + 1) * tile.pitch + z
             for column in range(len(line)):
                 if outward:
-                    line[column] += cube[row + 1, column + 1, z]
+                    line[column] += tile.values[np.uint64(at + column * tile.pitch)]
                 else:
-                    cube[row + 1, column + 1, z] = line[column]
+                    tile.values[np.uint64(at + column * tile.pitch)] = line[column]
 
 
 @uncounted
@@ -190,7 +192,7 @@ def _trace(
     for view in range(*views):
         for ray in range(*_span(tile, pixel_map[view], y.shape[1])):
             first, count, side, width = tile.top, tile.rows, tile.left, tile.columns
-            along, across = WIDTH * depth, depth
+            along, across = WIDTH * tile.pitch, tile.pitch
             if not steps.vertical[view, ray]:
                 first, count, side, width, along, across = side, width, first, count, across, along
             step, layer_step = steps.step[view, ray], steps.layer_step[view, ray]
@@ -279,7 +281,7 @@ def _backproject_tile(
                         used += depth
                 share = (place - cell) * inverse * inverse
                 near, far = splat(values, inverse * inverse - share), splat(values, share)
-                at = ((row - tile.top + 1) * WIDTH + column - tile.left + 1) * depth
+                at = ((row - tile.top + 1) * WIDTH + column - tile.left + 1) * tile.pitch
                 one, other = slots[_slot(layer, cell), 1], slots[_slot(layer, cell + 1), 1]
                 _add_blend(near, far, kept, one, other, values, at, depth)
 
