@@ -31,6 +31,7 @@ nav:
       - cameras.md
       - microscopes.md
       - scans.md
+      - cones.md
       - conventions.md
       - formats.md
       - volumes.md

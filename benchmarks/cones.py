@@ -97,7 +97,8 @@ def against_rtk(data):
     A = beam(128, 12, center=66.2, center_row=58.7, tilt=2)
     x = balls(A.image_shape)
     theirs = Rtk(A).forward(x)[0]
-    yield f"with offsets and a tilt: {np.linalg.norm(A(x) - theirs) / np.linalg.norm(theirs):.2%} off"
+    miss = np.linalg.norm(A(x) - theirs) / np.linalg.norm(theirs)
+    yield f"with offsets and a tilt: {miss:.2%} off"
     for size, views, few in [(128, 180, 180), (512, 360, 8)]:
         A, peer = beam(size, views), Rtk(beam(size, few))
         x, repeats = balls(A.image_shape), 3 if size < 200 else 1
@@ -159,7 +160,7 @@ def parallel_volume(data):
 
 
 def walnut(data):
-    """Every tenth of the views that neither method got is predicted, but for the rows at the ends."""
+    """Views that neither method got are predicted, but for the rows at their ends."""
     scan = np.load(data / "scans/walnut.npz")
     y, degrees = scan["sinogram"][:240].astype("f4"), np.rad2deg(scan["angles"][:240].astype(float))
     ours, took = timed(lambda: wp.ct(y[::8], degrees[::8], **WALNUT))

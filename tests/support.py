@@ -33,12 +33,14 @@ OPERATORS = {
         SHAPE, DEGREES, 17, bin_width=0.6, pixel_size=0.5, center=7.3
     ),
     "fan": lambda: wp.FanBeam(SHAPE, DEGREES, 19, 30, 45, bin_width=1.4, center=9.6),
-    "cone": lambda: wp.ConeBeam(
-        (4, 6, 7), DEGREES, (7, 11), 20, 30, bin_width=1.4, center=5.6, center_row=2.2, tilt=3
-    ),
     "masked": lambda: wp.Weighted(wp.Blur(PSF, SHAPE, "reflect"), random(SHAPE) > -0.5),
     "fourier": lambda: wp.CustomOperator(_masked_fourier, SHAPE),
 }
+
+
+def cone_beam(tilt=3):
+    detector = {"bin_width": 1.4, "center": 5.6, "center_row": 2.2, "tilt": tilt}
+    return wp.ConeBeam((4, 6, 7), DEGREES, (7, 11), 20, 30, **detector)
 
 
 def real_file(name):

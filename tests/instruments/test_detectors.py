@@ -186,9 +186,15 @@ def test_rays_are_weighted_by_their_counts():
     assert error(weighted.image[0], truth) < error(plain.image[0], truth)
 
 
-def test_a_cone_beam_is_refused():
+def test_a_cone_beam_is_refused_slice_by_slice():
     with pytest.raises(wp.InputError, match="cone beam"):
-        wp.ct(np.ones((9, 4, 16)), np.arange(0, 360, 40), source_to_axis=50, source_to_detector=80)
+        wp.ct(
+            np.ones((9, 4, 16)),
+            np.arange(0, 360, 40),
+            source_to_axis=50,
+            source_to_detector=80,
+            ndim=2,
+        )
 
 
 def test_sharp_has_a_certificate_only_where_all_is_convex():

@@ -52,5 +52,5 @@ def test_an_astra_window_off_the_axis():
     rays = astra.geom_postalignment(astra.create_proj_geom("parallel", 0.7, 40, np.arange(7.0)), 2)
     theirs = astra.OpTomo(astra.create_projector("linear", rays, volume)).FP(x)
     assert error(wp.interop.from_astra(rays, volume)(x), theirs) < 1e-3
-    with pytest.raises(wp.InputError, match="cone"):
-        wp.interop.from_astra({"type": "cone"}, volume)
+    with pytest.raises(wp.InputError, match="parallel3d"):
+        wp.interop.from_astra({"type": "parallel3d"}, volume)

@@ -1,5 +1,7 @@
 """Scans that are solved as volumes, in memory and from the files of laboratory scanners."""
 
+import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -80,6 +82,13 @@ def test_the_ends_of_a_long_sample_are_as_good_as_fdks():
     assert all(error(ours[k], truth[k]) < error(fdk[k], truth[k]) for k in (0, -1))
 
 
+def test_too_short_an_arc_is_noted():
+    notes = (
+        wp.ct(scan()[:n], DEGREES[:n], method="fbp", center=15.5, **CONE).notes for n in (20, 24)
+    )
+    assert ["needs 205°" in " ".join(each) for each in notes] == [True, False]
+
+
 def test_a_parallel_volume_gains_by_its_neighbors():
     x = ndimage.gaussian_filter(1.0 * (ndimage.gaussian_filter(random((12, 40, 40)), 2) > 0), 0.8)
     x *= np.hypot(*np.indices((40, 40)) - 19.5) < 17
@@ -133,6 +142,19 @@ def test_an_interrupted_volume_resumes_at_its_slab(run, thin_slabs):
     assert "31 of 32 are finished" in run(f"ct y.npy {OPTIONS} -o slices/")
     assert [path for path, (time, _) in before.items() if path.stat().st_mtime_ns != time] == [lost]
     assert np.array_equal(tifffile.imread(lost), before[lost][1])
+
+
+def test_two_processes_share_the_slabs(run, thin_slabs):
+    np.save("y", scan())
+    Path("two.py").write_text(
+        "from wellposed.cli import main\nfrom wellposed.methods import slabs\n"
+        f"slabs.USUAL, slabs.LARGEST = 1, {slabs.LARGEST}\nmain()"
+    )
+    launcher = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
+    command = f"ct y.npy {OPTIONS} --device cpu -o"
+    subprocess.run([sys.executable, *f"{launcher} two.py {command} two.npy".split()], check=True)
+    run(f"{command} one.npy")
+    assert error(np.load("two.npy"), np.load("one.npy")) < 1e-4
 
 
 def test_a_region_through_slices_is_measured_with_its_error(run):

@@ -198,7 +198,7 @@ def torchrun(*arguments):
 
 def test_two_processes_give_what_one_gives_even_if_one_is_killed(run):
     np.save("clean.npy", np.stack([photo(48), photo(48).T, phantom(48)]))
-    ct = "ct scan.h5 --method tikhonov --device cpu -o {}.tif"
+    ct = "ct scan.h5 --method tikhonov --ndim 2 --device cpu -o {}.tif"
     train = "train {} clean.npy --noise 0.1 --steps 2 --batch 3 --device cpu -o {{}}-{}.safetensors"
     methods = ("nn", "acr-sc", "ridge")
     commands = [ct, *(train.format(method, method) for method in methods)]

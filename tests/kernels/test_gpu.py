@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import torch
-from support import DEGREES, OPERATORS, blobs, error, measured, random
+from support import DEGREES, OPERATORS, blobs, cone_beam, error, measured, random
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import wellposed as wp
@@ -27,7 +27,7 @@ BEAMS = {
     "parallel": OPERATORS["parallel"],
     "fan": OPERATORS["fan"],
     "fine bins": lambda: wp.ParallelBeam((7, 5), DEGREES[::3], 30, bin_width=0.3, center=-2),
-    "cone": OPERATORS["cone"],
+    "cone": cone_beam,
     "fine rows": lambda: wp.ConeBeam((3, 4, 5), DEGREES[::4], (12, 7), 9, 14, row_height=0.5),
     "wide fan": lambda: wp.FanBeam((9, 12), DEGREES[5:], 25, 10, 14, bin_width=1.5, axis=(4, 5)),
 }

@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 import torch
 from cones import projections, voxels
-from support import DEGREES, OPERATORS, blobs, error, matrix, random
+from support import DEGREES, OPERATORS, blobs, cone_beam, error, matrix, random
 
 import wellposed as wp
 from wellposed.kernels import plain_cones
 from wellposed.kernels.cpu import cone
+from wellposed.methods.tempered import Tempered
 from wellposed.operators import VolumeBeam, fdk
+from wellposed.regularizers.total_variation import rounded_total_variation
 
 DISTANCES = (150, 300)
 
@@ -76,7 +78,7 @@ def test_fdk_gives_the_attenuation(degrees, bins, center, tilt, monkeypatch):
 
 
 def test_fdk_keeps_its_certificate_and_has_its_transpose():
-    A = OPERATORS["cone"]()
+    A = cone_beam()
     method = wp.FBP(A)
     K = matrix(method, A.data_shape)
     assert 1 <= method.certificate.gain / (A.norm * np.linalg.norm(K, 2)) < 10
@@ -98,6 +100,22 @@ def test_a_slab_holds_all_that_its_rows_see(tilt):
     seen = A.slices_seen(rows)
     part = A.part(seen, rows)(np.pad(x, ((0, 20), (0, 0), (0, 0)))[seen])
     assert error(part, A(x)[:, rows]) < 0.02
+
+
+def test_the_tempered_solution_is_that_of_dense_algebra_and_keeps_its_gain():
+    A = cone_beam()
+    B = matrix(A, A.image_shape) / A.norm
+    impulses = torch.eye(len(B), dtype=torch.float64).view(-1, 1, *A.data_shape)
+    T = Tempered(A, 0.1, 20, 0).temper(impulses).flatten(1).numpy()
+    strengths = np.linalg.eigvalsh(T)
+    assert np.allclose(T, T.T) and 0 < strengths[0] < 0.11 and strengths[-1] < 1 + 1e-12
+    exact, y = (
+        np.linalg.solve(B.T @ T @ B + np.eye(B.shape[1]) / 40**2, B.T @ T),
+        random(A.data_shape),
+    )
+    method = wp.Variational(A, rounded_total_variation(), 0, ceiling=0.1, max_gain=20, floor=1e-3)
+    assert np.linalg.norm(exact, 2) <= method.certificate.gain == pytest.approx(20)
+    assert np.linalg.norm(A.norm * method(y).ravel() - exact @ y.ravel()) <= 20 * 1e-3 / 2
 
 
 def test_astras_cone_is_read():

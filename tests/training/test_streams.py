@@ -20,7 +20,7 @@ from wellposed.training.streams import Dice
 
 IMAGES = [photo(size) for size in (96, 112, 128)]
 VERSION_1 = Path(__file__).parents[1] / "version1"
-SHIPPED = ["ridge-photo", "ridge-ct", "ridge-volume", "sharp-photo", "sharp-ct"]
+SHIPPED = ["ridge-photo", "ridge-ct", "ridge-volume", "ridge-ct-volume", "sharp-photo", "sharp-ct"]
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +37,15 @@ def test_each_recipe_is_that_of_its_shipped_model(name):
     header, plan = read_tensors(shipped_models()[name], "model")[1], recipe(name, "cpu")
     assert header["settings"] == plan.sizes
     assert header["training"]["problems"] == STREAMS[plan.stream].__name__
+
+
+def test_the_prior_for_scanned_volumes_trains_and_serves(tmp_path):
+    volume = np.random.default_rng(0).random((32, 96, 48))
+    trained = wp.train("ridge-ct-volume", images=[volume], steps=1, sizes={"count": 4})
+    trained.save(path := tmp_path / "scans.safetensors")
+    A = wp.ParallelBeam((12, 12), np.arange(0, 180, 15), 17)
+    result = wp.ct(A(volume[:3, :12, :12]).swapaxes(0, 1), A.degrees, center=8, method=path)
+    assert result.operator.image_space.rank == 3 and result.certificate is not None
 
 
 def test_the_prior_for_volumes_trains_and_serves(tmp_path):

@@ -55,7 +55,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", shipped_models())
 def test_shipped_models_load_and_have_cards(name):
     blur = wp.Blur(wp.gaussian_psf(1.3), (32, 32), "periodic")
-    if name == "ridge-volume":
+    if name.endswith("volume"):
         blur = wp.Blur(np.ones((3, 3, 3)), (8, 8, 8), "periodic")
     proved = wp.load(name, blur).certificate is not None
     assert proved == name.startswith(("ridge", "acr", "certified"))

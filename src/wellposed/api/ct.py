@@ -81,7 +81,9 @@ def ct(
     degrees = checked_degrees(degrees)
     shape = shape_without_channels(scan.projections, channel_axis, 2)
     axes = sinograms.find_axes(shape, len(degrees), is_scan=scan is sinogram or ndim == 3)
-    slices, size = (size[0], size[1:]) if np.shape(size) == (3,) else (None, size)  # type: ignore[index]
+    slices = None
+    if isinstance(size, tuple | list) and len(size) == 3:
+        slices, size = size[0], size[1:]
     distances = source_to_axis, source_to_detector
     given = Geometry(size, bin_width, pixel_size, *distances, center, tilt, center_row)
     geometry, bins = given.over(scan.geometry), shape[axes.item[1]]

@@ -29,8 +29,8 @@ HOUR = 3600  # seconds
 
 
 def facts(source: Path, given: ScanOptions) -> dict[str, Any]:
-    is_scan = given != ScanOptions() or header_in(source)
-    is_scan = is_scan or (not source.is_dir() and instrument_frames(source))
+    is_scan = given != ScanOptions() or bool(header_in(source))
+    is_scan = is_scan or not (source.is_dir() or instrument_frames(source) is None)
     has_angles = source.is_dir() and any(source.glob("angle*"))
     found, costs = _scan(source, given) if is_scan or has_angles else _photos(source)
     return found | {f"estimated_{name}": float(f"{cost:.2g}") for name, cost in costs.items()}

@@ -16,7 +16,8 @@ def train(
         Argument(
             metavar="METHOD",
             help="A prior: ridge, acr-sc, acr, ar or ridge-sc. "
-            "A shipped prior, anew: ridge-photo, ridge-ct, ridge-volume, ridge-ct-volume, sharp-photo or sharp-ct; "
+            "A shipped prior, anew: ridge-photo, ridge-ct, ridge-volume, ridge-ct-volume, "
+            "sharp-photo or sharp-ct; "
             "or the guide. "
             "A network: certified, nn, renn, stnn, strenn, unet or lpd.",
         ),

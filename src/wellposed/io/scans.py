@@ -233,9 +233,10 @@ def read_scan(
     """Read the detector rows `slices` of a scan into memory, correcting flats and darks.
 
     The formats are Data Exchange, NXtomo, HTC 2022, the headers of Nikon's and Bruker's scanners,
-    and folders or stacks of images. Data with no flats is taken to hold line integrals already. For counts that have none, `flats` may be the
-    count of the open beam, or "air" to find that beside the sample. If the rotation `axis` is
-    "horizontal" in the frames, their columns are the slices.
+    and folders or stacks of images. Data with no flats is taken to hold line integrals already.
+    For counts that have none, `flats` may be the count of the open beam, or "air" to find that
+    beside the sample. If the rotation `axis` is "horizontal" in the frames, their columns are the
+    slices.
     """
     file = open_scan(Path(path), flats, darks, axis)
     return file.read(file.rows(slices))

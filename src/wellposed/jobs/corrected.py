@@ -16,7 +16,7 @@ CHUNK_VALUES = 2**24
 
 
 class CorrectedRows:
-    """Slabs overlap and come in order. So each row is corrected once, and kept while it is needed."""
+    """Slabs overlap and come in order. So each row is corrected once, and kept while needed."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""A data term that gives a volume's coarse detail no more weight than it needs (docs/guarantees.md).
+"""A data term that gives a volume's coarse detail no more weight than it needs.
 
 A wide-field microscope passes haze thousands of times as strongly as detail, and a scanner passes
 outlines a hundred times as strongly. Least squares would fit those far more exactly than any
@@ -20,8 +20,9 @@ from wellposed.spaces import corner
 class Tempered:
     """The cap ½a‖x‖², with the data term ½⟨r, Tr⟩ of the residual r.
 
-    T filters each plane or each row of the data, so that the data term's curvature stays near `ceiling` or below it. As
-    0 ≤ T ≤ I, the gain is at most 1/(2√a). The constant `haze` is taken from the data first.
+    T filters each plane or each row of the data, so that the data term's curvature stays near
+    `ceiling` or below it. As 0 ≤ T ≤ I, the gain is at most 1/(2√a) (docs/guarantees.md). The
+    constant `haze` is taken from the data first.
     """
 
     circulant, measured_gain = False, None

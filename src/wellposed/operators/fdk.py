@@ -27,7 +27,8 @@ class FDK:
         self.length, self.heights = self.fan.length, A.heights(range(A.rows))
         self.cosines, self.turning = A.cosines(range(A.rows), A.plane), None
         if A.tilt:
-            places = A.turned(*np.indices(A.data_shape[1:]), back=True)
+            rows, bins = np.indices(A.data_shape[1:])
+            places = A.turned(rows, bins, back=True)
             self.turning = Resampling(A.data_shape[1:], places)
 
     def __call__(self, y: Tensor) -> Tensor:
@@ -74,7 +75,7 @@ class FDK:
 
     @cached_property
     def norm_bound(self) -> float:
-        """The fan's, times what Schur's test adds for the rows: the most that slices take of one."""
+        """The fan's, times the root of the most that all slices take of one row."""
         places, most = self.heights.rows_of_slices(), 0.0
         for layer in places:
             below, share = layer.astype(int), layer % 1

@@ -81,8 +81,9 @@ class VolumeBeam(Operator, Immutable):
 
     def changed(self, **changes: Any) -> VolumeBeam:
         """The same beam, but for these arguments of `VolumeBeam`."""
-        own = {name: getattr(self, name) for name in ("plane", *OWN)}
-        return VolumeBeam(**own | {"slices": self.image_shape[0]} | changes)
+        own: dict[str, Any] = {name: getattr(self, name) for name in ("plane", *OWN)}
+        own["slices"] = self.image_shape[0]
+        return VolumeBeam(**own | changes)
 
     def part(self, slices: range, rows: range) -> VolumeBeam:
         """For these slices and rows, which may reach beyond this one's."""

@@ -36,7 +36,8 @@ def refined_axis(
     pairs = _opposite_pairs(degrees)
     if not len(pairs) or len(heights) < SMALLEST:
         return center, tilt
-    means = [sum(np.nan_to_num(view(k), posinf=0, neginf=0) for k in side) for side in pairs.T]
+    finite = {k: np.nan_to_num(view(k), posinf=0, neginf=0) for k in np.unique(pairs).tolist()}
+    means = [np.mean([finite[k] for k in side], 0) for side in pairs.T]
     step, pitch = -(-max(means[0].shape) // LARGEST), heights[1] - heights[0]
     detail = [
         ndimage.gaussian_filter(each, step * FINE) - ndimage.gaussian_filter(each, step * COARSE)

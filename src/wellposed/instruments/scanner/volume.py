@@ -140,7 +140,8 @@ class VolumeScanner(Generic):
                     maps[name] = values.new_full(A.data_shape, usual)
                 maps[name][:, row] = values
 
-        fillings, notes, repaired = {}, [], 0
+        fillings: dict[int, Map] = {}
+        notes, repaired = [], 0
         for row, (own, blocked) in enumerate(self._rows(A, y, given, settings)):
             put("offsets", row, cast(Tensor | None, own.offsets), 0)
             put("weights", row, own.weights, 1)

@@ -133,8 +133,24 @@ class VolumeSurvey(Instrument):
         return VolumeScanner(
             beam,
             overhang=field.overhang,
-            notes=of_rows.notes,
+            notes=(*of_rows.notes, *_short_arc(beam)),
             doubts=of_rows.doubts,
             of_rows=of_rows,
             wanted=range(beyond, beyond + count),
         )
+
+
+def _short_arc(beam: VolumeBeam) -> list[str]:
+    """A note, if some direction through the sample was never measured."""
+    angles = np.unique(beam.degrees % 360)
+    gaps = np.diff(angles, append=angles[0] + 360)
+    arc, needed = (
+        360 - gaps.max() + np.median(gaps),
+        180 + np.ptp(np.rad2deg(beam.plane.fan_angles)),
+    )
+    if arc > 0.98 * needed:
+        return []
+    return [
+        f"The views span {arc:.0f}°, and a whole scan needs {needed:.0f}°, so edges in some "
+        "directions were not measured."
+    ]
