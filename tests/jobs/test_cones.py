@@ -64,15 +64,16 @@ def test_other_methods_solve_a_cone(method):
 def test_the_axis_the_direction_and_the_flaws_are_found():
     degrees = np.arange(90) * 4.0
     y = MU * projections(48, degrees, (56, 60), (100, 200), (2, 2), center=31.7, tilt=2)
-    y += 0.2 + 0.005 * random(y.shape).astype("f4")
+    y += 0.005 * random(y.shape).astype("f4")
+    cone = {"source_to_axis": 100, "source_to_detector": 200, "bin_width": 2, "size": (48,) * 3}
+    ideal = wp.ct(y, degrees, center=31.7, tilt=2, repair=False, air=False, rings=False, **cone)
+    y += 0.2
     y[:, 30, 40] += 0.3
     y[17, 25, 20] += 2
-    found = wp.ct(
-        y, -degrees, source_to_axis=100, source_to_detector=200, bin_width=2, size=(48,) * 3
-    )
+    found, truth = wp.ct(y, -degrees, **cone), MU * voxels((48,) * 3)
     assert found.center == pytest.approx(31.7, abs=0.15) and found.tilt == pytest.approx(2, abs=0.3)
     assert all(word in " ".join(found.notes) for word in ("negated", "Air", "Stripes", "Zingers"))
-    assert error(found.image, MU * voxels((48,) * 3)) < 0.07
+    assert error(found.image, truth) < 1.03 * error(ideal.image, truth)
 
 
 def test_the_ends_of_a_long_sample_are_as_good_as_fdks():
@@ -80,6 +81,23 @@ def test_the_ends_of_a_long_sample_are_as_good_as_fdks():
     y, truth = scan(balls=tall), MU * voxels((SIZE,) * 3, tall)
     ours, fdk = (wp.ct(y, DEGREES, method=name, **CONE).image for name in ("convex", "fbp"))
     assert all(error(ours[k], truth[k]) < error(fdk[k], truth[k]) for k in (0, -1))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_direction_is_found_for_a_sample_far_from_the_sources_plane(sign):
+    y = scan(balls=[(0.1, 0.2, 0.85, 0.3, 1)], noise=0.004)
+    notes = wp.ct(y, sign * DEGREES, method="fbp", **CONE).notes
+    assert ("negated" in " ".join(notes)) == (sign < 0)
+
+
+@pytest.mark.parametrize("method", ["convex", "fbp"])
+@pytest.mark.parametrize("dead", [0, np.nan])
+def test_a_dead_row_and_a_dead_column_spoil_neither_a_slice_nor_the_axis(method, dead):
+    y = scan()
+    y[:, 12], y[..., 12] = dead, dead
+    result = wp.ct(y, DEGREES, method=method, mask="nan", **CONE)
+    assert result.tilt == 0 and "Dead rows" in " ".join(result.notes)
+    assert result.image[12, 18:24, 14:20].mean() == pytest.approx(MU, rel=0.1)
 
 
 def test_too_short_an_arc_is_noted():

@@ -54,6 +54,11 @@ class VolumeInSlabs(Volume):
         middles = self.group * np.arange(total // self.group) + (self.group - 1) / 2
         heights = (middles - (total - 1) / 2) * file.frames.aspect / window.pitch
         if g.center_row is not None:
+            if not -total / 2 <= g.center_row <= 1.5 * total:
+                raise InputError(
+                    f"the source's plane would meet row {g.center_row:g}, far from the detector's "
+                    f"{total}: check --center-row"
+                )
             g = replace(g, center_row=(g.center_row - middles[0]) / self.group)
         corrections = replace(corrections, of_cone=g.source_to_axis is not None)
         self.survey = replace(self.survey, geometry=g, corrections=corrections)
@@ -63,12 +68,16 @@ class VolumeInSlabs(Volume):
         if not slices or slices.step < 0:
             raise InputError(f"{file.path} has {count} slices, and none is selected")
         self._name_items(slices)
+        self._latest: VolumeScanner | None = None  # which keeps its rays and its norm
         self.streams = not settings.adapts  # unless every slice needs its data at hand
 
     def scanner(self, choices: dict[str, Any]) -> VolumeScanner:
         """Of the whole scan, with the selected slices as the wanted ones."""
-        whole = self.whole.scanner(Field.from_json(choices["field"]))
-        return replace(whole, wanted=whole.kept[self.selection])
+        field = Field.from_json(choices["field"])
+        if self._latest is None or self._latest.scanner.field != field:
+            whole = self.whole.scanner(field)
+            self._latest = replace(whole, wanted=whole.kept[self.selection])
+        return self._latest
 
     def slabs(self, scanner: VolumeScanner) -> list[Slab]:
         """They depend on the scan and the selection alone."""
@@ -91,8 +100,8 @@ class VolumeInSlabs(Volume):
 
     def choose(self) -> dict[str, Any]:
         """On the row that shows the most, as a volume in memory is."""
-        field, typical = self._located()
-        choices = {"field": self.whole.refined(field, self._view).to_json()}
+        locate, typical = self._sampled()
+        choices = {"field": self.whole.located(locate, self._view).to_json()}
         scanner, row = (
             self.scanner(choices),
             min(typical // self.group, len(self.whole.heights) - 1),
@@ -114,7 +123,11 @@ class VolumeInSlabs(Volume):
         )
         scan = self.file.read(range(self.group * rows), slice(number, number + 1))
         view = self.window.binned(scan.projections[0]).reshape(rows, self.group, -1).mean(1)
-        return view if self.settings.mask is None else np.where(self.settings.mask[index], view, 0)
+        return (
+            view
+            if self.settings.mask is None
+            else np.where(self.settings.mask[index], view, np.nan)
+        )
 
     def _for_rows(self, count: int) -> Settings:
         mask = self.settings.mask

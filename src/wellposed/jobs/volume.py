@@ -1,7 +1,7 @@
 """A scan, streamed through in chunks of slices that share one set of choices."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -107,17 +107,18 @@ class Volume:
         glimpse = self.file.read(self.rows, slice(views.start, views.stop, views.step))
         return self.rows[sampled_slices(self.window.binned(glimpse.projections).swapaxes(0, 1))]
 
-    def _located(self) -> tuple[Field, int]:
-        """The geometry, and the row that shows the most."""
+    def _sampled(self) -> tuple[Callable[[Survey], Field], int]:
+        """What any survey of this scan finds in a few rows, and the row that shows the most."""
         sampled = self._sampled_rows()
         data, rows = self._read(self.file, sampled)
         _, y, settings = lay_out(data, self.survey, self.settings)
-        field = replace(self.survey, rows=rows).locate(y, settings)
-        return field, sampled[typical_slice(y, range(len(y)))]
+        typical = sampled[typical_slice(y, range(len(y)))]
+        return lambda survey: replace(survey, rows=rows).locate(y, settings), typical
 
     def choose(self) -> dict[str, Any]:
         """The first three steps of a call, on the slice that shows the most."""
-        field, typical = self._located()
+        locate, typical = self._sampled()
+        field = locate(self.survey)
         data, rows = self._read(self.file, range(typical, typical + 1))
         _, y, settings = lay_out(data, self.survey, replace(self.settings, mask=None))
         model = self._part(field, rows).calibrate(y, settings)

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from wellposed.arrays import Map, product
+from wellposed.arrays import Map, product, ratio
 from wellposed.methods.objective import FAINT, Objective
 from wellposed.methods.tempered import Tempered
 from wellposed.regularizers.base import SumOfNorms
@@ -70,10 +70,16 @@ class Lean:
         f, lower = self.objective, None
         if self.nonnegative:
             lower = torch.zeros_like(f.unit) if f.lower is None else f.lower
-        if start is None:
-            start = f.A.scene(f.target) if f.A.is_local else f.like.new_zeros(()).expand_as(f.like)
-        start = start.clone(memory_format=torch.contiguous_format)
+        start = self._first_guess() if start is None else start.clone()
         return projected_gradient(f.gradient, start, stop, self.ceiling, lower)
+
+    def _first_guess(self) -> Tensor:
+        """In a scan, each voxel gets the mean along its rays, however few those are."""
+        f = self.objective
+        if f.A.is_local:
+            return f.A.scene(f.target).clone()
+        cover = f.A.adjoint(f.A.forward(torch.ones_like(f.like[:1, :1])) / f.A.norm)
+        return ratio(f.A.adjoint(f.target), cover)
 
     def solve_hessian(self, solution: Solution, v: Tensor, stop: Stop) -> Solution:
         f, x = self.objective, solution.x

@@ -51,17 +51,12 @@ def error_at(center: float, sinogram: np.ndarray, degrees: np.ndarray, geometry:
     return held_out_error(sinogram, degrees, replace(geometry, center=center))
 
 
-def turns_the_other_way(
-    sinograms: Sequence[tuple[np.ndarray, np.ndarray]], geometry: Geometry
-) -> bool:
-    """From some rows and their angles. Only a point source shows this: with parallel rays, the
-    other way is the mirror image. Few views predict little, but still contradict each other."""
+def turns_the_other_way(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry) -> bool:
+    """Only a fan shows this: with parallel rays, the other way is the mirror image. Few views
+    predict little, but still contradict each other."""
     if geometry.source_to_axis is None:
         return False
-    errors = (held_out_error, fitting_error)
-    pairs = [
-        p for each in sinograms for p in _errors(-each[1], each[1], each[0], geometry, *errors)
-    ]
+    pairs = _errors(-degrees, degrees, sinogram, geometry, held_out_error, fitting_error)
     return bool(pairs) and wins_clearly(*gmean(pairs).tolist())
 
 

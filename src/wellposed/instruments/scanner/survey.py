@@ -1,7 +1,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +24,6 @@ from wellposed.memory import check_solvable
 from wellposed.operators.projection import check_sinogram
 from wellposed.spaces import Space
 
-WITNESSES = 3  # rows of a cone, which tell the direction of rotation
 REVERSED = (
     "The sample turns against the given angles, so they were negated. If the detector was "
     "flipped instead, the image is mirrored."
@@ -87,8 +85,8 @@ class Survey(Instrument):
         views = self._corrected(y, typical, settings, rings=False)
         self._check(views)
         here = replace(self.geometry, center=self.geometry.center_at(heights[typical]))
-        witnesses = self._near_the_source(y, sampled, settings, views) or [views]
-        is_reversed = axis.turns_the_other_way([each[:2] for each in witnesses], here)
+        is_fan = not self.corrections.of_cone  # a cone's direction is judged on whole views
+        is_reversed = is_fan and axis.turns_the_other_way(views.values, views.degrees, here)
         turned = replace(self, degrees=-self.degrees) if is_reversed else self
         views = views._replace(degrees=-views.degrees) if is_reversed else views
 
@@ -124,18 +122,6 @@ class Survey(Instrument):
             notes=[REVERSED] * is_reversed + field.notes + [WIDER] * bool(overhang),
             doubts=[doubt for doubt in doubts if doubt],
         )
-
-    def _near_the_source(
-        self, y: Tensor, sampled: range, settings: Settings, typical: Views
-    ) -> list[Views]:
-        """Of a cone, the rows that show something and are most like a fan."""
-        if not self.corrections.of_cone:
-            return []
-        heights = np.abs(self.rows.heights_of(len(y)))
-        nearest = sorted(sampled, key=lambda row: heights[row])
-        rows = (self._corrected(y, row, settings, rings=False) for row in nearest)
-        shown = (each for each in rows if relief(each.values) > 0.3 * relief(typical.values))
-        return list(islice(shown, WITNESSES))
 
     def _check_memory(self, y: Tensor, settings: Settings) -> None:
         values = Space.checked(self.geometry.spanning(self.bins).size).pixels * y.shape[1]

@@ -36,8 +36,9 @@ def refined_axis(
     pairs = _opposite_pairs(degrees)
     if not len(pairs) or len(heights) < SMALLEST:
         return center, tilt
-    finite = {k: np.nan_to_num(view(k), posinf=0, neginf=0) for k in np.unique(pairs).tolist()}
-    means = [np.mean([finite[k] for k in side], 0) for side in pairs.T]
+    means = [np.mean([view(k) for k in side], 0) for side in pairs.T]
+    # Faulty columns and rows are no mirror images, and would turn the axis away from them.
+    means = [ndimage.median_filter(ndimage.median_filter(m, (1, 7)), (5, 1)) for m in means]
     step, pitch = -(-max(means[0].shape) // LARGEST), heights[1] - heights[0]
     detail = [
         ndimage.gaussian_filter(each, step * FINE) - ndimage.gaussian_filter(each, step * COARSE)

@@ -9,6 +9,7 @@ from typing import ClassVar, cast
 
 import numpy as np
 import torch
+from scipy.ndimage import binary_closing
 from torch import Tensor
 
 from wellposed.arrays import Map, Shape
@@ -19,11 +20,12 @@ from wellposed.instruments.microscope import survey
 from wellposed.instruments.model import Model
 from wellposed.instruments.scanner.blocked import Blocked, obstacle
 from wellposed.instruments.scanner.rows import Rows
-from wellposed.instruments.scanner.sampling import sampled_of, typical_slice
+from wellposed.instruments.scanner.sampling import glimpsed_views, sampled_of, typical_slice
 from wellposed.instruments.scanner.scanner import BLANK, Scanner
 from wellposed.memory import check_solvable
 from wellposed.methods.slabs import Slab, as_slice, gain_factor, slabs_of
 from wellposed.noise import Noise
+from wellposed.noise.gaps import WIDEST, Bridging
 from wellposed.operators import Operator, VolumeBeam
 from wellposed.operators.base import Window
 from wellposed.spaces import middle
@@ -38,15 +40,17 @@ def as_sinograms(y: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class RowFillings:
-    """A linear map that fills each row's own holes, in projections (..., views, rows, bins)."""
+    """A linear map that fills each row's own holes, in projections (..., views, rows, bins). It
+    then bridges the rows that are dead."""
 
     fillings: dict[int, Map]
+    across_rows: Map | None
 
     def __call__(self, y: Tensor) -> Tensor:
         y = y.clone()
         for row, fill in self.fillings.items():
             y[..., row, :] = fill(y[..., row, :])
-        return y
+        return y if self.across_rows is None else self.across_rows(y.mT).mT
 
 
 @dataclass(frozen=True)
@@ -141,7 +145,7 @@ class VolumeScanner(Generic):
                 maps[name][:, row] = values
 
         fillings: dict[int, Map] = {}
-        notes, repaired = [], 0
+        notes, repaired, is_dead = [], 0, _stuck_rows(y) & self.scanner.corrections.repair
         for row, (own, blocked) in enumerate(self._rows(A, y, given, settings)):
             put("offsets", row, cast(Tensor | None, own.offsets), 0)
             put("weights", row, own.weights, 1)
@@ -151,12 +155,22 @@ class VolumeScanner(Generic):
             fillings |= {} if own.fill is None else {row: own.fill}
             notes += [note for note in own.notes if note != BLANK]
             repaired += own.repaired
+            is_dead[row] |= BLANK in own.notes
+        across_rows = None
+        if is_dead.any():
+            notes.append("Dead rows of the detector were left out.")
+            if settings.adapts:
+                for row in np.flatnonzero(is_dead):
+                    put("weights", row, y.new_zeros(self.beam.plane.data_shape), 1)
+                    fillings.pop(row, None)
+            else:
+                across_rows = Bridging.of(np.tile(is_dead, (self.beam.bins, 1)))
         noise = replace(
             given,
             offsets=maps.get("offsets"),
             weights=maps.get("weights"),
             spread=maps.get("spread", given.spread),
-            fill=RowFillings(fillings) if fillings else None,
+            fill=RowFillings(fillings, across_rows) if fillings or across_rows else None,
             notes=tuple(dict.fromkeys(notes)),
             repaired=repaired,
         )
@@ -172,10 +186,7 @@ class VolumeScanner(Generic):
 
         def examine(row: int) -> tuple[Noise, Blocked | None]:
             own = Noise(given.level, given.is_given, weights=_weights_of(weighted, row))
-            found, blocked = scanner.examined(planes[row], y[..., row, :], own, settings, row)
-            if BLANK in found.notes and settings.adapts:  # the rows around it have a say
-                found = replace(found, weights=y.new_zeros(planes[row].data_shape), fill=None)
-            return found, blocked
+            return scanner.examined(planes[row], y[..., row, :], own, settings, row)
 
         with ThreadPoolExecutor(torch.get_num_threads() if y.is_cpu else 1) as pool:
             yield from pool.map(examine, range(len(planes)))
@@ -240,6 +251,13 @@ class VolumeScanner(Generic):
 
     def window_of(self, shown: Shape, within: Shape) -> Window:
         return as_slice(self.kept), *middle(within[1:], shown[1:])
+
+
+def _stuck_rows(y: Tensor) -> np.ndarray:
+    """Those that hold one value throughout, in narrow gaps between rows that do not."""
+    glimpse = y[0, :, glimpsed_views(y.shape[2])]
+    is_live = (glimpse.amax((0, 1, 3)) != glimpse.amin((0, 1, 3))).cpu().numpy()
+    return ~is_live & binary_closing(is_live, np.ones(WIDEST))
 
 
 def _weights_of(A: Operator, row: int) -> Tensor | None:

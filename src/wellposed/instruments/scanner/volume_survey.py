@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import cast
 
 import numpy as np
@@ -14,12 +15,14 @@ from wellposed.errors import InputError, positive
 from wellposed.instruments.base import Instrument
 from wellposed.instruments.model import Model
 from wellposed.instruments.scanner.geometry import Field, Geometry
+from wellposed.instruments.scanner.judge import cone_turns_the_other_way
 from wellposed.instruments.scanner.sampling import sampled_of, typical_slice
-from wellposed.instruments.scanner.survey import Survey
+from wellposed.instruments.scanner.survey import REVERSED, Survey
 from wellposed.instruments.scanner.tilt import refined_axis
 from wellposed.instruments.scanner.volume import VolumeScanner, as_sinograms
 from wellposed.layout import Layout
 from wellposed.methods import slabs
+from wellposed.noise.gaps import bridged
 from wellposed.operators import Identity, VolumeBeam
 
 FEWEST_ROWS = 6  # of a parallel scan, that help each other
@@ -72,25 +75,38 @@ class VolumeSurvey(Instrument):
         return Layout.plain(3, 3)
 
     def calibrate(self, y: Tensor, settings: Settings) -> Model:
-        sinograms = as_sinograms(y)
-        mask = None if settings.mask is None else cast(Tensor, settings.mask).all(1)
-        field = self.survey.locate(sinograms, replace(settings, mask=mask))
-        measured = (
-            y[0, 0].detach() if mask is None else y[0, 0].where(mask[:, None].to(y.device), 0)
+        measured = y.detach()
+        if settings.mask is not None:
+            measured = measured.where(cast(Tensor, settings.mask).to(y.device), math.nan)
+        sinograms, views = as_sinograms(measured), measured[0, 0]
+        gaps = replace(settings, mask=None, skips_nan=settings.has_gaps)
+        field = self.located(
+            lambda survey: survey.locate(sinograms, gaps), lambda k: views[k].cpu().numpy()
         )
-        scanner = self.scanner(self.refined(field, lambda view: measured[view].cpu().numpy()))
         typical = typical_slice(sinograms, sampled_of(sinograms))
-        return replace(scanner, typical=typical).calibrate(y, settings)
+        return replace(self.scanner(field), typical=typical).calibrate(y, settings)
 
-    def refined(self, field: Field, view: Callable[[int], np.ndarray]) -> Field:
-        """With the axis that whole views show, unless the user gave it."""
+    def located(
+        self, in_rows: Callable[[Survey], Field], read: Callable[[int], np.ndarray]
+    ) -> Field:
+        """What a survey finds `in_rows`, corrected by whole views. `read` gives one of those."""
+
+        @cache
+        def view(index: int) -> np.ndarray:
+            values = read(index)
+            return bridged(np.nan_to_num(values, posinf=0, neginf=0), ~np.isfinite(values))
+
+        field = in_rows(self.survey)
+        if field.geometry.source_to_axis is not None:
+            is_reversed = cone_turns_the_other_way(view, self._beam(field), field.geometry)
+            if is_reversed:
+                field = in_rows(replace(self.survey, degrees=-self.survey.degrees))
+                field = replace(field, is_reversed=True, notes=[REVERSED, *field.notes])
         given, found = self.survey.geometry, field.geometry
         if given.center is not None or given.tilt is not None or found.center is None:
             return field
-        center, tilt = refined_axis(
-            view, self.survey.degrees, self.heights, found.center, found.tilt or 0
-        )
-        return replace(field, geometry=replace(found, center=center, tilt=tilt))
+        axis = refined_axis(view, self.survey.degrees, self.heights, found.center, found.tilt or 0)
+        return replace(field, geometry=replace(found, center=axis[0], tilt=axis[1]))
 
     def slice_height(self, geometry: Geometry) -> float:
         """A cone's voxels are cubes, unless its rows are taller than its bins are wide."""
@@ -108,16 +124,15 @@ class VolumeSurvey(Instrument):
     def _row_height(self, geometry: Geometry) -> float:
         return float(self.heights[1] - self.heights[0]) * (geometry.bin_width or 1)
 
-    def scanner(self, field: Field) -> VolumeScanner:
-        """The wanted slices lie evenly about the middle one of the rows. A cone's rows see further
-        slices, which are solved for too."""
-        of_rows, g, rows = self.survey.scanner(field), field.geometry, len(self.heights)
+    def _beam(self, field: Field) -> VolumeBeam:
+        """Of the wanted slices, which lie evenly about the middle one of the rows."""
+        plane, g, rows = self.survey.scanner(field).beam, field.geometry, len(self.heights)
         step = self.heights[1] - self.heights[0]
         center_row = -self.heights[0] / step if g.center_row is None else g.center_row
-        center = of_rows.beam.center + (g.slope or 0) * (self.heights[0] + step * center_row)
+        center = plane.center + (g.slope or 0) * (self.heights[0] + step * center_row)
         beam = VolumeBeam(
-            of_rows.beam.changed(center=center) if center != of_rows.beam.center else of_rows.beam,
-            count := self.slice_count(g),
+            plane.changed(center=center),
+            self.slice_count(g),
             rows,
             row_height=self._row_height(g),
             slice_height=self.slice_height(g),
@@ -125,10 +140,16 @@ class VolumeSurvey(Instrument):
             tilt=g.tilt or 0,
         )
         offset = (center_row - (rows - 1) / 2) * beam.row_step
-        beam = beam.changed(center_slice=beam.center_slice + offset)
+        return beam.changed(center_slice=beam.center_slice + offset)
+
+    def scanner(self, field: Field) -> VolumeScanner:
+        """A cone's rows see further slices than are wanted, which are solved for too."""
+        of_rows, beam = self.survey.scanner(field), self._beam(field)
+        count, rows = beam.image_shape[0], beam.rows
         seen = beam.slices_seen(range(rows))
         beyond = max(0, -seen.start, seen.stop - count)
         beam = beam.part(range(-beyond, count + beyond), range(rows))
+        beam.plane.norm = of_rows.beam.norm  # a shift of the center hardly changes it
         beam.norm = beam.plane_like_norm
         return VolumeScanner(
             beam,

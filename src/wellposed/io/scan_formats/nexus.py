@@ -1,5 +1,6 @@
 """NeXus: NXtomo, and the files of beamlines that give their detector a name of its own."""
 
+import logging
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,6 +14,8 @@ from wellposed.io import hdf5
 from wellposed.io.files import Lazy, asking_for_a_name
 from wellposed.io.scan_formats.frames import Frames
 from wellposed.io.scan_formats.quantities import degrees_of, millimeters
+
+log = logging.getLogger(__name__)
 
 PROJECTION, FLAT, DARK = range(3)  # image keys
 NARROWEST_FAN = 1e-3  # radians across the detector; a synchrotron's beam is narrower
@@ -96,6 +99,12 @@ def _geometry(entry: Any, detector: Any, bins: int) -> dict[str, Any]:
         return {}
     source = millimeters(entry, "instrument/source/distance")
     behind = millimeters(detector, "distance")
+    if (
+        "instrument/source/distance" in entry
+        and "distance" in detector
+        and bool(source) != bool(behind)
+    ):
+        log.info("a distance in the file is zero or has no unit, so the rays count as parallel")
     if source and behind and width * bins / (source + behind) > NARROWEST_FAN:
         return {"bin_width": width, "source_to_axis": source, "source_to_detector": source + behind}
     return {"bin_width": millimeters(entry, "sample/x_pixel_size") or width}

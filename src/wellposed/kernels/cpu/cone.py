@@ -14,11 +14,10 @@ from torch import Tensor
 from wellposed.kernels.cones import BITS, Cone, Heights, Steps
 from wellposed.kernels.cpu.bands import Bands, Entries, add_interpolated
 from wellposed.kernels.cpu.jit import inlined, prange, serial, thread_count, threaded, uncounted
-from wellposed.kernels.cpu.simd import LANES, load, splat, store
+from wellposed.kernels.cpu.simd import LANES, element, load, splat, store
 
 SIDE, MOST_SLICES = 24, 128  # of a tile
 WIDTH = SIDE + 2  # with its rim
-SLOTS = 1024  # for the lines that FDK keeps: a power of 2
 
 
 class Tile(NamedTuple):
@@ -246,47 +245,88 @@ def _backproject(
 ) -> None:
     for number in prange(_tile_count(x)):
         tile = _empty_tile(x, np.int64(number))
-        kept = _aligned(2 * SIDE * SIDE * tile.depth, x)
-        _backproject_tile(pixel_map, layer_map, bands, y, tile, kept, np.full((SLOTS, 2), -1))
+        _backproject_tile(pixel_map, layer_map, bands, y, tile)
         _exchange(tile, x, True)
 
 
-@uncounted
+class Shadow(NamedTuple):
+    """Where a tile's pixels lie in one view."""
+
+    cell: np.ndarray  # each one's left bin
+    layer: np.ndarray
+    near: np.ndarray  # the weight of that bin
+    far: np.ndarray  # and of the next
+    ends: np.ndarray  # (layers, 2): the first and the last bin that a layer's pixels need
+    origin: np.ndarray  # for each layer, where the line of bin 0 would be kept
+
+
+@serial
 def _backproject_tile(
-    pixel_map: np.ndarray,
-    layer_map: np.ndarray,
-    bands: Bands,
-    y: np.ndarray,
-    tile: Tile,
-    kept: np.ndarray,
-    slots: np.ndarray,
+    pixel_map: np.ndarray, layer_map: np.ndarray, bands: Bands, y: np.ndarray, tile: Tile
+) -> None:
+    pixels, layers = tile.rows * tile.columns, len(bands.first)
+    cell, layer = np.empty(pixels, np.int32), np.empty(pixels, np.int32)
+    near, far = np.empty(pixels, y.dtype), np.empty(pixels, y.dtype)
+    shadow = Shadow(
+        cell, layer, near, far, np.empty((layers, 2), np.int64), np.empty(layers, np.int64)
+    )
+    kept = _aligned(tile.depth, y)
+    for view in range(len(y)):
+        first, last, lines = _cast(shadow, tile, pixel_map[view], layer_map[view], y.shape[1])
+        if lines * tile.depth > len(kept):
+            kept = _aligned(2 * lines * tile.depth, y)
+        _add_view(shadow, tile, bands, y[view], kept, first, last)
+
+
+@uncounted
+def _cast(
+    shadow: Shadow, tile: Tile, view: np.ndarray, to_layer: np.ndarray, bins: int
+) -> tuple[int, int, int]:
+    """Fill in the shadow. Returns its first and last layer, and how many lines it needs."""
+    (a, b, c, d, e, f), (g, h, i) = view, to_layer
+    cell, layer, near, far, ends, origin = shadow
+    for down in range(tile.rows):
+        row, at = tile.top + down, np.uint64(down * tile.columns)
+        for k in range(np.uint64(tile.columns)):
+            column = np.int32(tile.left) + np.int32(k)
+            inverse = 1 / (d * row + e * column + f)
+            place = min(max((a * row + b * column + c) * inverse, 0.0), bins - 2.0)
+            share = (place - np.floor(place)) * inverse * inverse
+            cell[at + k], near[at + k], far[at + k] = (
+                np.int32(place),
+                inverse * inverse - share,
+                share,
+            )
+            layer[at + k] = np.int32(min(max(g * row + h * column + i, 0.0), len(origin) - 1.0))
+    first, last, lines = len(origin), 0, 0
+    for k in range(len(layer)):
+        first, last = min(first, layer[k]), max(last, layer[k])
+    for own in range(first, last + 1):
+        ends[own, 0], ends[own, 1] = bins, -1
+    for k in range(len(cell)):
+        own = np.uint32(layer[k])
+        ends[own, 0], ends[own, 1] = min(ends[own, 0], cell[k]), max(ends[own, 1], cell[k] + 1)
+    for own in range(first, last + 1):
+        origin[own] = (lines - ends[own, 0]) * tile.depth
+        lines += max(0, ends[own, 1] + 1 - ends[own, 0])
+    return first, last, lines
+
+
+@uncounted
+def _add_view(
+    shadow: Shadow, tile: Tile, bands: Bands, y: np.ndarray, kept: np.ndarray, first: int, last: int
 ) -> None:
     """A bin's line is interpolated once for each layer, and `kept` for the pixels that share it."""
-    values, depth, bins, last_layer = tile.values, tile.depth, y.shape[1], len(bands.first) - 1
-    for view in range(len(y)):
-        (a, b, c, d, e, f), (g, h, i) = pixel_map[view], layer_map[view]
-        used = 0
-        for row in range(tile.top, tile.top + tile.rows):
-            for column in range(tile.left, tile.left + tile.columns):
-                inverse = 1 / (d * row + e * column + f)
-                place = min(max((a * row + b * column + c) * inverse, 0.0), bins - 2.0)
-                cell, layer = int(place), min(max(int(g * row + h * column + i), 0), last_layer)
-                for ray in (cell, cell + 1):
-                    slot, name = _slot(layer, ray), (view * (last_layer + 1) + layer) * bins + ray
-                    if slots[slot, 0] != name:
-                        slots[slot, 0], slots[slot, 1] = name, used
-                        _clear(kept, used, depth)
-                        own = (view * bins + ray) * y.shape[2] + LANES
-                        add_interpolated(bands, layer, y, own, kept, used)
-                        used += depth
-                share = (place - cell) * inverse * inverse
-                near, far = splat(values, inverse * inverse - share), splat(values, share)
-                at = ((row - tile.top + 1) * WIDTH + column - tile.left + 1) * tile.pitch
-                one, other = slots[_slot(layer, cell), 1], slots[_slot(layer, cell + 1), 1]
-                _add_blend(near, far, kept, one, other, values, at, depth)
-
-
-@inlined
-def _slot(layer: int, ray: int) -> int:
-    """Where a line is looked up. If two share a slot, one is only interpolated again."""
-    return (layer * 2 * WIDTH + ray) & (SLOTS - 1)
+    (cell, layer, near, far, ends, origin), values, depth = shadow, tile.values, tile.depth
+    for own in range(first, last + 1):
+        for ray in range(ends[own, 0], ends[own, 1] + 1):
+            _clear(kept, origin[own] + ray * depth, depth)
+            add_interpolated(
+                bands, own, y, ray * y.shape[1] + LANES, kept, origin[own] + ray * depth
+            )
+    for row in range(tile.rows):
+        for column in range(tile.columns):
+            k, at = row * tile.columns + column, ((row + 1) * WIDTH + column + 1) * tile.pitch
+            line = element(origin, element(layer, k)) + element(cell, k) * depth
+            left, right = splat(values, element(near, k)), splat(values, element(far, k))
+            _add_blend(left, right, kept, line, line + depth, values, at, depth)
