@@ -4,12 +4,16 @@ import numpy as np
 
 from wellposed.api.result import Result
 from wellposed.api.steps import run, shape_without_channels
-from wellposed.arrays import Array, as_tensor, full_precision
+from wellposed.arrays import Array, full_precision
 from wellposed.choices.methods import Method
 from wellposed.choices.settings import Settings
 from wellposed.errors import InputError, positive
 from wellposed.instruments.scanner import Corrections, Geometry, Rows, Survey, sinograms
-from wellposed.instruments.scanner.volume_survey import VolumeSurvey, is_solved_as_volume
+from wellposed.instruments.scanner.volume_survey import (
+    VolumeSurvey,
+    is_solved_as_volume,
+    through_rows,
+)
 from wellposed.io.scans import Scan, check_central
 from wellposed.operators.projection import checked_degrees
 
@@ -98,9 +102,9 @@ def ct(
     count, aspect = shape[1], scan.aspect
     if row_height is not None:
         aspect = positive(row_height, "the row height") / (geometry.bin_width or 1)
-    numbers = (
-        np.arange(count) - (count - 1) / 2 if scan.heights is None else scan.heights / scan.aspect
-    )
+    numbers = np.arange(count) - (count - 1) / 2  # of the rows, from the detector's middle
+    if scan.heights is not None:
+        numbers = scan.heights / scan.aspect
     rows = Rows(numbers * aspect, scan.exposure, scan.unmeasured, scan.needs_air)
     is_cone = geometry.source_to_axis is not None and not stacked_fans
     corrections = replace(corrections, of_cone=is_cone and count > 1)
@@ -108,18 +112,9 @@ def ct(
     is_stack = stacked_fans or not (is_cone or np.allclose(np.diff(numbers), 1))
     if is_solved_as_volume(geometry, (count, bins), aspect, ndim, is_stack, settings):
         volume = VolumeSurvey(survey, numbers * aspect, slices)
-        return run(scan.projections, volume, _through_rows(settings, (len(degrees), count, bins)))
+        return run(scan.projections, volume, through_rows(settings, (len(degrees), count, bins)))
     if is_cone:
         check_central(numbers)
     if slices not in (None, count):
         raise InputError(f"slice by slice, {count} rows give as many slices, and not {slices}")
     return run(scan.projections, survey, settings)
-
-
-def _through_rows(settings: Settings, shape: tuple[int, int, int]) -> Settings:
-    """A mask or a map of the noise that is of one sinogram holds for every row."""
-    changes = {}
-    for name in ("mask", "noise"):
-        if np.shape(given := getattr(settings, name)) == shape[::2]:
-            changes[name] = as_tensor(given, f"the {name}", finite=False)[:, None].expand(shape)
-    return replace(settings, **changes)  # type: ignore[arg-type]

@@ -140,12 +140,8 @@ class Gauge:
         if isinstance(beam := A.unweighted, VolumeBeam):
             asked = range(box[0].start + self.corner[0], box[0].stop + self.corner[0])
             slab = Slab.around(asked, beam, margin=1)
-            views, _, bins = whole[1]
-            return (
-                slab.operator(A),
-                (views, as_slice(slab.rows), bins),
-                (as_slice(slab.solved), *whole[2][1:]),
-            )
+            rows = slice(None), as_slice(slab.rows), slice(None)
+            return slab.operator(A), rows, (as_slice(slab.solved), *_all_of(A.image_shape[1:]))
         if not A.is_local:
             return whole
         margins, spans = A.reach, []

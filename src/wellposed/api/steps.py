@@ -35,10 +35,8 @@ def run(
     if not solution.x.detach().abs().amax().isfinite():
         raise InputError("the reconstruction is not finite: check the weight and the data's range")
     image: Array = layout.image.scatter(method.view(solution.x), layout.batch_shape)
-    image, judged = (
-        _like(image, data, model.operator),
-        verdicts(model, plans, y, solution, settings),
-    )
+    image = _like(image, data, model.operator)
+    judged = verdicts(model, plans, y, solution, settings)
     result = Result.of(image, layout, model, plans, method, solution, judged)
     if not result.fits:
         warnings.warn(result.verdict, FitWarning, stacklevel=level_of_the_caller())

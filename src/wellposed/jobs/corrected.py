@@ -49,12 +49,8 @@ class CorrectedRows:
 
     def _correct(self, chunk: range) -> int:
         data, rows = self._read(chunk)
-        y, some = data[None, None], self.scanner.kept[:1]
-        part = self.scanner.of_slab(
-            Slab(range(some.start, some.start + 1), chunk, range(some.start, some.start + 1)),
-            rows,
-            1,
-        )
+        y, any_slice = data[None, None], range(1)
+        part = self.scanner.of_slab(Slab(any_slice, chunk, any_slice), rows, 1)
         given = part.given_noise(y, self.settings)
         noise, blocked = part.examined(part.operator, y, given, self.settings)
         values = noise.whiten(part.operator, y)[0, 0].cpu().numpy()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,8 +17,7 @@ from wellposed.choices.plan import Plan
 from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
 from wellposed.instruments.scanner import Corrections, Field, Geometry, Rows, VolumeScanner
-from wellposed.instruments.scanner.volume_survey import VolumeSurvey
-from wellposed.io.image import Image
+from wellposed.instruments.scanner.volume_survey import VolumeSurvey, through_rows
 from wellposed.io.scans import ScanFile
 from wellposed.jobs.corrected import CorrectedRows
 from wellposed.jobs.volume import CHUNK_VALUES, Volume
@@ -30,6 +29,16 @@ from wellposed.methods.slabs import Slab, gain_factor, in_slabs, slabs_of
 
 FDK_SLAB = 2**25  # voxels
 FEWEST_FDK_SLICES = 32  # that fill the kernel's vectors
+
+
+class Outcome(NamedTuple):
+    """Of one slab."""
+
+    images: np.ndarray
+    proof: Certificate | None
+    result: Result  # its own, or one that stands for it
+    data: Tensor  # of that result
+    facts: dict[str, Any]  # in which it differs from that result
 
 
 class VolumeInSlabs(Volume):
@@ -102,10 +111,8 @@ class VolumeInSlabs(Volume):
         """On the row that shows the most, as a volume in memory is."""
         locate, typical = self._sampled()
         choices = {"field": self.whole.located(locate, self._view).to_json()}
-        scanner, row = (
-            self.scanner(choices),
-            min(typical // self.group, len(self.whole.heights) - 1),
-        )
+        scanner = self.scanner(choices)
+        row = min(typical // self.group, scanner.beam.rows - 1)
         slabs, one = self.slabs(scanner), range(row, row + 1)
         if self.settings.adapts:
             scanner.check_slabs(slabs, self.settings)
@@ -117,25 +124,18 @@ class VolumeInSlabs(Volume):
         return choices | {"plan": plan.to_json()}
 
     def _view(self, index: int) -> np.ndarray:
-        number, rows = (
-            range(self.window.shape[0])[self.window.views][index],
-            len(self.whole.heights),
-        )
+        """On the binned detector, with NaN where the mask hides it."""
+        number = range(self.window.shape[0])[self.window.views][index]
+        rows = len(self.whole.heights)
         scan = self.file.read(range(self.group * rows), slice(number, number + 1))
         view = self.window.binned(scan.projections[0]).reshape(rows, self.group, -1).mean(1)
-        return (
-            view
-            if self.settings.mask is None
-            else np.where(self.settings.mask[index], view, np.nan)
-        )
+        if self.settings.mask is None:
+            return view
+        return np.where(self.settings.mask[index], view, np.nan)
 
     def _for_rows(self, count: int) -> Settings:
-        mask = self.settings.mask
-        return (
-            self.settings
-            if mask is None
-            else replace(self.settings, mask=mask[:, None].repeat(count, 1))
-        )  # type: ignore[index,union-attr]
+        views, bins = len(self.survey.degrees), self.survey.bins
+        return through_rows(self.settings, (views, count, bins))
 
     def _read_rows(self, file: ScanFile, rows: range) -> tuple[Tensor, Rows]:
         """Of the binned detector. The unbinned rows are held only a few at a time."""
@@ -167,25 +167,20 @@ class VolumeInSlabs(Volume):
             outcomes = self._streamed(scanner, plan, slabs, file, scratch)
         else:
             outcomes = (self._in_memory(scanner, plan, slab, factor, file) for slab in slabs)
-        values = len({row for slab in every for row in slab.rows}) * scanner.beam.plane.value_count
+        rays = scanner.beam.plane.value_count * len({row for slab in every for row in slab.rows})
+        for_each_slice = rays / sum(len(slab.kept) for slab in every)
         for slab in slabs:
-            images, proof, item = next(outcomes)
-            proof = proof and _share(in_slabs(proof, factor), len(images))
-            proof = proof and replace(
-                proof, data_size=round(values / sum(len(s.kept) for s in every))
-            )
-            facts = item.facts | self._facts(scanner.scanner) | {"is_volume": True}
-            facts |= {
-                "certificate": proof and asdict(proof),
-                "converged": proof is not None or item.result.converged,
-            }
+            outcome = next(outcomes)
+            facts = outcome.facts | self._facts(scanner.scanner) | {"certificate": None}
+            if outcome.proof is not None:
+                proof = _share(in_slabs(outcome.proof, factor), len(slab.kept))
+                facts["certificate"] = asdict(replace(proof, data_size=round(for_each_slice)))
             for depth, number in enumerate(slab.kept):
                 if (index := scanner.kept.index(number)) in wanted:
-                    own = facts if depth == 0 else facts | {"repaired": 0}
-                    yield replace(
-                        item, index=index, values=images[depth], like=like, facts=own, depth=depth
-                    )
-            del images, item  # before the next is solved
+                    own = facts | {"repaired": 0} if depth else facts  # they count once
+                    image = outcome.images[depth]
+                    yield Solved(index, image, like, outcome.result, outcome.data, own, depth=depth)
+            del outcome  # before the next is solved
 
     def _in_memory(
         self, scanner: VolumeScanner, plan: Plan, slab: Slab, factor: float, file: ScanFile
@@ -193,7 +188,7 @@ class VolumeInSlabs(Volume):
         data, rows = self._read_rows(file, slab.rows)
         part = scanner.of_slab(slab, rows, factor)
         result = run(data, part, self._for_rows(len(slab.rows)), [plan])
-        return result.image.cpu().numpy(), result.certificate, _item(result, data, {})
+        return Outcome(result.image.cpu().numpy(), result.certificate, result, data, {})
 
     def _streamed(
         self,
@@ -228,17 +223,9 @@ class VolumeInSlabs(Volume):
                 image_size=images.size,
                 noise=plan.noise,
             )
-            facts = {"notes": [*scanner.notes, *notes], "repaired": repaired}
-            yield images, proof if solution.converged else None, _item(judged, data, facts)
-
-
-type Outcome = tuple[np.ndarray, Certificate | None, Solved]
-
-
-def _item(result: Result, data: Tensor, facts: dict[str, Any]) -> Solved:
-    """What the slices of a slab share."""
-    blank = np.zeros((1, 1), np.float32)
-    return Solved(0, blank, Image(blank), result, data, facts)
+            facts = {"notes": [*scanner.notes, *notes], "repaired": repaired, "is_volume": True}
+            facts["converged"] = bool(solution.converged)
+            yield Outcome(images, proof if solution.converged else None, judged, data, facts)
 
 
 def _share(proof: Certificate, count: int) -> Certificate:

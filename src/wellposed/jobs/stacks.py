@@ -73,7 +73,7 @@ class Stacks:
     shares_choices, rank = False, 3
 
     def __init__(self, photos: Photos, axis: int, microscope: MicroscopeFor) -> None:
-        self.photos, self.microscope, self.axis = photos, microscope, axis
+        self.photos, self.microscope = photos, microscope
         numbers = np.moveaxis(np.arange(len(photos.names)).reshape(photos.lead), axis, -1)
         self.lead, self.planes = numbers.shape[:-1], numbers.reshape(-1, numbers.shape[-1])
         names = photos.axes or "V" * len(photos.lead)

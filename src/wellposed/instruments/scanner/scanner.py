@@ -96,9 +96,9 @@ class Scanner(Generic):
         self, A: Operator, y: Tensor, given: Noise, settings: Settings, index: int
     ) -> Noise:
         noise, blocked = self.examined(A, y, given, settings, index)
-        return (
-            noise if blocked is None else replace(noise, obstacle=obstacle(A.unweighted, blocked))
-        )
+        if blocked is None:
+            return noise
+        return replace(noise, obstacle=obstacle(A.unweighted, blocked))
 
     def examined(
         self, A: Operator, y: Tensor, given: Noise, settings: Settings, index: int

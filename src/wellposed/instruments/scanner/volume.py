@@ -160,7 +160,7 @@ class VolumeScanner(Generic):
         if is_dead.any():
             notes.append("Dead rows of the detector were left out.")
             if settings.adapts:
-                for row in np.flatnonzero(is_dead):
+                for row in np.flatnonzero(is_dead).tolist():
                     put("weights", row, y.new_zeros(self.beam.plane.data_shape), 1)
                     fillings.pop(row, None)
             else:
@@ -192,12 +192,10 @@ class VolumeScanner(Generic):
             yield from pool.map(examine, range(len(planes)))
 
     def _typical_row(self, y: Tensor) -> int:
+        if self.typical is not None:
+            return self.typical
         sinograms = as_sinograms(y)
-        return (
-            typical_slice(sinograms, sampled_of(sinograms))
-            if self.typical is None
-            else self.typical
-        )
+        return typical_slice(sinograms, sampled_of(sinograms))
 
     def _row(self, A: Operator, y: Tensor, row: int) -> tuple[Model, Tensor]:
         """Of data that is whitened already."""

@@ -9,6 +9,7 @@ from typing import cast
 import numpy as np
 from torch import Tensor
 
+from wellposed.arrays import as_tensor
 from wellposed.choices.methods import METHODS, prior_of
 from wellposed.choices.settings import Settings
 from wellposed.errors import InputError, positive
@@ -60,6 +61,15 @@ def is_solved_as_volume(
     is_upright = abs(g.tilt or 0) < 10
     fits = thinnest <= slabs.LARGEST
     return settings.method != "sharp" and rows >= FEWEST_ROWS and is_dense and is_upright and fits
+
+
+def through_rows(settings: Settings, shape: tuple[int, int, int]) -> Settings:
+    """A mask or a map of the noise that is of one sinogram holds for every row."""
+    changes = {}
+    for name in ("mask", "noise"):
+        if np.shape(given := getattr(settings, name)) == shape[::2]:
+            changes[name] = as_tensor(given, f"the {name}", finite=False)[:, None].expand(shape)
+    return replace(settings, **changes)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -165,10 +175,8 @@ def _short_arc(beam: VolumeBeam) -> list[str]:
     """A note, if some direction through the sample was never measured."""
     angles = np.unique(beam.degrees % 360)
     gaps = np.diff(angles, append=angles[0] + 360)
-    arc, needed = (
-        360 - gaps.max() + np.median(gaps),
-        180 + np.ptp(np.rad2deg(beam.plane.fan_angles)),
-    )
+    arc = 360 - gaps.max() + np.median(gaps)
+    needed = 180 + np.ptp(np.rad2deg(beam.plane.fan_angles))
     if arc > 0.98 * needed:
         return []
     return [

@@ -292,11 +292,8 @@ def _cast(
             inverse = 1 / (d * row + e * column + f)
             place = min(max((a * row + b * column + c) * inverse, 0.0), bins - 2.0)
             share = (place - np.floor(place)) * inverse * inverse
-            cell[at + k], near[at + k], far[at + k] = (
-                np.int32(place),
-                inverse * inverse - share,
-                share,
-            )
+            cell[at + k] = np.int32(place)
+            near[at + k], far[at + k] = inverse * inverse - share, share
             layer[at + k] = np.int32(min(max(g * row + h * column + i, 0.0), len(origin) - 1.0))
     first, last, lines = len(origin), 0, 0
     for k in range(len(layer)):
@@ -304,8 +301,8 @@ def _cast(
     for own in range(first, last + 1):
         ends[own, 0], ends[own, 1] = bins, -1
     for k in range(len(cell)):
-        own = np.uint32(layer[k])
-        ends[own, 0], ends[own, 1] = min(ends[own, 0], cell[k]), max(ends[own, 1], cell[k] + 1)
+        its = np.uint32(layer[k])
+        ends[its, 0], ends[its, 1] = min(ends[its, 0], cell[k]), max(ends[its, 1], cell[k] + 1)
     for own in range(first, last + 1):
         origin[own] = (lines - ends[own, 0]) * tile.depth
         lines += max(0, ends[own, 1] + 1 - ends[own, 0])
