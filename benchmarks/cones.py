@@ -119,7 +119,7 @@ def _on_disk(folder, size, views, rows):
     A, path = beam(size, views, rows), f"{folder}/scan.npy"
     counts = np.lib.format.open_memmap(path, "w+", "u2", A.data_shape)
     rng = np.random.default_rng(0)
-    for view, integrals in zip(counts, A(balls(A.image_shape) * (2 / size)), strict=True):
+    for view, integrals in zip(counts, A(balls(A.image_shape) * np.float32(2 / size)), strict=True):
         mean = 20_000 * np.exp(-integrals)
         view[:] = mean + np.sqrt(mean) * rng.standard_normal(mean.shape, "f4")
     counts.flush()

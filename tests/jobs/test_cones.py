@@ -149,6 +149,13 @@ def test_streamed_fdk_is_that_in_memory(run, thin_slabs):
     assert told["certificate"] and told["fits"] and "Air" in " ".join(told["notes"])
 
 
+def test_a_volume_may_pass_the_limit_of_one_image(run, monkeypatch):
+    monkeypatch.setattr("wellposed.spaces.LARGEST_IMAGE", SIZE**3 // 2)
+    monkeypatch.setattr("wellposed.instruments.scanner.judge.CONE_BINS", 16)
+    np.save("y", scan())
+    assert run(f"ct y.npy {OPTIONS} --method fbp -o x/ --json")["shape"] == [SIZE] * 3
+
+
 def test_an_interrupted_volume_resumes_at_its_slab(run, thin_slabs):
     np.save("y", scan())
     run(f"ct y.npy {OPTIONS} -o slices/")

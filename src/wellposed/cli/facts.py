@@ -145,17 +145,21 @@ def _scan(source: Path, given: ScanOptions) -> tuple[dict[str, Any], dict[str, f
         scanner = volume.scanner({"field": replace(field, border=field.unsolved).to_json()})
         slabs = volume.slabs(scanner)
         costs = estimate.for_volume(scanner.beam, slabs, scanner.held_values(slabs, Settings()))
-        return found | {"advice": _advice(costs["ct_seconds"], given.binning, beam)}, costs
+        # Binned, the slabs would hardly overlap.
+        share = 1.3 * len(scanner.kept) / sum(len(slab.solved) for slab in slabs)
+        advice = _advice(costs["ct_seconds"], given.binning, beam, min(share, 1))
+        return found | {"advice": advice}, costs
     few = degrees[np.linspace(0, len(degrees) - 1, min(len(degrees), 24)).astype(int)]
     A = geometry.beam(few, volume.survey.bins, field.border)
     costs = estimate.for_scan(A, len(degrees), len(volume.rows))
     return found | {"advice": _advice(costs["ct_seconds"], given.binning, beam)}, costs
 
 
-def _advice(seconds: float, binning: int, beam: str) -> str | None:
-    """Binning shrinks each slice, and the number of a cone's slices too."""
+def _advice(seconds: float, binning: int, beam: str, share: float = 1) -> str | None:
+    """Binning shrinks each slice, and the number of a cone's slices too. Only this `share` of the
+    time is then needed for each voxel."""
     if seconds <= HOUR:
         return None
     power = 3 if beam == "cone" else 2
-    better = math.ceil(binning * (seconds / HOUR) ** (1 / power))
-    return f"--binning {better} would take under an hour, and --method fbp is far faster"
+    better = max(binning + 1, math.ceil(binning * (share * seconds / HOUR) ** (1 / power)))
+    return f"--binning {better} would take about an hour or less, and --method fbp is far faster"

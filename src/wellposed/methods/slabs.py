@@ -52,14 +52,16 @@ def as_slice(indices: range, first: int = 0) -> slice:
 
 
 def slabs_of(beam: VolumeBeam, wanted: range) -> list[Slab]:
-    """The fewest that fit, of equal thickness."""
+    """The fewest that fit, of equal thickness. Where they are mostly overlap, thinner ones would
+    save little memory and cost much time."""
     area = math.prod(beam.image_shape[1:])
     for count in range(1, max(1, len(wanted) // THINNEST) + 1):
         cuts = [wanted.start + len(wanted) * k // count for k in range(count + 1)]
         slabs = [Slab.around(range(*ends), beam) for ends in pairwise(cuts)]
         overlap = max(len(each.solved) - len(each.kept) for each in slabs)
         limit = min(max(USUAL, OVERLAPS_IN_A_SLAB * overlap * area), LARGEST)
-        if max(len(each.solved) for each in slabs) * area <= limit:
+        fits = max(len(each.solved) for each in slabs) * area <= limit
+        if fits or 2 * len(slabs[0].kept) <= overlap:
             break
     return slabs
 

@@ -54,7 +54,9 @@ class VolumeBeam(Operator, Immutable):
         self.row_height = positive(_or(row_height, plane.bin_width), "the row height")
         self.slice_height = positive(_or(slice_height, plane.pixel_size), "the slice height")
         spacing = (self.slice_height, plane.pixel_size, plane.pixel_size)
-        super().__init__((slices, *plane.image_shape), spacing=spacing)
+        # A whole scan may be far larger than any image that is held, so it has no limit.
+        self.image_shape = (int(positive(slices, "the number of slices")), *plane.image_shape)
+        self.image_space = Space(self.image_shape, spacing)
         self.center_row = float(_or(center_row, (self.rows - 1) / 2))
         self.center_slice = float(_or(center_slice, (slices - 1) / 2))
         self.tilt = float(tilt)
@@ -255,7 +257,7 @@ class ConeBeam(VolumeBeam):
         center_row: float | None = None,
         tilt: float = 0,
     ) -> None:
-        if Space.checked(image_shape).rank != 3:
+        if np.shape(image_shape) != (3,):
             raise InputError(f"a cone beam's image is (slices, rows, columns), not {image_shape}")
         if np.shape(detector_shape) != (2,):
             raise InputError(f"the detector's shape is (rows, bins), not {detector_shape}")
@@ -271,7 +273,7 @@ class ConeBeam(VolumeBeam):
             center=center,
         )
         super().__init__(
-            plane, int(slices), rows, row_height=row_height, center_row=center_row, tilt=tilt
+            plane, slices, rows, row_height=row_height, center_row=center_row, tilt=tilt
         )
         self.source_to_axis, self.source_to_detector = distances
 
