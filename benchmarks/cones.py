@@ -127,7 +127,7 @@ def _on_disk(folder, size, views, rows):
     return ["ct", path, *f"--flats 20000 --angles 0:360 --bin-width 2 {distances}".split()]
 
 
-def large_fdk(data, sizes=((512, 720, 512), (512, 720, 2048))):
+def large_fdk(data, sizes=((512, 720, 512), (512, 180, 512), (512, 180, 2048))):
     """From file to file, with all of the calibration."""
     for size, views, rows in sizes:
         with tempfile.TemporaryDirectory() as folder:

@@ -60,7 +60,7 @@ def volumes(data):
 def processes(data):
     with tempfile.TemporaryDirectory() as name:
         write_scan(scan := Path(name, "scan.h5"), 512, 200, 32)
-        one = cost("ct", scan, "-o", f"{name}/one.tif", OMP_NUM_THREADS="1")[0]
+        one = cost("ct", scan, "--ndim=2", "-o", f"{name}/one.tif", OMP_NUM_THREADS="1")[0]
         launcher = [
             sys.executable,
             "-m",
@@ -69,7 +69,16 @@ def processes(data):
             "--local-addr=127.0.0.1",
         ]
         start = time.perf_counter()
-        line = ["--nproc-per-node=2", "-m", "wellposed", "ct", scan, "-o", f"{name}/two.tif"]
+        line = [
+            "--nproc-per-node=2",
+            "-m",
+            "wellposed",
+            "ct",
+            scan,
+            "--ndim=2",
+            "-o",
+            f"{name}/two.tif",
+        ]
         subprocess.run([*launcher, *line], check=True, capture_output=True)
         two = time.perf_counter() - start
         a, b = (tifffile.imread(f"{name}/{count}.tif") for count in ("one", "two"))

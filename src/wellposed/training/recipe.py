@@ -88,7 +88,7 @@ _SHIPPED = {
         _adaptive("volume", 2400, 0.06, count=20, size=3, levels=3, sharpest=16, rank=3), batch=1
     ),
     "ridge-ct-volume": replace(
-        _adaptive("ct-volume", 1400, 0.04, count=20, size=3, levels=1, sharpest=24, rank=3), batch=1
+        _adaptive("ct-volume", 1400, 0.04, count=20, size=3, sharpest=24, rank=3), batch=1
     ),
     "sharp-photo": _adaptive("photo", 3500, count=48, size=5, levels=3, sharpest=12, convex=False),
     "sharp-ct": _adaptive("ct", 1800, count=32, size=9, sharpest=12, convex=False),
