@@ -28,7 +28,7 @@ BLOCK = 8  # voxels along a side, by which the window is placed
 STEPS = 45
 NEIGHBORS = 5  # voxels along a side, over which the strength of the detail is averaged
 ORDINARY = 1.3  # times the noise: a right PSF leaves up to this much, as the prior resists a fit
-FAINT = 3  # times the noise: in fainter detail, no PSF's error matters
+FAINT = 8  # times the noise: in fainter detail, a PSF's error of a sixth would pass for ordinary
 
 
 class Excess(NamedTuple):
