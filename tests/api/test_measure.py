@@ -117,7 +117,17 @@ def test_grain_that_passes_for_texture_still_counts_in_the_error():
     )
     result = replace(result, model=replace(result.model, noises=(misled,)))
     scatter = np.std([each[region].mean() for each in draws])
-    assert wp.measure(result, y, region).error == pytest.approx(scatter, rel=0.25)
+    m = wp.measure(result, y, region)
+    assert m.error == pytest.approx(scatter, rel=0.25) and "second frame" in m.notes[0]
+
+
+def test_a_texture_that_fades_somewhere_is_no_grain(run):
+    texture = 0.15 * ndimage.gaussian_filter(random((128, 128), 1), 0.9)
+    fading = np.hypot(*np.indices((128, 128)) - 30).clip(14, 30) / 16 - 14 / 16
+    region, noise = disc((128, 128), 80, 80), 0.004 * random((128, 128))
+    y = 0.5 + fading * texture + noise
+    m = wp.measure(wp.denoise(y, method="tikhonov"), y, region)
+    assert m.error == pytest.approx(0.004 / region.sum() ** 0.5, rel=0.3) and not m.notes
 
 
 def test_it_shows_the_contrast_that_the_prior_took():

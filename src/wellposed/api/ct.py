@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 
 from wellposed.api.result import Result
@@ -13,6 +11,7 @@ from wellposed.instruments.scanner.volume_survey import (
     VolumeSurvey,
     is_solved_as_volume,
     through_rows,
+    with_rows,
 )
 from wellposed.io.scans import Scan, check_central
 from wellposed.operators.projection import checked_degrees
@@ -107,10 +106,10 @@ def ct(
         numbers = scan.heights / scan.aspect
     rows = Rows(numbers * aspect, scan.exposure, scan.unmeasured, scan.needs_air)
     is_cone = geometry.source_to_axis is not None and not stacked_fans
-    corrections = replace(corrections, of_cone=is_cone and count > 1)
     survey = Survey(degrees, bins, geometry, axes, corrections, rows)
+    survey = with_rows(survey, count, stacked_fans)
     is_stack = stacked_fans or not (is_cone or np.allclose(np.diff(numbers), 1))
-    if is_solved_as_volume(geometry, (count, bins), aspect, ndim, is_stack, settings):
+    if is_solved_as_volume(survey, count, aspect, ndim, is_stack, settings):
         volume = VolumeSurvey(survey, numbers * aspect, slices)
         return run(scan.projections, volume, through_rows(settings, (len(degrees), count, bins)))
     if is_cone:

@@ -45,6 +45,7 @@ class Gauge:
             self.aside = self.aside + pad(self.noise.obstacle.cpu(), [border] * 4)
         self.aside = self.aside.to(in_float64(x[..., :0]).device).expand(self.image.shape)
         self.scatter = model.instrument.noise_for_errors(model.operator, y, self.noise)
+        self.notes = [note for note in self.scatter.notes if note not in self.noise.notes]
         self.is_measured = self.noise.as_measured(model.operator, y)
         shown_shape = result.method.view(result.uncropped[index]).shape[1:]
         # Where the user's image begins within the operator's.

@@ -25,6 +25,7 @@ class Measurement:
     correlation: Array  # of `region` with the one that was asked for: 1 if they are the same
     # Weights that sum to 1. They have the image's shape, or a larger one where they reach beyond.
     region: Array = field(repr=False)
+    notes: tuple[str, ...] = ()  # sentences on what the data leaves open about the error
 
 
 @full_precision
@@ -45,10 +46,12 @@ def measure(result: Result, data: Array, region: Array) -> Measurement:
     y = result.batch_of(data)
     asked, is_whole = _laid_out(result, region)
     readings: dict[int, Reading] = {}
+    notes: list[str] = []
     for index, weights in enumerate(asked):
         if (box := _box_of(weights)) is not None:
-            reading = Gauge(result, y[index][None], index).read(cut(weights, box).to(y.device), box)
-            if reading is not None:
+            gauge = Gauge(result, y[index][None], index)
+            notes += gauge.notes
+            if (reading := gauge.read(cut(weights, box).to(y.device), box)) is not None:
                 readings[index] = reading
     if not readings or (not is_whole and len(readings) < len(y)):
         raise InputError("none of the data measures this region")
@@ -63,7 +66,9 @@ def measure(result: Result, data: Array, region: Array) -> Measurement:
     shape = (*batch_shape, *[layout.channels] * (layout.data.channel is not None))
     value, error, shown, sharpness = (each.reshape(shape)[()] for each in figures.swapaxes(0, 1))
     weights = same_kind(_region(result, readings, shares), result.image)
-    return Measurement(value, error.real, shown, sharpness.real, weights)
+    return Measurement(
+        value, error.real, shown, sharpness.real, weights, tuple(dict.fromkeys(notes))
+    )
 
 
 def pooled(figures: np.ndarray, shares: Sequence[float]) -> np.ndarray:

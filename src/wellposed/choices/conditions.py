@@ -2,9 +2,11 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import cast
 
+import numpy as np
 import torch
 from scipy.fft import dctn, idctn
 from torch import Tensor
@@ -209,7 +211,7 @@ class _MirroredWiener:
         counts = [1, *(min(3, n // STACK_WINDOW) or 1 for n in A.data_shape[1:])]
         windows = itertools.product(*map(spread_spans, A.data_shape, sides, counts, strict=True))
         self.rough = torch.cat([cut(y, window) for window in windows]).cpu() / A.norm
-        self.spectra = torch.from_numpy(dctn(self.rough.numpy(), axes=(2, 3, 4), norm="ortho"))
+        self.spectra = _transformed(dctn, self.rough)
         doubled = A.image_space.resized([2 * n for n in sides])
         psf = cast(Blur, A.unweighted).psf / A.norm
         self.response = corner(doubled.transfer(psf.float()), sides).abs()
@@ -217,9 +219,12 @@ class _MirroredWiener:
 
     def images(self, weight: float) -> Tensor:
         passed = self.response / (self.response**2 + weight * self.roughness + 1e-30)
-        return torch.from_numpy(
-            idctn((passed * self.spectra).numpy(), axes=(2, 3, 4), norm="ortho")
-        )
+        return _transformed(idctn, passed * self.spectra)
+
+
+def _transformed(transform: Callable[..., np.ndarray], volumes: Tensor) -> Tensor:
+    options = {"axes": (2, 3, 4), "norm": "ortho", "workers": torch.get_num_threads()}
+    return torch.from_numpy(transform(volumes.numpy(), **options))
 
 
 def _largest_edge(edges: Tensor, sky: Sky | None) -> float:

@@ -36,4 +36,4 @@ def ct(
     if output.lower().endswith(".dcm"):
         raise InputError("DICOM is written only from DICOM, whose header it needs: write .tif")
     job = Job(source, output, options, common, own)
-    job.run(open_volume(source, scan, job.settings, job.device))
+    job.run(open_volume(source, scan, job.settings, job.device, may_stream=options.measure is None))

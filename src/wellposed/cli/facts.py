@@ -107,8 +107,8 @@ def _background(values: np.ndarray, noise: Noise) -> float:
 
 def _scan(source: Path, given: ScanOptions) -> tuple[dict[str, Any], dict[str, float]]:
     volume = open_volume(source, given, Settings(), CPU)
-    volume.settings = Settings("fbp")  # which finds the geometry and the noise, and no more
-    choices, frames, degrees = volume.choose(), volume.file.frames, volume.survey.degrees
+    choices = volume.choose(Settings("fbp"))  # which finds the geometry and the noise, and no more
+    frames, degrees = volume.file.frames, volume.survey.degrees
     field = Field.from_json(choices["field"])
     geometry = field.geometry
     lengths = {

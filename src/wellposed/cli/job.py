@@ -152,8 +152,6 @@ class Job:
         labels = None
         if self.options.measure is not None:
             labels = Labels(self.options.measure, work.lead, work.axes, work.rank)
-            if isinstance(work, VolumeInSlabs):
-                work.streams = False
 
         def check(choices: dict[str, Any]) -> None:
             if labels is not None:
@@ -162,7 +160,8 @@ class Job:
         def record(item: Solved) -> dict[str, Any]:
             entry = summary.record(item, self._truth, count)
             if labels is not None:
-                entry["regions"] = labels.read(item, work.titles[item.index])
+                entry["regions"], notes = labels.read(item, work.titles[item.index])
+                entry["notes"] = [*entry["notes"], *notes]
             return entry
 
         item = None

@@ -11,15 +11,19 @@ from wellposed.cli import parse
 from wellposed.cli.groups import ScanOptions
 from wellposed.errors import InputError, positive
 from wellposed.instruments.scanner import Corrections, Geometry, sinograms
-from wellposed.instruments.scanner.volume_survey import is_solved_as_volume
+from wellposed.instruments.scanner.volume_survey import is_solved_as_volume, with_rows
 from wellposed.io.scans import check_central, open_scan
 from wellposed.jobs.slabs import VolumeInSlabs
-from wellposed.jobs.volume import Volume
+from wellposed.jobs.volume import Volume, survey_of
 from wellposed.jobs.window import Window
 
 
 def open_volume(
-    source: Path, given: ScanOptions, settings: Settings, device: torch.device
+    source: Path,
+    given: ScanOptions,
+    settings: Settings,
+    device: torch.device,
+    may_stream: bool = True,
 ) -> Volume:
     file, mask = open_scan(source, given.flats, given.darks, given.axis), settings.mask
     frames, (views, rows, bins) = file.frames, file.shape
@@ -49,16 +53,13 @@ def open_volume(
         settings = replace(settings, mask=window.crop_mask(mask))
     geometry = Geometry(**{field.name: getattr(given, field.name) for field in fields(Geometry)})
     corrections = Corrections(given.repair, given.air, given.rings)
-    parts = window, geometry, corrections, settings, device
-    whole = Volume(file, range(rows), *parts).survey
-    is_cone = whole.geometry.source_to_axis is not None and not given.stacked_fans
+    survey = with_rows(survey_of(file, window, geometry, corrections), rows, given.stacked_fans)
+    is_cone = survey.corrections.of_cone
     is_strided = (selection.step or 1) > 1 and not is_cone and given.ndim is None
     aspect, is_stack = frames.aspect / window.pitch, given.stacked_fans or is_strided
-    if is_solved_as_volume(
-        whole.geometry, (rows, whole.bins), aspect, given.ndim, is_stack, settings
-    ):
-        return VolumeInSlabs(file, selection, *parts)
+    if is_solved_as_volume(survey, rows, aspect, given.ndim, is_stack, settings):
+        return VolumeInSlabs(file, selection, window, survey, settings, device, may_stream)
     chosen = file.rows(selection)
     if is_cone:
         check_central(np.array(chosen) - (rows - 1) / 2)
-    return Volume(file, chosen, *parts)
+    return Volume(file, chosen, window, survey, settings, device)

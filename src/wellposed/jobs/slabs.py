@@ -16,7 +16,7 @@ from wellposed.choices.choose import choose
 from wellposed.choices.plan import Plan
 from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
-from wellposed.instruments.scanner import Corrections, Field, Geometry, Rows, VolumeScanner
+from wellposed.instruments.scanner import Field, Rows, Survey, VolumeScanner
 from wellposed.instruments.scanner.volume_survey import VolumeSurvey, through_rows
 from wellposed.io.scans import ScanFile
 from wellposed.jobs.corrected import CorrectedRows
@@ -49,14 +49,13 @@ class VolumeInSlabs(Volume):
         file: ScanFile,
         selection: slice,
         window: Window,
-        geometry: Geometry,
-        corrections: Corrections,
+        survey: Survey,
         settings: Settings,
         device: torch.device,
+        may_stream: bool = True,
     ) -> None:
-        total = file.shape[1]
-        super().__init__(file, range(total), window, geometry, corrections, settings, device)
-        g = self.survey.geometry
+        """FDK may stream the views unless every slice needs its data at hand."""
+        total, g = file.shape[1], survey.geometry
         self.group = 1 if g.source_to_axis is None else window.binning  # rows that are averaged
         if total < 2 * self.group:
             raise InputError(f"{total} rows are too few for a binning of {self.group}")
@@ -69,8 +68,7 @@ class VolumeInSlabs(Volume):
                     f"{total}: check --center-row"
                 )
             g = replace(g, center_row=(g.center_row - middles[0]) / self.group)
-        corrections = replace(corrections, of_cone=g.source_to_axis is not None)
-        self.survey = replace(self.survey, geometry=g, corrections=corrections)
+        super().__init__(file, range(total), window, replace(survey, geometry=g), settings, device)
         self.whole = VolumeSurvey(self.survey, heights)
         self.row_pitch, count = self.whole.slice_height(g), self.whole.slice_count(g)
         self.selection, slices = selection, range(count)[selection]
@@ -78,7 +76,7 @@ class VolumeInSlabs(Volume):
             raise InputError(f"{file.path} has {count} slices, and none is selected")
         self._name_items(slices)
         self._latest: VolumeScanner | None = None  # which keeps its rays and its norm
-        self.streams = not settings.adapts  # unless every slice needs its data at hand
+        self.streams = may_stream and not settings.adapts
 
     def scanner(self, choices: dict[str, Any]) -> VolumeScanner:
         """Of the whole scan, with the selected slices as the wanted ones."""
@@ -107,19 +105,20 @@ class VolumeInSlabs(Volume):
         scanner = self.scanner(choices)
         return [scanner.kept.index(slab.kept.start) for slab in self.slabs(scanner)]
 
-    def choose(self) -> dict[str, Any]:
+    def choose(self, settings: Settings | None = None) -> dict[str, Any]:
         """On the row that shows the most, as a volume in memory is."""
-        locate, typical = self._sampled()
+        settings = settings or self.settings
+        locate, typical = self._sampled(settings)
         choices = {"field": self.whole.located(locate, self._view).to_json()}
         scanner = self.scanner(choices)
         row = min(typical // self.group, scanner.beam.rows - 1)
         slabs, one = self.slabs(scanner), range(row, row + 1)
-        if self.settings.adapts:
-            scanner.check_slabs(slabs, self.settings)
+        if settings.adapts:
+            scanner.check_slabs(slabs, settings)
         data, rows = self._read_rows(self.file, one)
         first = scanner.beam.slices_seen(one)[:1]
         part = scanner.of_slab(Slab(first, one, first), rows, gain_factor(slabs))
-        _, y, settings = lay_out(data, part, self._for_rows(1))
+        _, y, settings = lay_out(data, part, self._for_rows(settings, 1))
         (plan,) = choose(part.calibrate(y, settings), y, settings)
         return choices | {"plan": plan.to_json()}
 
@@ -133,9 +132,9 @@ class VolumeInSlabs(Volume):
             return view
         return np.where(self.settings.mask[index], view, np.nan)
 
-    def _for_rows(self, count: int) -> Settings:
+    def _for_rows(self, settings: Settings, count: int) -> Settings:
         views, bins = len(self.survey.degrees), self.survey.bins
-        return through_rows(self.settings, (views, count, bins))
+        return through_rows(settings, (views, count, bins))
 
     def _read_rows(self, file: ScanFile, rows: range) -> tuple[Tensor, Rows]:
         """Of the binned detector. The unbinned rows are held only a few at a time."""
@@ -187,7 +186,7 @@ class VolumeInSlabs(Volume):
     ) -> Outcome:
         data, rows = self._read_rows(file, slab.rows)
         part = scanner.of_slab(slab, rows, factor)
-        result = run(data, part, self._for_rows(len(slab.rows)), [plan])
+        result = run(data, part, self._for_rows(self.settings, len(slab.rows)), [plan])
         return Outcome(result.image.cpu().numpy(), result.certificate, result, data, {})
 
     def _streamed(

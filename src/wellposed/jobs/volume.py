@@ -40,6 +40,22 @@ CHUNK_VALUES = 2**26  # of projections, and of images, that are held at once
 CHUNK_SLICES, DEVICE_CHUNK_SLICES = 16, 32
 
 
+def survey_of(
+    file: ScanFile, window: Window, geometry: Geometry, corrections: Corrections
+) -> Survey:
+    """Of a window's views and bins. `geometry` is that of the whole detector."""
+    assert file.frames.degrees is not None
+    degrees = checked_degrees(file.frames.degrees)[window.views]
+    own = dict(file.frames.geometry)
+    if window.pitch > 1:
+        own.pop("size", None)
+    g = geometry.over(own)
+    center = None if g.center is None else window.to_binned(g.center)
+    g = replace(g, bin_width=(g.bin_width or 1) * window.pitch, center=center)
+    bins = len(window.bins) // window.binning
+    return Survey(degrees, bins, g, sinograms.VOLUME, corrections, Rows())
+
+
 class Volume:
     rank, shares_choices, shares_items = 2, True, False
     axes: str | None = None
@@ -49,25 +65,13 @@ class Volume:
         file: ScanFile,
         rows: range,
         window: Window,
-        geometry: Geometry,
-        corrections: Corrections,
+        survey: Survey,
         settings: Settings,
         device: torch.device,
     ) -> None:
-        """`geometry` is that of the whole detector."""
-        assert file.frames.degrees is not None
-        self.file, self.rows, self.window = file, rows, window
+        self.file, self.rows, self.window, self.survey = file, rows, window, survey
         self.settings, self.device = settings, device
-        degrees = checked_degrees(file.frames.degrees)[window.views]
-        own = dict(file.frames.geometry)
-        if window.pitch > 1:
-            own.pop("size", None)
-        g = geometry.over(own)
-        self.row_pitch = g.spacing * rows.step * file.frames.aspect
-        center = None if g.center is None else window.to_binned(g.center)
-        g = replace(g, bin_width=(g.bin_width or 1) * window.pitch, center=center)
-        bins = len(window.bins) // window.binning
-        self.survey = Survey(degrees, bins, g, sinograms.VOLUME, corrections, Rows())
+        self.row_pitch = survey.geometry.spacing / window.pitch * rows.step * file.frames.aspect
         self._scanner: Scanner | None = None
         self._name_items(rows)
 
@@ -107,20 +111,22 @@ class Volume:
         glimpse = self.file.read(self.rows, slice(views.start, views.stop, views.step))
         return self.rows[sampled_slices(self.window.binned(glimpse.projections).swapaxes(0, 1))]
 
-    def _sampled(self) -> tuple[Callable[[Survey], Field], int]:
+    def _sampled(self, settings: Settings) -> tuple[Callable[[Survey], Field], int]:
         """What any survey of this scan finds in a few rows, and the row that shows the most."""
         sampled = self._sampled_rows()
         data, rows = self._read(self.file, sampled)
-        _, y, settings = lay_out(data, self.survey, self.settings)
+        _, y, settings = lay_out(data, self.survey, settings)
         typical = sampled[typical_slice(y, range(len(y)))]
         return lambda survey: replace(survey, rows=rows).locate(y, settings), typical
 
-    def choose(self) -> dict[str, Any]:
-        """The first three steps of a call, on the slice that shows the most."""
-        locate, typical = self._sampled()
+    def choose(self, settings: Settings | None = None) -> dict[str, Any]:
+        """The first three steps of a call, on the slice that shows the most. They may be taken
+        for other `settings` than the job's."""
+        settings = settings or self.settings
+        locate, typical = self._sampled(settings)
         field = locate(self.survey)
         data, rows = self._read(self.file, range(typical, typical + 1))
-        _, y, settings = lay_out(data, self.survey, replace(self.settings, mask=None))
+        _, y, settings = lay_out(data, self.survey, replace(settings, mask=None))
         model = self._part(field, rows).calibrate(y, settings)
         (plan,) = choose(model, y, settings)
         return {"field": field.to_json(), "plan": plan.to_json()}

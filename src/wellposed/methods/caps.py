@@ -4,17 +4,55 @@ Here A is scaled to norm 1. A cap adds ½⟨x, Qx⟩ to the objective, and M = A
 """
 
 import math
+from abc import ABC, abstractmethod
 
 from torch import Tensor
 from torch.nn.functional import pad
 
 from wellposed.arrays import dot
-from wellposed.methods.tempered import Tempered
 from wellposed.operators import Blur, Operator
 from wellposed.operators.mirror import pad_widths
 
 
-class Shrink:
+class Cap(ABC):
+    """It may also change the data term, as `Tempered` does."""
+
+    A: Operator
+    circulant: bool  # whether Q is a periodic convolution if A is one
+    lowest: float  # a lower bound on the objective's curvature
+    gain: float
+    measured_gain: float | None = None  # that of Ax, if one is proved
+    anchor: complex = 0  # the constant image toward which it shrinks
+    haze: float = 0  # a constant that is taken from the data
+
+    def temper(self, residual: Tensor) -> Tensor:
+        """As the data term weighs it."""
+        return residual
+
+    @abstractmethod
+    def terms(self, x: Tensor, Ax: Tensor) -> tuple[Tensor | float, Tensor | float]:
+        """(u, v) such that Qx = u + Aᵀv: the cap shares its adjoint with the data term."""
+
+    def curvature(self, x: Tensor, target: Tensor | None) -> Tensor:
+        """Mx − Aᵀ·target. Subtracting before the adjoint keeps float32 accurate."""
+        misfit = self.A.forward(x, traced=False) / self.A.norm
+        direct, through = self.terms(x, misfit)
+        if target is not None:
+            misfit -= target
+        if isinstance(through, Tensor):
+            misfit += through
+        return self.A.adjoint(misfit.div_(self.A.norm), traced=False) + direct
+
+    @abstractmethod
+    def spectrum(self) -> Tensor:
+        """Of the convolution nearest to M."""
+
+    def squared_dual_norm(self, r: Tensor) -> Tensor:
+        """For each item, an upper bound on ⟨r, M⁻¹r⟩."""
+        return dot(r, r).flatten() / self.lowest
+
+
+class Shrink(Cap):
     """M = a·I + b·AᵀA, which proves gain ≤ 1/(2√(ab)) for any operator.
 
     With a + b = 1, what A measures fully is not shrunk at all; an infinite gain is no cap. The
@@ -24,8 +62,7 @@ class Shrink:
     def __init__(
         self, A: Operator, gain: float, strong_convexity: float = 0, anchor: complex = 0
     ) -> None:
-        self.A, self.strong_convexity = A, strong_convexity
-        self.a, self.b = 0.0, 1.0
+        self.A, self.a, self.b = A, 0.0, 1.0
         if gain < 1:
             self.a = self.b = 1 / (2 * gain)
         elif math.isfinite(gain) and not A.is_isometry:
@@ -33,36 +70,22 @@ class Shrink:
             self.b = 1 - self.a
         self.anchor = anchor if self.a else 0
         self.circulant = not self.anchor
-
-    @property
-    def lowest(self) -> float:
-        """A lower bound on the objective's curvature."""
-        return self.a + self.strong_convexity + self.b * self.A.least_singular_value**2
-
-    @property
-    def gain(self) -> float:
-        if self.A.is_isometry:
-            return 1 / self.lowest
-        a = self.a + self.strong_convexity
-        return 1 / (2 * math.sqrt(a * self.b)) if a else math.inf
-
-    @property
-    def measured_gain(self) -> float:
-        return 1 / self.b
+        everywhere = self.a + strong_convexity
+        self.lowest = everywhere + self.b * A.least_singular_value**2
+        self.measured_gain = 1 / self.b
+        if A.is_isometry:
+            self.gain = 1 / self.lowest
+        else:
+            self.gain = 1 / (2 * math.sqrt(everywhere * self.b)) if everywhere else math.inf
 
     def terms(self, x: Tensor, Ax: Tensor) -> tuple[Tensor | float, Tensor | float]:
-        """(u, v) such that Qx = u + Aᵀv: the cap shares its adjoint with the data term."""
         return (self.a * x, (self.b - 1) * Ax) if self.a else (0.0, 0.0)
 
     def spectrum(self) -> Tensor:
         return self.a + self.b * self.A.spectrum
 
-    def squared_dual_norm(self, r: Tensor) -> Tensor:
-        """For each item, an upper bound on ⟨r, M⁻¹r⟩."""
-        return dot(r, r).flatten() / self.lowest
 
-
-class TowardData:
+class TowardData(Cap):
     """For blur: ½β‖Px − Bx‖², where P crops to the frame and B is the blur with unit sum.
 
     Constants come back exactly, and an open boundary does not ring. The gain is proved for Px.
@@ -70,8 +93,8 @@ class TowardData:
     outward; without it no slack could be proved.
     """
 
+    A: Blur
     measured_gain = 1.0
-    anchor: complex = 0
 
     def __init__(self, A: Blur, gain: float) -> None:
         self.A, self.gain, self.circulant = A, gain, A.circulant
@@ -105,15 +128,11 @@ class TowardData:
         return self.A.spectrum + self.beta * (1 - blur).abs().square()
 
     def squared_dual_norm(self, r: Tensor) -> Tensor:
-        """For each item, an upper bound on ⟨r, M⁻¹r⟩."""
         if not self.A.has_margin:
             return dot(r, r).flatten() / self.lowest
         in_margin, in_frame = r - self.A.embed(self.A.frame(r)), self._gather(r)
         total = dot(in_frame, in_frame) / self.lowest + dot(in_margin, in_margin) / self.epsilon
         return total.flatten()
-
-
-Cap = Shrink | TowardData | Tempered
 
 
 def cap_for(A: Operator, gain: float, strong_convexity: float, anchor: complex, frame: bool) -> Cap:

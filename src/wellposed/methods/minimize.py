@@ -24,6 +24,9 @@ from wellposed.solvers.multipliers import Bound
 from wellposed.solvers.primal_dual import majorizing
 from wellposed.solvers.solution import Iterate
 
+STIFFNESS = 0.4  # of a prior on a blurred volume, over that on a flat one
+LONGEST_STEP = 100  # times a plain one, in the first guess at such a volume
+
 
 class Smooth:
     """A differentiable regularizer: conjugate gradients, L-BFGS or Nesterov."""
@@ -77,9 +80,17 @@ class Lean:
         """In a scan, each voxel gets the mean along its rays, however few those are."""
         f = self.objective
         if f.A.is_local:
-            return f.A.scene(f.target).clone()
+            blurred = f.A.scene(f.target).clone()
+            return blurred.sub_(self._wiener_step(blurred)) if f.A.psf_width else blurred
         cover = f.A.adjoint(f.A.forward(torch.ones_like(f.like[:1, :1])) / f.A.norm)
         return ratio(f.A.adjoint(f.target), cover)
+
+    def _wiener_step(self, x: Tensor) -> Tensor:
+        """Newton's step for a quadratic prior, which is worth about ten plain ones."""
+        f = self.objective
+        prior = STIFFNESS * f.weight * f.regularizer.spectrum(f.A.grid)
+        curvature = prior.add_(f.cap.spectrum()).add_(self.ceiling / LONGEST_STEP)
+        return f.filter(curvature.reciprocal_())(f.data_gradient(x))
 
     def solve_hessian(self, solution: Solution, v: Tensor, stop: Stop) -> Solution:
         f, x = self.objective, solution.x

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from wellposed.arrays import Map, dot, magnitude, per_item, ratio
 from wellposed.methods.caps import Cap
-from wellposed.methods.tempered import Tempered
 from wellposed.noise.colors import mixed
 from wellposed.operators import Operator
 from wellposed.regularizers import Regularizer
@@ -58,7 +57,7 @@ class Objective:
             u, v = cap.terms(flat, A.forward(flat) / A.norm)
             pull = u + A.adjoint(v) / A.norm if isinstance(v, Tensor) else None
         target = (y / per_item(unit, y)).div_(A.norm)
-        if isinstance(cap, Tempered) and cap.haze:
+        if cap.haze:
             target -= A.weigh(cap.haze / A.norm / unit)
         ready = regularizer.prepared(like)
         lower = None if lower is None else lower.to(unit) / unit
@@ -75,26 +74,12 @@ class Objective:
         colors = colors.to(self.like)
         return lambda x: mixed(colors.T, convolve(mixed(colors, x)))
 
-    def curvature(self, v: Tensor, target: Tensor | None = None) -> Tensor:
-        """(AᵀA + Q)v − Aᵀ·target. Subtracting before the adjoint keeps float32 accurate."""
-        misfit = self.A.forward(v, traced=False) / self.A.norm
-        direct, through = self.cap.terms(v, misfit)
-        if target is not None:
-            misfit -= target
-        if isinstance(through, Tensor):
-            misfit += through
-        misfit = self.tempered(misfit.div_(self.A.norm))
-        result = self.A.adjoint(misfit, traced=False)
-        if isinstance(self.cap, Tempered):  # which spares a copy of the volume
-            return result.add_(v, alpha=self.cap.a)
-        return result + direct
-
-    def tempered(self, misfit: Tensor) -> Tensor:
-        """As the data term weighs it."""
-        return self.cap.temper(misfit) if isinstance(self.cap, Tempered) else misfit
+    def curvature(self, v: Tensor) -> Tensor:
+        """(AᵀA + Q)v."""
+        return self.cap.curvature(v, None)
 
     def data_gradient(self, x: Tensor) -> Tensor:
-        gradient = self.curvature(x, self.target)
+        gradient = self.cap.curvature(x, self.target)
         return gradient if self.pull is None else gradient - self.pull
 
     def gradient(self, x: Tensor) -> Tensor:

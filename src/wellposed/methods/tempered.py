@@ -11,13 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wellposed.arrays import dot
 from wellposed.errors import InputError
+from wellposed.methods.caps import Cap
 from wellposed.operators import Operator
 from wellposed.spaces import corner
 
 
-class Tempered:
+class Tempered(Cap):
     """The cap ½a‖x‖², with the data term ½⟨r, Tr⟩ of the residual r.
 
     T filters each plane or each row of the data, so that the data term's curvature stays near
@@ -25,8 +25,7 @@ class Tempered:
     constant `haze` is taken from the data first.
     """
 
-    circulant, measured_gain = False, None
-    anchor: complex = 0
+    circulant = False
 
     def __init__(
         self, A: Operator, ceiling: float, gain: float, strong_convexity: float, haze: float = 0
@@ -64,15 +63,19 @@ class Tempered:
         return (coarse @ -across).add_(residual)
 
     def terms(self, x: Tensor, Ax: Tensor) -> tuple[Tensor | float, Tensor | float]:
-        """`Objective` adds a·x itself."""
-        return 0.0, 0.0
+        return self.a * x, 0.0
+
+    def curvature(self, x: Tensor, target: Tensor | None) -> Tensor:
+        """In place, which spares a copy of the volume."""
+        misfit = self.A.forward(x, traced=False) / self.A.norm
+        if target is not None:
+            misfit -= target
+        misfit = self.temper(misfit.div_(self.A.norm))
+        return self.A.adjoint(misfit, traced=False).add_(x, alpha=self.a)
 
     def spectrum(self) -> Tensor:
         """Of all frequencies along z, zero has the most curvature."""
         return self.a + self.A.spectrum * self._passed(self.A.spectrum[0])
-
-    def squared_dual_norm(self, r: Tensor) -> Tensor:
-        return dot(r, r).flatten() / self.lowest
 
 
 def _cosines(count: int, length: int) -> Tensor:

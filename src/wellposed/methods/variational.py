@@ -243,7 +243,7 @@ class Variational(Reconstructor):
         A, x, objective = self.operator, solution.x, solver.objective
         gradient = torch.zeros_like(x)  # only its dependence on y and the parameters matters
         if y.requires_grad:
-            gradient = -A.adjoint(objective.tempered(y)) / A.norm**2 / objective.unit
+            gradient = -A.adjoint(self.cap.temper(y)) / A.norm**2 / objective.unit
         if self._learning():
             prior = self.regularizer.gradient(x / objective.scale)
             gradient = gradient + self.weight * objective.scale * prior

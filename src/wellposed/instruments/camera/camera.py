@@ -33,6 +33,7 @@ from wellposed.operators.blur import scene_shape
 
 EDGE = 0.7  # the slope at which an edge begins, in the noise's standard deviations for each pixel
 STEEPEST = 0.02  # the least flatness
+NOTED_WIDENING = 1.5  # of error bars, by what may be either grain or texture
 
 
 @dataclass(frozen=True)
@@ -140,13 +141,16 @@ class Camera(Generic):
         noise = noise_in_detail(A, y, noise)
         if noise.model is None or noise.is_given:
             return noise
-        bands = noise.model.bands.clone()
+        model, bands = noise.model, noise.model.bands.clone()
         if not A.psf_width:
-            planes = mixed(noise.model.colors, y.where(noise.as_measured(A, y), math.nan))[0]
+            planes = mixed(model.colors, y.where(noise.as_measured(A, y), math.nan))[0]
             for own, plane, level in zip(bands, planes.cpu(), noise.plane_levels, strict=True):
                 own.clamp_(min=possible_grain(plane.numpy()) / (level**2 or math.inf))
-        bands[:, :2, :2] = bands[:, :3, :3].amax((1, 2), keepdim=True)
-        return replace(noise, model=replace(noise.model, bands=bands))
+        surely, possibly = (each[:, :3, :3].amax((1, 2)) for each in (model.bands, bands))
+        bands[:, :2, :2] = possibly[:, None, None]
+        if (widening := float(possibly[0] / surely[0]) ** 0.5) > NOTED_WIDENING:
+            noise = noise.noting(grain_note(widening))
+        return replace(noise, model=replace(model, bands=bands))
 
     def _for_denoising(
         self, A: Operator, y: Tensor, found: Survey, noise: Noise, settings: Settings
@@ -224,6 +228,14 @@ def _guessed(found: Survey, noise: Noise, given: Noise) -> Noise:
         flatness = (1 + slope**2).rsqrt().nan_to_num(1).clamp_min(STEEPEST).float()[None, None]
         flatness /= flatness.log().mean().exp()  # so that the prior is as strong on average
     return replace(noise, guess=Guess(excerpts(scene) - noise.background, found.trust, flatness))
+
+
+def grain_note(widening: float) -> str:
+    return (
+        "This picture is grainy everywhere, and one frame cannot show whether that is noise or "
+        f"the scene's texture. The error bars count it as noise, which makes them up to "
+        f"{widening:.1f} times as wide. A second frame (--noise-from, or wp.find_noise) settles it."
+    )
 
 
 def repair_note(count: int) -> str:

@@ -30,17 +30,18 @@ FEWEST_ROWS = 6  # of a parallel scan, that help each other
 TALLEST_ROW = 3  # pixels
 
 
+def with_rows(survey: Survey, rows: int, stacked_fans: bool) -> Survey:
+    """For a detector with so many rows, which a point source sees as a cone."""
+    is_cone = survey.geometry.source_to_axis is not None and not stacked_fans and rows > 1
+    return replace(survey, corrections=replace(survey.corrections, of_cone=is_cone))
+
+
 def is_solved_as_volume(
-    geometry: Geometry,
-    shape: tuple[int, int],
-    aspect: float,
-    ndim: int | None,
-    is_stack: bool,
-    settings: Settings,
+    survey: Survey, rows: int, aspect: float, ndim: int | None, is_stack: bool, settings: Settings
 ) -> bool:
-    """For a detector of this shape, whose rows are `aspect` bins apart. In a stack, each row is a
-    scan of its own, or is far from the next."""
-    rows, bins = shape
+    """For so many rows, which are `aspect` bins apart. In a stack, each row is a scan of its own,
+    or is far from the next."""
+    geometry = survey.geometry
     if ndim not in (None, 2, 3):
         raise InputError(f"a scan is solved in 2 or 3 dimensions, not {ndim}")
     if ndim == 3 and (rows == 1 or is_stack):
@@ -55,7 +56,7 @@ def is_solved_as_volume(
         return False
     if settings.method not in METHODS:
         return prior_of(settings.method, Identity((1,)), "").regularizer.rank == 3
-    g = geometry.spanning(bins)
+    g = geometry.spanning(survey.bins)
     thinnest = math.prod(g.size) * (slabs.THINNEST + 2 * slabs.MARGIN)
     is_dense = aspect * g.spacing <= TALLEST_ROW * (g.pixel_size or 1)
     is_upright = abs(g.tilt or 0) < 10
