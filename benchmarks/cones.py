@@ -3,15 +3,17 @@
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import tifffile
 import torch
 from matplotlib.figure import Figure
-from problems import cost, psnr
+from problems import cost, noisy, psnr
 from scipy import ndimage
 
 import wellposed as wp
+from wellposed.methods import slabs
 
 WALNUT = {"source_to_axis": 210.66, "source_to_detector": 553.74, "bin_width": 0.4}
 SOURCE = 4  # widths of the volume from the axis. The detector is twice as far.
@@ -144,13 +146,33 @@ def large_volume(data, size=512, views=120):
     yield f"{size}³ from {views} views: {memory:.2f} GB, in {took:.0f} s"
 
 
-def parallel_volume(data):
-    """The prior has seen no cement."""
+def cement(data):
+    """The prior has seen none of it. It comes with its beam and its projections."""
     x = tifffile.imread(data / "volumes/cement_128x128x128.tif").astype("f4")
     inside = np.hypot(*np.indices(x.shape[1:]) - 63.5) < 62
     x *= ndimage.gaussian_filter(inside.astype("f4"), 0.6) / x.max()
     A = wp.ParallelBeam(x.shape[1:], np.arange(45) * 4, 128)
-    clean = A(x).swapaxes(0, 1)
+    return x, A, A(x).swapaxes(0, 1)
+
+
+def seams(data):
+    """In three slabs, beside the same volume in one piece."""
+    x, A, clean = cement(data)
+    for share in (0.01, 0.03):
+        y = noisy(clean, share * clean.mean())
+        whole = wp.ct(y, A.degrees).image
+        with patch.multiple(slabs, USUAL=1, LARGEST=x.size // 2):
+            result = wp.ct(y, A.degrees)
+        count = len(result.method.parts[0].slabs)
+        change = np.square(result.image - whole).mean((1, 2)).max() / np.square(whole - x).mean()
+        yield (
+            f"noise of {share:.0%}: {psnr(result.image, x):.2f} dB in {count} slabs, and "
+            f"{psnr(whole, x):.2f} in one; a slice differs by at most {change**0.5:.0%} of the error"
+        )
+
+
+def parallel_volume(data):
+    x, A, clean = cement(data)
     wp.ct(clean[:, :8], A.degrees)  # compiles
     for share in (0.01, 0.03):
         noise = share * clean.mean() * np.random.default_rng(0).standard_normal(clean.shape, "f4")

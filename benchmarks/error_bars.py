@@ -76,6 +76,21 @@ def coverage(data, draws=24):
             )
 
 
+def textures(data, level=0.01):
+    """Under faint white noise, a photo's own texture may pass for grain."""
+    crops = [x[:SIZE, :SIZE] for x in read_clean_images(data / "photos/train400")[1::2]]
+    for name, photos in [("crops", crops), ("photos", read_clean_images(data / "photos/bsd68"))]:
+        rng, is_wide, is_noted = np.random.default_rng(0), [], []
+        for x in photos:
+            y = white(x, level, rng).astype("f4")
+            disc = np.pad(discs()[5], [(0, n - SIZE) for n in x.shape])
+            m = wp.measure(wp.denoise(y), y, disc)
+            is_wide.append(m.error > 2 * level / disc.sum() ** 0.5)
+            is_noted.append(bool(m.notes))
+        silent = np.mean(np.greater(is_wide, is_noted))
+        yield f"{name}: {np.mean(is_wide):.1%} over twice too wide, and {silent:.1%} without a note"
+
+
 def whitening(kind, clean, level):
     """The inverse root of the noise's true covariance, which is its own transpose."""
     if kind is correlated:

@@ -48,6 +48,7 @@ SECTIONS = {
         stacks.wide_field,
         stacks.bars,
         stacks.flux,
+        stacks.stack_coverage,
         stacks.stack_speed,
         stacks.stack_memory,
         stacks.large_stack,
@@ -55,6 +56,7 @@ SECTIONS = {
         cones.against_rtk,
         cones.walnut,
         cones.parallel_volume,
+        cones.seams,
         cones.large_fdk,
         cones.large_volume,
         scanners.flaws,
@@ -69,6 +71,7 @@ SECTIONS = {
         audits.black_boxes,
         error_bars.coverage,
         error_bars.efficiency,
+        error_bars.textures,
         floors.price,
     )
 }

@@ -51,12 +51,12 @@ def held_out(data):
         yield kind.__name__, kind(np.random.default_rng(2027), SCENE, STEPS)
 
 
-def recorded(scene, peak, frame=FRAME, psf=PSF):
+def recorded(scene, peak, frame=FRAME, psf=PSF, seed=0):
     """The counts in a frame that light enters from all sides, and the truth in it."""
     window = middle(scene.shape, frame)
     light = signal.fftconvolve(scene, psf.astype("f4"), "same")[window].clip(0)
     factor = peak / light.max()
-    counts = np.random.default_rng(0).poisson(factor * light + BACKGROUND * peak)
+    counts = np.random.default_rng(seed).poisson(factor * light + BACKGROUND * peak)
     return counts.astype("f4"), factor * scene[window]
 
 
@@ -138,6 +138,26 @@ def flux(data):
             f"{peak} photons: flux off by {np.mean(kept):+.1%} on average and "
             f"{np.abs(kept).max():.1%} at most; ratios by {np.abs(ratios).max():.1%} at most"
         )
+
+
+def stack_coverage(data, draws=4):
+    """Of `measure`'s 95% intervals, for balls among the nuclei."""
+    scene, scores = nuclei(data)[6:54, 160:, 64:192], []
+    places = np.indices(FRAME).T * STEPS
+    centers = list(itertools.product((10, 22), (16, 48), (16, 48, 80)))
+    for peak, seed in itertools.product((100, 2000), range(draws)):
+        y, truth = recorded(scene, peak, seed=seed)
+        result = wp.deblur(y, PSF, spacing=VOXEL)
+        light = scene * truth.max() / scene[middle(scene.shape, FRAME)].max()
+        for center in centers:
+            m = wp.measure(result, y, np.linalg.norm(places - center * STEPS, axis=-1).T <= 6)
+            beyond = [(n // 2,) * 2 for n in np.subtract(m.region.shape, scene.shape)]
+            mean = (m.region * np.pad(light, beyond)).sum() + BACKGROUND * peak
+            scores.append((m.value - mean) / m.error)
+    yield (
+        f"{np.mean(np.abs(scores) < 1.96):.1%} of {len(scores)}, with errors of "
+        f"{np.sqrt(np.mean(np.square(scores))):.2f} times those stated"
+    )
 
 
 def stack_speed(data):

@@ -15,6 +15,7 @@ from support import OPERATORS, blobs, matrix, phantom, photo, random
 
 import wellposed as wp
 from wellposed.interop import to_scipy
+from wellposed.noise.grain import possible_grain
 
 pytestmark = pytest.mark.filterwarnings("ignore::wellposed.FitWarning")
 PSF = wp.gaussian_psf(1.3, 9)
@@ -121,13 +122,11 @@ def test_grain_that_passes_for_texture_still_counts_in_the_error():
     assert m.error == pytest.approx(scatter, rel=0.25) and "second frame" in m.notes[0]
 
 
-def test_a_texture_that_fades_somewhere_is_no_grain(run):
-    texture = 0.15 * ndimage.gaussian_filter(random((128, 128), 1), 0.9)
-    fading = np.hypot(*np.indices((128, 128)) - 30).clip(14, 30) / 16 - 14 / 16
-    region, noise = disc((128, 128), 80, 80), 0.004 * random((128, 128))
-    y = 0.5 + fading * texture + noise
-    m = wp.measure(wp.denoise(y, method="tikhonov"), y, region)
-    assert m.error == pytest.approx(0.004 / region.sum() ** 0.5, rel=0.3) and not m.notes
+def test_a_texture_that_fades_somewhere_is_no_grain():
+    texture, noise = ndimage.gaussian_filter(random((128, 128), 1), 0.7), 0.02 * random((128, 128))
+    is_smooth = disc((128, 128), 30, 30, 15)
+    assert possible_grain(texture + noise)[1, 1] > 0.5  # of the white noise's power of 1
+    assert possible_grain(texture * ~is_smooth + noise).max() < 0.02**2
 
 
 def test_it_shows_the_contrast_that_the_prior_took():
@@ -239,6 +238,14 @@ def test_a_lone_bright_cell_gets_its_own_photon_noise():
     for y, variance in ((counts, 200), (white, 4)):
         m = wp.measure(wp.denoise(y, method="tikhonov"), y, cell)
         assert m.error == pytest.approx(np.sqrt(variance / cell.sum()), rel=0.3)
+
+
+def test_the_texture_of_a_wide_bright_area_is_no_noise():
+    texture = 5 * ndimage.gaussian_filter(random((96, 96), 1), 1) ** 2
+    y = np.where(np.arange(96) > 60, 1 + texture, 0.2) + 0.005 * random((96, 96))
+    region = disc((96, 96), 50, 80)
+    m = wp.measure(wp.denoise(y, method="tikhonov"), y, region)
+    assert m.error == pytest.approx(0.005 / region.sum() ** 0.5, rel=0.3)
 
 
 def test_channels_stay_apart_and_a_palette_gives_its_numbers(run):

@@ -11,6 +11,7 @@ from support import error, matrix, psnr, random, real_file
 
 import wellposed as wp
 from wellposed import spaces
+from wellposed.instruments.microscope.survey import dropped_planes
 from wellposed.methods import tiled
 from wellposed.methods.tempered import Tempered
 from wellposed.operators.blur import scene_shape
@@ -96,6 +97,20 @@ def test_photon_noise_and_the_background_are_found():
         assert np.square(result.noise[where]).mean() == pytest.approx(light[where].mean(), rel=0.35)
 
 
+@pytest.mark.parametrize("planes", [slice(None), 7], ids=["stack", "picture"])
+def test_a_given_background_that_is_too_high_is_noted(planes):
+    y, psf = cells()[1][planes], PSF[planes]
+    told = [wp.deblur(y, psf, background=level, method="tikhonov") for level in (OFFSET, 200)]
+    assert ["too high" in " ".join(each.notes) for each in told] == [False, True]
+
+
+def test_the_solver_starts_nearer_to_its_end_than_to_the_data():
+    _, y, result = cells()
+    first = result.method.solve(torch.from_numpy(y)[None, None], callback=lambda x: True).x
+    first = result.method.view(first)[0, 0].numpy()
+    assert np.linalg.norm(first - result.image) < 0.5 * np.linalg.norm(y - result.image)
+
+
 def test_the_computed_pair_keeps_the_bound():
     _, y, result = cells()
     proof, change = result.certificate, 30 * random(SHAPE, 5).astype("f4")
@@ -119,8 +134,8 @@ def test_channels_keep_their_light_and_their_own_noise():
     assert result.image.shape == y.shape and result.weight.shape == (2,)
     for channel, peak in enumerate((20_000, 3000)):
         light = result.image[:, channel] - result.background[channel]
-        around = ball(SHAPE, (7, 12, 12), 6) | ball(SHAPE, (7, 24, 25), 6)
-        assert light[around].sum() == pytest.approx(peak * beads.sum(), rel=0.03)
+        for around in (ball(SHAPE, (7, 12, 12), 6), ball(SHAPE, (7, 24, 25), 6)):
+            assert light[around].sum() == pytest.approx(peak * beads[around].sum(), rel=0.03)
 
 
 def test_faults_of_the_camera_do_not_ring():
@@ -150,6 +165,12 @@ def test_dropped_planes_count_as_unmeasured(planes, level):
     result = wp.deblur(y, PSF, spacing=SPACING)
     assert f"unmeasured: {len(planes)}." in " ".join(result.notes) and not clean.notes
     assert psnr(result.image, truth) > psnr(clean.image, truth) - 1
+
+
+def test_empty_planes_beside_a_confocals_sample_are_not_taken_for_dropped_ones():
+    psf = wp.microscope_psf(SPACING, 1.4, 0.52, 1.515, pinhole=0.5, shape=(9, 15, 15))
+    y = seen(5000.0 * ball(SHAPE, (3, 18, 18), 2), psf)
+    assert not dropped_planes(y, psf).any()
 
 
 def test_a_region_counts_the_light_from_far_beyond_the_ends():

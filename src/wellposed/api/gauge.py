@@ -19,7 +19,8 @@ from wellposed.operators import Operator, VolumeBeam, Weighted
 from wellposed.operators.base import Window
 from wellposed.spaces import cut
 
-BRIGHT = 10  # times the noise, above the median of the picture
+BRIGHT = 10  # times the noise, above the common levels of the picture
+RARE = 0.1  # of its values
 
 
 class Reading(NamedTuple):
@@ -110,7 +111,8 @@ class Gauge:
     def _excess(self, inside: Tensor, box: Window) -> Tensor:
         """For each channel, how many times the stated variance a bright region's own pixels show.
 
-        A few bright pixels do not tell a whole picture's noise that it grows with the signal.
+        A few bright pixels do not tell a whole picture's noise that it grows with the signal. Many
+        would have, so there any more scatter is the scene's texture.
         """
         noise, factors = self.scatter, np.ones(self.data.shape[1])
         is_plain = noise.spread is None and noise.spectrum is None and not noise.is_given
@@ -121,14 +123,15 @@ class Gauge:
         for k, plane in enumerate(values):
             bends = np.concatenate([np.diff(plane, 2, axis).ravel() for axis in range(plane.ndim)])
             bends = bends[~np.isnan(bends)]
-            if len(bends) and np.nanmedian(plane) > self._usual_levels[k] + BRIGHT * noise.level:
+            if len(bends) and np.nanmedian(plane) > self._common_levels[k] + BRIGHT * noise.level:
                 excess = math.log(max(1, deviation(bends) ** 2 / 6 / noise.level**2))
                 factors[k] = math.exp(excess * significant_share(excess, 5 / len(bends) ** 0.5))
         return torch.from_numpy(factors)
 
     @cached_property
-    def _usual_levels(self) -> list[float]:
-        return self.data[0].flatten(1)[:, ::7].median(1).values.tolist()
+    def _common_levels(self) -> list[float]:
+        """For each channel, the highest level that is not rare."""
+        return np.quantile(self.data[0].flatten(1)[:, ::7].cpu().numpy(), 1 - RARE, 1).tolist()
 
     def _around(self, box: Window, further: int = 0) -> tuple[Operator, Window, Window]:
         """The operator of the data that matters, where that data lies, and where its image does.

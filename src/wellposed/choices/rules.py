@@ -47,7 +47,7 @@ FILLED = 1.3  # the power of the measured share by which the weight falls: filli
 START_TOLERANCE = 5e-3  # of the convex solve that a sharp one starts from
 FLOOR_SHARE = 0.8  # of the noise: a certificate's floor, below 1 as the noise is an estimate
 LOW_GAIN, LOW_GAIN_SHARE = 10, 0.08  # whoever asks for such a gain wants the proof to say much
-RECTIFIED = 0.6  # of the noise's pull on a voxel: the mean push of the constraint against it
+RECTIFIED = 0.92  # of the noise's pull on a voxel: taking this much as haze keeps the flux of beads
 # The powers of a PSF's error that count as noise, and that raise only the weight. The second stops
 # ringing, and blurs edges less.
 ERROR_AS_NOISE, ERROR_AS_WEIGHT = 1 / 3, 0.77

@@ -1,10 +1,13 @@
 """Stand-ins for the values of a sinogram that were not measured."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from wellposed.arrays import Map
 
 WIDEST = 3  # neighboring bins that may be faulty together
 
@@ -41,3 +44,18 @@ class Bridging:
 
 def bridged(sinogram: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     return Bridging.of(gaps)(torch.tensor(sinogram)).numpy() if gaps.any() else sinogram
+
+
+@dataclass(frozen=True)
+class LayerFillings:
+    """A linear map that fills the holes of some layers of a volume, each by its own map."""
+
+    fillings: Mapping[int, Map]
+    axis: int  # along which the layers are counted
+
+    def __call__(self, volumes: Tensor) -> Tensor:
+        volumes = volumes.clone()
+        for index, fill in self.fillings.items():
+            layer = volumes.select(self.axis, index)
+            layer.copy_(fill(layer))
+        return volumes

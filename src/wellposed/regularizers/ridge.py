@@ -4,33 +4,26 @@ scales. docs/priors.md gives the reasons for its shape."""
 import copy
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import cast
 
-import numpy as np
 import torch
-from scipy.fft import dct
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, conv3d, conv_transpose2d, conv_transpose3d, pad
+from torch.nn.functional import pad
 
-from wellposed import kernels
 from wellposed.arrays import Map, Shape
 from wellposed.errors import InputError
-from wellposed.noise.colors import mixed
 from wellposed.noise.spectrum import power_at
 from wellposed.operators import pyramid
 from wellposed.operators.fourier import autocorrelation, squared_norm_bound
-from wellposed.operators.mirror import fold, mirror
 from wellposed.regularizers.base import Regularizer
+from wellposed.regularizers.ridge_levels import GROUP, Derivative, Level, derivative_of, value_of
 from wellposed.spaces import Space
 
-GROUP = 4
 # Training sharpens the potentials for ever smaller gains, and solves slow down with it.
 LOWEST_HEIGHT = 0.005
 # The powers of the noise that a potential's corner and its slope follow, for the same picture.
 CORNER_POWER, SLOPE_POWER = 0.5, 1.4
-
-Derivative = Callable[..., Tensor]  # x -> ∇R(x), and (x, v) -> ∇²R(x)·v
 
 
 class Ridge(Regularizer):
@@ -149,8 +142,7 @@ class Ridge(Regularizer):
         kind = (like.device, like.dtype.to_real())
         return filters.to(*kind), heights.to(*kind)
 
-    def _levels(self, like: Tensor) -> list[tuple[Tensor, Tensor, Tensor | None]]:
-        """Each level's filters, heights and gains 1/q², as (batch or 1, 1, ...)."""
+    def _levels(self, like: Tensor) -> list[Level]:
         levels, q = [], self.shading
         if q is not None:
             q = q.to(like).square().mean(1, keepdim=True).sqrt()
@@ -161,18 +153,7 @@ class Ridge(Regularizer):
         return levels
 
     def forward(self, x: Tensor) -> Tensor:
-        levels, parts, x = self._levels(x), _part_count(x), _to_planes(x)
-        total = x.new_zeros(len(x))
-        for filters, heights, gains in levels:
-            gain = _for_each_plane(gains, x)
-            squares = gain * _responses(filters, x, parts).square().sum((1, 3))
-            potentials = torch.stack([(1 + squares).sqrt() - 1, squares.log1p() / 2])
-            sums = (potentials / gain).flatten(3).sum(3).movedim(0, 2)
-            total = total + (sums * heights).reshape(len(x), -1).sum(1)
-            if min(x.shape[2:]) < 2:
-                break
-            x = pyramid.halve(x)
-        return total
+        return value_of(self._levels(x), x)
 
     @torch.no_grad()
     def constrain(self) -> None:
@@ -180,7 +161,7 @@ class Ridge(Regularizer):
 
     def prepared(self, like: Tensor) -> Ridge:
         ready = copy.copy(self)
-        ready._fused = self._derivative(like, fused=True)
+        ready._fused = derivative_of(self._levels(like), like, fused=True)
         return ready
 
     def gradient(self, x: Tensor) -> Tensor:
@@ -191,37 +172,8 @@ class Ridge(Regularizer):
 
     def _best_derivative(self, x: Tensor) -> Derivative:
         if torch.is_grad_enabled() and (x.requires_grad or self.taps.requires_grad):
-            return self._derivative(x, fused=False)
-        return self._fused or self._derivative(x, fused=True)
-
-    def _derivative(self, like: Tensor, fused: bool) -> Derivative:
-        levels, parts = self._levels(like), _part_count(like)
-        halve, add_transposed = pyramid.halve, pyramid.add_transposed
-        terms: list[Derivative] = [partial(_plain_derivative, *level, parts) for level in levels]
-        if fused and kernels.on_triton(like):
-            if like.dtype == torch.float32:
-                terms = [
-                    _gpu_derivative(*level, plain)
-                    for level, plain in zip(levels, terms, strict=True)
-                ]
-        elif fused and like.is_cpu:
-            from wellposed.kernels.cpu import ridge
-
-            halve, add_transposed = _cpu_halve, _cpu_add_transposed
-            banks = [ridge.pack(f.detach(), h.detach(), g, parts == 2) for f, h, g in levels]
-            terms = [partial(ridge.derivative, bank) for bank in banks]
-
-        def from_level(level: int, *images: Tensor) -> Tensor:
-            result = terms[level](*images)
-            if level + 1 == len(terms) or min(result.shape[2:]) < 2:
-                return result
-            return add_transposed(from_level(level + 1, *map(halve, images)), result)
-
-        def derivative(*images: Tensor) -> Tensor:
-            planes = (_to_planes(x.detach() if fused else x) for x in images)
-            return _from_planes(from_level(0, *planes), parts)
-
-        return derivative
+            return derivative_of(self._levels(x), x, fused=False)
+        return self._fused or derivative_of(self._levels(x), x, fused=True)
 
     def _banks(self, curvature: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         """Each filter times the square root of curvature(a, b), in float64."""
@@ -260,18 +212,6 @@ def _at_spacing(filters: Tensor, closeness: Sequence[float]) -> Tensor:
     return filters
 
 
-def _cpu_halve(x: Tensor) -> Tensor:
-    from wellposed.kernels.cpu.pyramid import halve
-
-    return halve(x) if x.ndim == 4 else pyramid.halve_along(halve(x), 2)
-
-
-def _cpu_add_transposed(half: Tensor, x: Tensor) -> Tensor:
-    from wellposed.kernels.cpu.pyramid import add_transposed
-
-    return add_transposed(half if x.ndim == 4 else pyramid.transposed_along(half, 2, x.shape[2]), x)
-
-
 def _noise_through(filters: Tensor, bands: Tensor) -> Tensor:
     """How much more of this noise than of white each group of (levels, count, ...) passes."""
     frequencies = torch.fft.fftfreq(32)
@@ -280,89 +220,3 @@ def _noise_through(filters: Tensor, bands: Tensor) -> Tensor:
     scaled = (frequencies / 2**level for level in range(len(filters)))
     power = torch.stack([power_at(bands, f, f) for f in scaled])[:, None].to(response)
     return ((response * power).sum((2, 3)) / response.sum((2, 3))).sqrt().flatten()
-
-
-def _for_each_plane(gains: Tensor | None, x: Tensor) -> Tensor | float:
-    """Shaped to broadcast against (planes, groups, ...)."""
-    return 1.0 if gains is None else gains.expand(x.shape).flatten(0, 1)[:, None]
-
-
-def _margins(filters: Tensor) -> tuple[tuple[int, int], ...]:
-    return ((filters.shape[-1] // 2,) * 2,) * (filters.ndim - 1)
-
-
-def _part_count(x: Tensor) -> int:
-    return 2 if x.is_complex() else 1
-
-
-def _to_planes(x: Tensor) -> Tensor:
-    """Real planes of brightness and color differences, each imaginary part after its real one."""
-    x = mix_channels(x)
-    return torch.stack([x.real, x.imag], 2).flatten(1, 2) if x.is_complex() else x
-
-
-def _from_planes(planes: Tensor, parts: int) -> Tensor:
-    x = torch.complex(planes[:, ::2], planes[:, 1::2]) if parts == 2 else planes
-    return mix_channels(x, back=True)
-
-
-def _responses(filters: Tensor, x: Tensor, parts: int) -> Tensor:
-    """(planes, parts, groups, 4, ...)."""
-    padded = mirror(x, _margins(filters)).flatten(0, 1)[:, None]
-    convolve = conv2d if x.ndim == 4 else conv3d
-    return convolve(padded, filters[:, None]).unflatten(1, (-1, GROUP)).unflatten(0, (-1, parts))
-
-
-def _plain_derivative(
-    filters: Tensor,
-    heights: Tensor,
-    gains: Tensor | None,
-    parts: int,
-    x: Tensor,
-    v: Tensor | None = None,
-) -> Tensor:
-    """One level's gradient, or Hessian product: the formulas that the kernels fuse."""
-    a, b = heights.T.reshape(2, -1, *[1] * filters.ndim)
-    z = _responses(filters, x, parts)
-    gain = _for_each_plane(gains, x)
-    r = (1 + gain * (z * z).sum((1, 3))).rsqrt()[:, None, :, None]
-    s = (a + b * r) * r
-    if v is None:
-        z = s * z
-    else:
-        d = _responses(filters, v, parts)
-        along = (gain * (z * d).sum((1, 3)))[:, None, :, None]
-        z = s * d - (a + 2 * b * r) * r**3 * along * z
-    transposed = conv_transpose2d if x.ndim == 4 else conv_transpose3d
-    spread = transposed(z.flatten(2, 3).flatten(0, 1), filters[:, None])
-    return fold(spread, _margins(filters), x.shape[2:]).view(x.shape)
-
-
-def _gpu_derivative(
-    filters: Tensor, heights: Tensor, gains: Tensor | None, plain: Derivative
-) -> Derivative:
-    from wellposed.kernels.gpu import ridge
-
-    bank, margins = ridge.pack(filters.detach(), heights.detach(), gains), _margins(filters)
-
-    def step(*images: Tensor) -> Tensor:
-        if not kernels.on_triton(images[0]):
-            return plain(*images).detach()
-        padded = ridge.derivative(bank, *(mirror(x, margins) for x in images))
-        return fold(padded, margins, images[0].shape[2:])
-
-    return lambda *images: kernels.launched(partial(step, *images), images[0])
-
-
-@cache
-@torch.inference_mode(False)
-def _cosines(count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    return torch.tensor(dct(np.eye(count), axis=0, norm="ortho"), dtype=dtype, device=device)
-
-
-def mix_channels(x: Tensor, back: bool = False) -> Tensor:
-    """The orthogonal cosine transform across channels."""
-    if x.shape[1] == 1:
-        return x
-    matrix = _cosines(x.shape[1], x.dtype, x.device)
-    return mixed(matrix.T if back else matrix, x)

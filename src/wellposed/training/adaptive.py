@@ -17,7 +17,7 @@ from wellposed.choices.prior import Prior
 from wellposed.distributed import mean, share
 from wellposed.methods.variational import Variational
 from wellposed.regularizers import Ridge
-from wellposed.regularizers.ridge import GROUP
+from wellposed.regularizers.ridge_levels import GROUP
 from wellposed.scores import psnr
 from wellposed.solvers import Stop
 from wellposed.training.bilevel import parameter_groups

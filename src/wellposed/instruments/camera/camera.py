@@ -12,6 +12,7 @@ from wellposed.arrays import Map, Shape
 from wellposed.choices.build import build_item
 from wellposed.choices.choose import choose_item
 from wellposed.choices.settings import Settings
+from wellposed.choices.sign import allows_nonnegative
 from wellposed.choices.trials import excerpts
 from wellposed.errors import InputError
 from wellposed.instruments.camera import sky
@@ -34,6 +35,10 @@ from wellposed.operators.blur import scene_shape
 EDGE = 0.7  # the slope at which an edge begins, in the noise's standard deviations for each pixel
 STEEPEST = 0.02  # the least flatness
 NOTED_WIDENING = 1.5  # of error bars, by what may be either grain or texture
+TOO_HIGH = (
+    "Parts of the data are darker than the given background, so it is too high. Leave it out, and "
+    "it is found from the data."
+)
 
 
 @dataclass(frozen=True)
@@ -133,6 +138,14 @@ class Camera(Generic):
         if self.psf is None:
             return self._for_denoising(A, y, found, _guessed(found, noise, given), settings)
         return self._for_deblurring(A, y, found, noise, settings, is_found=given.level is None)
+
+    def with_level(self, A: Operator, y: Tensor, noise: Noise) -> Noise:
+        """The level shows whether the data bears out a background that the user gave."""
+        noise = super().with_level(A, y, noise)
+        if not self.background or not noise.background or TOO_HIGH in noise.notes:
+            return noise
+        lit = allows_nonnegative(noise.weighted(A), noise.whiten(A, y), noise.level or 0, 0)
+        return noise if lit or not A.keeps_sign else noise.noting(TOO_HIGH)
 
     def noise_for_errors(self, A: Operator, y: Tensor, noise: Noise) -> Noise:
         """One frame cannot tell the coarsest noise from the scene, and a mean feels it the most.

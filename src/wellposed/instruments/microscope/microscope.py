@@ -19,6 +19,7 @@ from wellposed.instruments.microscope import survey
 from wellposed.instruments.microscope.background import background_of
 from wellposed.layout import Axes, Layout
 from wellposed.noise import Noise
+from wellposed.noise.gaps import LayerFillings
 from wellposed.noise.patches import measured_values
 from wellposed.operators import Blur, Identity, Operator, Weighted
 from wellposed.operators.blur import scene_shape
@@ -157,7 +158,7 @@ class Microscope(Camera):
         if not (count := sum(int(each.sum()) for each in flaws.values())):
             return noise
         fillings = {k: Filling.of(each | np.isnan(values[k])) for k, each in flaws.items()}
-        noise = replace(noise, fill=survey.PlaneFillings(fillings), repaired=count)
+        noise = replace(noise, fill=LayerFillings(fillings, axis=-3), repaired=count)
         return noise.noting(repair_note(count))
 
     def _above_background(self, A: Operator, y: Tensor, noise: Noise, settings: Settings) -> Noise:

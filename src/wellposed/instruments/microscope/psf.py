@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from wellposed.arrays import Array
 from wellposed.instruments.camera.psf import Prepared, as_stored, on_image_grid
-from wellposed.instruments.microscope.beads import block_means, psf_from_beads
+from wellposed.instruments.microscope.bead_psf import block_means, psf_from_beads
 from wellposed.spaces import middle
 
 SMALLEST_STACK = (3, 9, 9)  # that can show a background

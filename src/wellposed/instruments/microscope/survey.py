@@ -1,7 +1,7 @@
 """A stack's noise and faults, found plane by plane as a camera's are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool3d
 
 from wellposed.instruments.camera import faults
-from wellposed.instruments.camera.filling import Filling, filled
+from wellposed.instruments.camera.filling import filled
 from wellposed.instruments.camera.survey import survey
 from wellposed.noise import Noise, NoiseModel
 from wellposed.noise.model import FAINTEST_SHADING
@@ -80,19 +80,6 @@ def _slopes(volume: np.ndarray, closeness: Sequence[float]) -> Tensor:
     for axis, close in enumerate(closeness):
         squares += np.square(close * np.gradient(smooth, axis=axis))
     return torch.from_numpy(squares).sqrt_()
-
-
-@dataclass(frozen=True)
-class PlaneFillings:
-    """A linear map that fills each plane's own holes, in stacks (..., slices, rows, columns)."""
-
-    fillings: dict[int, Filling]
-
-    def __call__(self, stacks: Tensor) -> Tensor:
-        stacks = stacks.clone()
-        for k, fill in self.fillings.items():
-            stacks[..., k, :, :] = fill(stacks[..., k, :, :])
-        return stacks
 
 
 def faulty(values: np.ndarray, noise: Noise, psf: np.ndarray | None) -> dict[int, np.ndarray]:

@@ -25,7 +25,7 @@ from wellposed.instruments.scanner.scanner import BLANK, Scanner
 from wellposed.memory import check_solvable
 from wellposed.methods.slabs import Slab, as_slice, gain_factor, slabs_of
 from wellposed.noise import Noise
-from wellposed.noise.gaps import WIDEST, Bridging
+from wellposed.noise.gaps import WIDEST, Bridging, LayerFillings
 from wellposed.operators import Operator, VolumeBeam
 from wellposed.operators.base import Window
 from wellposed.spaces import middle
@@ -43,13 +43,11 @@ class RowFillings:
     """A linear map that fills each row's own holes, in projections (..., views, rows, bins). It
     then bridges the rows that are dead."""
 
-    fillings: dict[int, Map]
+    in_rows: LayerFillings
     across_rows: Map | None
 
     def __call__(self, y: Tensor) -> Tensor:
-        y = y.clone()
-        for row, fill in self.fillings.items():
-            y[..., row, :] = fill(y[..., row, :])
+        y = self.in_rows(y)
         return y if self.across_rows is None else self.across_rows(y.mT).mT
 
 
@@ -165,12 +163,13 @@ class VolumeScanner(Generic):
                     fillings.pop(row, None)
             else:
                 across_rows = Bridging.of(np.tile(is_dead, (self.beam.bins, 1)))
+        fill = RowFillings(LayerFillings(fillings, axis=-2), across_rows)
         noise = replace(
             given,
             offsets=maps.get("offsets"),
             weights=maps.get("weights"),
             spread=maps.get("spread", given.spread),
-            fill=RowFillings(fillings, across_rows) if fillings or across_rows else None,
+            fill=fill if fillings or across_rows else None,
             notes=tuple(dict.fromkeys(notes)),
             repaired=repaired,
         )
