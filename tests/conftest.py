@@ -5,7 +5,7 @@ import warnings
 import pytest
 import torch
 from hypothesis import settings
-from support import OPERATORS
+from support import OPERATORS, cone_beam
 
 import wellposed as wp
 
@@ -35,6 +35,12 @@ def no_false_alarms():
 def A(request):
     """Each operator in turn."""
     return OPERATORS[request.param]()
+
+
+@pytest.fixture(params=[*OPERATORS, "cone"])
+def any_operator(request):
+    """The cone beam too, for a test whose oracle serves volumes."""
+    return OPERATORS.get(request.param, cone_beam)()
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from scipy import ndimage
 from support import error, psnr, random
 
 import wellposed as wp
+from wellposed.choices import held_out_views
 from wellposed.jobs import corrected
 from wellposed.jobs import slabs as job
 from wellposed.methods import slabs
@@ -114,6 +115,20 @@ def test_a_parallel_volume_gains_by_its_neighbors():
     y = A(x).swapaxes(0, 1) + 0.5 * random((16, 12, 40))
     whole, by_slices = (wp.ct(y, A.degrees, ndim=ndim) for ndim in (None, 2))
     assert psnr(whole.image, x) > psnr(by_slices.image, x) + 1.5
+
+
+@pytest.mark.parametrize("is_flat", [False, True])
+def test_total_variation_must_win_on_a_slab_as_well_as_on_a_row(is_flat, monkeypatch):
+    monkeypatch.setattr(held_out_views, "is_unsure", lambda *_: True)
+    if not is_flat:
+        won = held_out_views.Outcome(1, True, held_out_views.Outcome(1, False))
+        monkeypatch.setattr(held_out_views, "tried_on_views", lambda *_: won)
+    x = ndimage.gaussian_filter(random((7, 40, 40)), 2)
+    x = 0.1 * (x[[3] * 7] > 0) if is_flat else x - x.min()
+    x *= np.hypot(*np.indices((40, 40)) - 19.5) < 17
+    A = wp.ParallelBeam((40, 40), np.arange(24) * 7.5, 40)
+    y = A(x).swapaxes(0, 1) + (0.01 if is_flat else 0.2) * random((24, 7, 40))
+    assert wp.ct(y, A.degrees, center=19.5).plans[0].is_flat == is_flat
 
 
 def test_slabs_leave_no_seams_and_the_command_solves_the_same(run, request):

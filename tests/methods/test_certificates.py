@@ -22,6 +22,11 @@ PRIORS = {
 }
 
 
+@pytest.fixture
+def A(any_operator):
+    return any_operator
+
+
 def variational(A, prior, weight, **options):
     R, factor = PRIORS[prior]
     return wp.Variational(

@@ -20,6 +20,11 @@ MASK = random((32, 32), 5) > -0.5
 PICTURE, BLURRED = photo(32), BLUR(photo(38))
 
 
+@pytest.fixture
+def A(any_operator):
+    return any_operator
+
+
 def deblur(**options):
     return BLURRED, lambda y: wp.deblur(y, PSF, noise=NOISE, **options)
 

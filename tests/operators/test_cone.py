@@ -77,11 +77,17 @@ def test_fdk_gives_the_attenuation(degrees, bins, center, tilt, monkeypatch):
     assert error(x[:, inside], truth[:, inside]) < 0.13
 
 
+@pytest.mark.parametrize("tilt", [0, 3, -20])
+def test_the_norm_has_a_proved_bound(tilt):
+    A = cone_beam(tilt)
+    assert 1 <= A.norm_bound / np.linalg.norm(matrix(A, A.image_shape), 2) < 2.5
+
+
 def test_fdk_keeps_its_certificate_and_has_its_transpose():
     A = cone_beam()
     method = wp.FBP(A)
     K = matrix(method, A.data_shape)
-    assert 1 <= method.certificate.gain / (A.norm * np.linalg.norm(K, 2)) < 10
+    assert 1 <= method.certificate.gain / (A.norm * np.linalg.norm(K, 2)) < 7
     y, v = torch.zeros(A.data_shape).double().requires_grad_(), random(A.image_shape)
     (method(y) * torch.from_numpy(v)).sum().backward()
     assert error(y.grad.ravel(), K.T @ v.ravel()) < 1e-12

@@ -5,14 +5,14 @@ import json
 import numpy as np
 import pytest
 import torch
-from support import OPERATORS, cone_beam, error, matrix, random, real
+from support import error, matrix, random, real
 
 import wellposed as wp
 
 
-@pytest.fixture(params=[*OPERATORS, "cone"])
-def A(request):
-    return OPERATORS.get(request.param, cone_beam)()
+@pytest.fixture
+def A(any_operator):
+    return any_operator
 
 
 @pytest.mark.parametrize(("dtype", "bound"), [(torch.float32, 1e-5), (torch.float64, 1e-12)])

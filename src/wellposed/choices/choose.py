@@ -92,7 +92,7 @@ def _for_prior(model: Model, y: Tensor, settings: Settings) -> Plan:
 
 
 def _for_scanned_volume(model: Model, y: Tensor, settings: Settings) -> Plan:
-    """It is chosen on one row, so that every slab can have the same plan."""
+    """It is chosen around one row, so that every slab can have the same plan."""
     A, level = model.weighted_operator, model.noise.level or 0
     scanner = cast("VolumeScanner", model.instrument)
     row, sinogram = scanner.typical_row(A, y)
@@ -112,7 +112,11 @@ def _for_scanned_volume(model: Model, y: Tensor, settings: Settings) -> Plan:
     )
     if not (has_trial and held_out_views.is_unsure(of_row, row.weighted_operator)):
         return plan
-    tried = _tried_on_views(of_row, row, sinogram).applied_to_volume(plan, settings.scale)
+    outcome = _tried_on_views(of_row, row, sinogram)
+    slab = held_out_views.Scan(*scanner.typical_slab(A, y), level)
+    by_rule = for_variational(A, scanner, draft, Settings(plan.method))
+    outcome = held_out_views.confirmed_in_volume(outcome, slab, by_rule, scanner.priors)
+    tried = outcome.applied_to_volume(plan, settings.scale)
     return tried if settings.weight is None else replace(tried, weight=plan.weight)
 
 

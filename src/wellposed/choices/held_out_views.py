@@ -39,6 +39,7 @@ class Scan(NamedTuple):
 class Outcome(NamedTuple):
     strength: float  # over the rule's for that prior
     is_flat: bool
+    runner_up: Outcome | None = None  # the learned prior's, if total variation won
 
     def applied(self, plan: Plan, by_rule: Plan) -> Plan:
         """Total variation keeps the plan's scale, so its own weight is weight·scale."""
@@ -90,7 +91,18 @@ def tried_on_views(
         return usual
     strength = max(_strength(first + other.logs[0], scan), math.exp(LEAST_FLAT))
     thinning = len(_measured_views(whole.A)) / scan.A.data_shape[0]
-    return Outcome(strength * _for_all_views(plan.conditions, conditions, thinning), True)
+    return Outcome(strength * _for_all_views(plan.conditions, conditions, thinning), True, usual)
+
+
+def confirmed_in_volume(outcome: Outcome, slab: Scan, by_rule: Plan, priors: str) -> Outcome:
+    """The learned prior may gain far more from the neighboring rows than total variation does. So
+    where that has won on one row, the two meet again on a thin slab."""
+    if outcome.runner_up is None:
+        return outcome
+    trial, rough = _trial(slab, priors), replace(by_rule, tolerance=TOLERANCE)
+    learned = trial.solved(outcome.runner_up.applied_to_volume(rough, None), None)
+    flat = trial.solved(outcome.applied_to_volume(rough, None), learned.solution.x)
+    return outcome if _lead(flat, learned) > WINNING else outcome.runner_up
 
 
 def _for_all_views(few: Conditions | None, whole: Conditions | None, thinning: float) -> float:
@@ -136,12 +148,12 @@ def _strength(log: float, scan: Scan) -> float:
 def _trial(scan: Scan, priors: str) -> Trial:
     """Under the square root of FBP's ramp, the errors of views add up to the image's error."""
     A, y, _ = scan
-    kept, bins = torch.ones(A.data_shape, device=y.device), A.data_shape[1]
-    kept[EVERY // 2 :: EVERY] = 0
+    kept, bins = torch.ones(A.data_shape, device=y.device), A.data_shape[-1]
+    kept[held_out := slice(EVERY // 2, None, EVERY)] = 0
     root_of_ramp = torch.fft.rfftfreq(2 * bins, device=y.device).sqrt()
 
     def errors_of(x: Tensor) -> Tensor:
-        waves = torch.fft.rfft((A.forward(x) - y)[..., kept[:, 0] == 0, :], 2 * bins)
+        waves = torch.fft.rfft((A.forward(x) - y)[:, :, held_out], 2 * bins)
         return torch.fft.irfft(waves * root_of_ramp)[..., :bins]
 
     return Trial(Weighted.keeping_norm(A, kept), y * kept, priors, NO_MAPS, errors_of)

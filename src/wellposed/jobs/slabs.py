@@ -17,6 +17,7 @@ from wellposed.choices.plan import Plan
 from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
 from wellposed.instruments.scanner import Field, Rows, Survey, VolumeScanner
+from wellposed.instruments.scanner.volume import NEIGHBORS
 from wellposed.instruments.scanner.volume_survey import VolumeSurvey, through_rows
 from wellposed.io.scans import ScanFile
 from wellposed.jobs.corrected import CorrectedRows
@@ -106,19 +107,19 @@ class VolumeInSlabs(Volume):
         return [scanner.kept.index(slab.kept.start) for slab in self.slabs(scanner)]
 
     def choose(self, settings: Settings | None = None) -> dict[str, Any]:
-        """On the row that shows the most, as a volume in memory is."""
+        """Around the row that shows the most, as a volume in memory is."""
         settings = settings or self.settings
         locate, typical = self._sampled(settings)
         choices = {"field": self.whole.located(locate, self._view).to_json()}
         scanner = self.scanner(choices)
         row = min(typical // self.group, scanner.beam.rows - 1)
-        slabs, one = self.slabs(scanner), range(row, row + 1)
+        slabs, thin = self.slabs(scanner), scanner.slab_at(row, NEIGHBORS * settings.adapts)
         if settings.adapts:
             scanner.check_slabs(slabs, settings)
-        data, rows = self._read_rows(self.file, one)
-        first = scanner.beam.slices_seen(one)[:1]
-        part = scanner.of_slab(Slab(first, one, first), rows, gain_factor(slabs))
-        _, y, settings = lay_out(data, part, self._for_rows(settings, 1))
+        data, rows = self._read_rows(self.file, thin.rows)
+        part = scanner.of_slab(thin, rows, gain_factor(slabs))
+        part = replace(part, typical=thin.rows.index(row))
+        _, y, settings = lay_out(data, part, self._for_rows(settings, len(thin.rows)))
         (plan,) = choose(part.calibrate(y, settings), y, settings)
         return choices | {"plan": plan.to_json()}
 

@@ -211,8 +211,12 @@ class VolumeBeam(Operator, Immutable):
 
     @cached_property
     def norm_bound(self) -> float:
-        """None is known under a tilt, whose interpolation has small negative weights."""
-        return math.inf if self.tilt else super().norm_bound
+        """The interpolation under a tilt has small negative weights, so it is bounded apart."""
+        plane, rows, turning = self._upright
+        if turning is None:
+            return super().norm_bound
+        upright = self.changed(plane=plane, tilt=0).part(range(self.image_shape[0]), rows)
+        return upright.norm_bound * turning.norm_bound
 
     @property
     def grid(self) -> Shape:

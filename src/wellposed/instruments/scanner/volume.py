@@ -31,6 +31,7 @@ from wellposed.operators.base import Window
 from wellposed.spaces import middle
 
 LEAN, RAY = 0.3, 0.2  # the memory for a voxel under `convex`, and for a ray, over that for a pixel
+NEIGHBORS = 3  # rows on each side of the typical one, on which a choice is confirmed
 
 
 def as_sinograms(y: Tensor) -> Tensor:
@@ -204,6 +205,17 @@ class VolumeScanner(Generic):
 
     def typical_row(self, A: Operator, y: Tensor) -> tuple[Model, Tensor]:
         return self._row(A, y, self._typical_row(y))
+
+    def typical_slab(self, A: Operator, y: Tensor) -> tuple[Operator, Tensor]:
+        """The operator and the data of a few rows around the typical one."""
+        slab = self.slab_at(self._typical_row(y), NEIGHBORS)
+        return slab.operator(A), y[..., as_slice(slab.rows), :].contiguous()
+
+    def slab_at(self, row: int, neighbors: int) -> Slab:
+        """All that this row sees, along with so many on each side."""
+        rows = range(max(row - neighbors, 0), min(row + neighbors + 1, self.beam.rows))
+        seen = self.beam.slices_seen(rows)
+        return Slab(seen, rows, seen)
 
     def noise_level(self, A: Operator, y: Tensor) -> float:
         if self.scanner.level is not None:
