@@ -10,6 +10,7 @@ import tifffile
 import torch
 from matplotlib.figure import Figure
 from problems import cost, noisy, psnr
+from published import at_least, at_most
 from scipy import ndimage
 
 import wellposed as wp
@@ -156,7 +157,7 @@ def cement(data):
 
 
 def seams(data):
-    """In three slabs, beside the same volume in one piece."""
+    """In thin slabs, beside the same volume in one piece."""
     x, A, clean = cement(data)
     for share in (0.01, 0.03):
         y = noisy(clean, share * clean.mean())
@@ -167,7 +168,7 @@ def seams(data):
         change = np.square(result.image - whole).mean((1, 2)).max() / np.square(whole - x).mean()
         yield (
             f"noise of {share:.0%}: {psnr(result.image, x):.2f} dB in {count} slabs, and "
-            f"{psnr(whole, x):.2f} in one; a slice differs by at most {change**0.5:.0%} of the error"
+            f"{psnr(whole, x):.2f} in one; no slice differs by over {change**0.5:.0%} of the error"
         )
 
 
@@ -178,7 +179,9 @@ def parallel_volume(data):
         noise = share * clean.mean() * np.random.default_rng(0).standard_normal(clean.shape, "f4")
         for ndim in (3, 2):
             result, took = timed(lambda y=clean + noise, n=ndim: wp.ct(y, A.degrees, ndim=n))
-            yield f"noise of {share:.0%}, {ndim}-D: {psnr(result.image, x):.2f} dB in {took:.1f} s"
+            score = psnr(result.image, x)
+            at_least(f"noise of {share:.0%}", *[None, None] * (ndim == 2), score)
+            yield f"noise of {share:.0%}, {ndim}-D: {score:.2f} dB in {took:.1f} s"
 
 
 def walnut(data):
@@ -197,13 +200,15 @@ def walnut(data):
     others = y[1::10] - np.median(y[1::10, :, :12], (1, 2), keepdims=True)
     inside = np.hypot(*np.indices(y.shape[1:]) - 127.5) < 128
     results = {"FDK, 30 views": few, "wellposed, 30 views": ours, "FDK, 120 views": many}
-    figure = Figure((9, 6.2), layout="constrained")
+    figure, errors = Figure((9, 6.2), layout="constrained"), []
     for (name, result), axes in zip(results.items(), figure.subplots(2, 3).T, strict=True):
         miss = (A(result.image * inside) - others)[:, 20:-20]
-        yield f"{name}: off by {np.linalg.norm(miss) / np.linalg.norm(others[:, 20:-20]):.2%}"
+        errors.append(100 * np.linalg.norm(miss) / np.linalg.norm(others[:, 20:-20]))
+        yield f"{name}: off by {errors[-1]:.2f}%"
         for each, plane in zip(axes, (result.image[128], result.image[:, :, 128]), strict=True):
             each.imshow(plane, cmap="gray", vmin=0, vmax=np.quantile(ours.image, 0.999))
             each.set_axis_off()
         axes[0].set_title(name)
+    at_most("the error of the prediction", *errors, allowed=0.05)
     figure.savefig(path := Path("walnut.png"), dpi=90)
     yield f"{took:.0f} s for {ours.iterations} steps; {ours.notes[0]} Wrote {path}"

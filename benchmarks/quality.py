@@ -20,6 +20,7 @@ from problems import (
     seconds,
     tuned,
 )
+from published import at_least, at_most
 from pymatreader import read_mat
 from scipy import ndimage
 from skimage import filters, restoration
@@ -29,6 +30,7 @@ from wellposed.api.steps import method_for
 from wellposed.choices.settings import Settings
 
 LEARNED = ("convex", "sharp")
+STARS = "stars on a sky of 1,000"
 
 
 def bsd68(data):
@@ -37,6 +39,7 @@ def bsd68(data):
         y = noisy(x, 25 / 255, seed)
         peer = tuned(lambda w, x=x, y=y: psnr(restoration.denoise_tv_chambolle(y, w), x), 0.07, 1)
         scores.append([*(psnr(wp.denoise(y, method=m).image, x) for m in LEARNED), peer])
+    at_least("BSD68, σ = 25/255", *np.mean(scores, 0)[:2])
     yield "σ = 25/255: convex {:.2f} dB, sharp {:.2f}, scikit-image TV {:.2f}".format(
         *np.mean(scores, 0)
     )
@@ -48,12 +51,13 @@ def whole_volume(data):
     x = (x - x.min()) / np.ptp(x)
     y = noisy(x, 0.1)
     for name, options in {
-        "convex": {"ndim": 3},
-        "tv": {"ndim": 3, "method": "tv"},
-        "convex, slice by slice": {},
+        "`convex`, as a volume": {"ndim": 3},
+        "`tv`, as a volume": {"ndim": 3, "method": "tv"},
+        "`convex`, slice by slice": {},
     }.items():
         took = seconds(lambda o=options: wp.denoise(y, **o), 1)
-        yield f"{name}: {psnr(wp.denoise(y, **options).image, x):.2f} dB in {took:.1f} s"
+        at_least(name, score := psnr(wp.denoise(y, **options).image, x))
+        yield f"{name}: {score:.2f} dB in {took:.1f} s"
     peer = tuned(lambda w: psnr(restoration.denoise_tv_chambolle(y, w), x), 0.07, 1)
     took = seconds(lambda: restoration.denoise_tv_chambolle(y, 0.07), 1)
     yield f"scikit-image's TV in 3-D: {peer:.2f} dB in {took:.1f} s"
@@ -78,20 +82,23 @@ def ct_test(data):
         ours = [psnr(wp.ct(y, A.degrees, method=m, **geometry).image, x) for m in LEARNED]
         best_tv = peak([tv(0.0011 * factor) for factor in (1 / 1.25, 1, 1.25)])
         scores.append([*ours, best_tv, psnr(wp.FBP(A)(y).clip(0, 1), x)])
+    at_least("12 CT slices, the protocol", *np.mean(scores, 0)[:2])
     yield "convex {:.2f} dB, sharp {:.2f}, non-negative TV {:.2f}, FBP {:.2f}".format(
         *np.mean(scores, 0)
     )
 
 
 def paper_blur(data):
-    for folder, noise in product(("gopro/test", "bsd68"), (0.01, 0.05)):
+    folders = {"GoPro": "gopro/test", "BSD68": "bsd68"}
+    for (name, folder), noise in product(folders.items(), (0.01, 0.05)):
         scores = []
         for seed, x in enumerate(crops(data / "photos" / folder, 16)):
             y = noisy(BLUR(x), noise, seed)
             peer = tuned(lambda w, x=x, y=y: psnr(wp.Tikhonov(BLUR, w)(y), x), noise, 3)
             ours = [wp.deblur(y, PSF, boundary="periodic", method=m).image for m in LEARNED]
-            scores.append([peer, *(psnr(image, x) - peer for image in ours)])
-        line = "Tikhonov {:.2f} dB, convex {:+.2f}, sharp {:+.2f}".format(*np.mean(scores, 0))
+            scores.append([*(psnr(image, x) for image in ours), peer])
+        at_least(f"the blur on 16 {name} crops, noise {noise}", *np.mean(scores, 0)[:2])
+        line = "convex {:.2f} dB, sharp {:.2f}, Tikhonov {:.2f}".format(*np.mean(scores, 0))
         yield f"{folder}, noise {noise}: {line}"
 
 
@@ -127,22 +134,24 @@ def photons(data):
     rng, psf = np.random.default_rng(1), wp.gaussian_psf(1.5, 13)
     sky, places = np.full((268, 268), 1000.0), rng.integers(6, 262, (2, 70))
     sky[tuple(places)] += 10 ** rng.uniform(2.5, 5.5, 70)
+    stained = skimage.data.immunohistochemistry()[:268, :268, 2]
     scenes = {
-        "stars": sky,
-        "cell": 10 + 2.0 * skimage.data.cell()[200:468, 270:538],
-        "stained cells": 10 + 2.0 * (255 - skimage.data.immunohistochemistry()[:268, :268, 2]),
+        STARS: sky,
+        "scikit-image's `cell`": 10 + 2.0 * skimage.data.cell()[200:468, 270:538],
+        "its `immunohistochemistry`": 10 + 2.0 * (255 - stained),
     }
     for name, scene in scenes.items():
         A = wp.Blur(psf, scene.shape, "open")
         y, truth = rng.poisson(A(scene)).astype("f4"), A.frame(scene)
         result, padded = wp.deblur(y, psf), np.pad(y, 20, "edge")
-        steps = (1, 2, 3, 5, 8, 12, 20, 35, 60, *(300, 2000) * (name == "stars"))
+        steps = (1, 2, 3, 5, 8, 12, 20, 35, 60, *(300, 2000) * (name == STARS))
         peers = [
             restoration.richardson_lucy(padded, psf, n, clip=False)[20:-20, 20:-20] for n in steps
         ]
         ours, peer = np.std(result.image - truth), min(np.std(x - truth) for x in peers)
+        at_most(name, ours, allowed=0.01 * ours)
         yield f"{name}: rms error {ours:.4g}, Richardson-Lucy {peer:.4g}"
-        if name == "stars":
+        if name == STARS:
             found, true = (
                 ndimage.uniform_filter(x - 1000, 7)[8:-8, 8:-8] for x in (result.image, truth)
             )
@@ -176,6 +185,7 @@ def camera_shake(data):
         swept = [wp.deblur(y, psf, weight=weight * 1.6**k).image for k in (-2, -1, 1, 2)]
         scores.append([*row, max(row[0], *(aligned_psnr(image, x) for image in swept))])
     means = np.mean(scores, 0)
+    at_least("16 real camera shakes", *means[:2])
     yield "convex {:.2f} dB, sharp {:.2f} dB, tv {:.2f} dB, tikhonov {:.2f} dB".format(*means)
     yield "edges repeated: Wiener {:.2f} dB, Richardson-Lucy {:.2f} dB".format(*means[4:])
     yield "edges faded to wrap: Wiener {:.2f} dB, Richardson-Lucy {:.2f} dB".format(*means[6:])
@@ -201,8 +211,10 @@ def real_scans(data):
         for method in methods:
             x = wp.ct(sinogram[:720:24], degrees[:720:24], size=512, method=method, **HTC).image
             found = x > filters.threshold_otsu(x)
-            scores.append(f"{method} {np.corrcoef(found.ravel(), reference.ravel())[0, 1]:.4f}")
-        yield f"HTC {name}, 30 views, Matthews correlation: {', '.join(scores)}"
+            scores.append(np.corrcoef(found.ravel(), reference.ravel())[0, 1])
+        at_least("5 fan-beam scans from 30 views", *scores, allowed=0.002)
+        told = ", ".join(map("{} {:.4f}".format, methods, scores, strict=True))
+        yield f"HTC {name}, 30 views, Matthews correlation: {told}"
 
     folder = data / "scans/htc2022"
     x = wp.ct(wp.read_scan(folder / "htc2022_ta_full.mat")).image[0]
@@ -218,7 +230,10 @@ def real_scans(data):
     scan = wp.read_scan(data / "scans/tooth.h5")
     sinogram = scan.projections[:, 0]
     full = ndimage.gaussian_filter(wp.ct(sinogram, scan.degrees, method="fbp").image, 0.7)
+    errors = []
     for method in methods:
         result = wp.ct(sinogram[::4], scan.degrees[::4], method=method)
         error = np.linalg.norm(result.image - full) / np.linalg.norm(full)
         yield f"tooth, 46 views, {method}: center {result.center}, {error:.1%} from all views' FBP"
+        errors.append(100 * error)
+    at_most("a tooth from 46 views", *errors, allowed=0.2)

@@ -2,6 +2,7 @@
 
 import numpy as np
 from problems import noisy, psnr, read_clean_images, tuned
+from published import at_least
 from scipy import ndimage
 from skimage import restoration
 
@@ -26,6 +27,7 @@ def compared(name, pairs):
         axis = -1 if y.ndim == 3 else None
         ours = [wp.denoise(y, method=m, channel_axis=axis).image for m in ("convex", "sharp")]
         rows.append([*(psnr(image, x) for image in (y, *ours)), *peers(y, x)])
+    at_least(name, None, *np.mean(rows, 0)[1:3])
     line = "input {:.2f} dB, convex {:.2f}, sharp {:.2f}, scikit-image TV {:.2f}, BM3D {:.2f}"
     return f"{name}, {len(rows)} images: {line.format(*np.mean(rows, 0))}"
 
@@ -55,8 +57,9 @@ def confocal(data):
 
 
 def real_noise(data):
-    for pairs in (high_iso, low_dose, confocal):
-        yield compared(pairs.__name__.replace("_", " "), pairs(data))
+    yield compared("high ISO", high_iso(data))
+    yield compared("low-dose CT", low_dose(data))
+    yield compared("3 confocal frames", confocal(data))
     for y, x in confocal(data):
         image, smooth = wp.denoise(y).image, ndimage.gaussian_filter(x, 0.7)
         top = smooth > np.percentile(smooth, 99)
@@ -69,6 +72,7 @@ def real_noise(data):
 
 def noise_levels(data):
     images = read_clean_images(data / "photos/bsd68")
+    figures = []
     for sigma in (2, 5, 25, 50):
         pairs = [(noisy(x, sigma / 255, seed), x) for seed, x in enumerate(images)]
         before, after = np.transpose([[psnr(y, x), psnr(wp.denoise(y).image, x)] for y, x in pairs])
@@ -77,6 +81,8 @@ def noise_levels(data):
             f"BSD68, σ = {sigma}/255: {after.mean():.2f} dB, {gains.mean():+.2f} on the input, "
             f"{gains.min():+.2f} at worst"
         )
+        figures += [gains.mean(), gains.min()]
+    at_least("`convex` above its input in dB", *figures)
 
 
 def isolated_stars(frame, count):

@@ -1,5 +1,7 @@
 """Print every published figure beside its peer, measured in the same run.
 
+It fails if a figure of quality has dropped below the published one.
+
 python benchmarks/run.py DATA [SECTION...]
 """
 
@@ -11,6 +13,7 @@ import cones
 import error_bars
 import floors
 import networks
+import published
 import quality
 import real
 import scale
@@ -83,3 +86,5 @@ if __name__ == "__main__":
         print(f"\n{name}", flush=True)
         for line in SECTIONS[name](Path(sys.argv[1])):
             print(f"  {line}", flush=True)
+    if published.dropped:
+        sys.exit("\n  ".join(["\nThese figures have dropped:", *published.dropped]))

@@ -12,6 +12,7 @@ import tifffile
 import torch
 from matplotlib.figure import Figure
 from problems import cost
+from published import at_least, at_most
 from scipy import ndimage, signal
 from skimage import restoration
 
@@ -46,7 +47,7 @@ def held_out(data):
     cement = cement[:96, :96].reshape(48, 2, 96, 128).mean(1)
     yield "nuclei", nuclei(data)[6:54, 160:, 64:192]
     yield "cement", cement
-    yield "cement's pores", (np.median(cement) - ndimage.gaussian_filter(cement, 0.6)).clip(0)
+    yield "the pores of cement", (np.median(cement) - ndimage.gaussian_filter(cement, 0.6)).clip(0)
     for kind in (specimens.filaments, specimens.membranes, specimens.spots):
         yield kind.__name__, kind(np.random.default_rng(2027), SCENE, STEPS)
 
@@ -92,9 +93,10 @@ def at_its_best(steps, score):
 
 
 def wide_field(data):
-    for (name, scene), peak in itertools.product(held_out(data), (100, 2000)):
+    for (name, scene), (column, peak) in itertools.product(held_out(data), enumerate((100, 2000))):
         (y, truth), level = recorded(scene, peak), BACKGROUND * peak
         ours = psnr(wp.deblur(y, PSF, spacing=VOXEL).image - level, truth)
+        at_least(name, *[None] * column, ours)
         peers = [
             at_its_best(steps(y, PSF, level), lambda x, t=truth: psnr(x, t))
             for steps in (open_steps, periodic_steps)
@@ -125,7 +127,7 @@ def flux(data):
     scene[tuple(np.transpose(places))] = rng.uniform(0.3, 1, len(places))
     scene = ndimage.gaussian_filter(scene, 1.5 / STEPS)
     boxes = [np.s_[z - 4 : z + 5, r - 8 : r + 9, c - 8 : c + 9] for z, r, c in places]
-    for peak in (100, 2000):
+    for column, peak in enumerate((100, 2000)):
         kept = []
         for wavelength in (0.46, 0.67):
             psf = wp.microscope_psf(VOXEL, 1.4, wavelength, 1.515, shape=PSF.shape)
@@ -134,6 +136,10 @@ def flux(data):
             light = result.image - result.background
             kept.append([light[box].sum() / truth[box].sum() - 1 for box in boxes])
         ratios = (1 + np.array(kept[0])) / (1 + np.array(kept[1])) - 1
+        worst = {"the flux": kept, "a ratio between the channels": ratios}
+        for name, errors in worst.items():
+            row = f"the largest error of {name}"
+            at_most(row, *[None] * column, 100 * np.abs(errors).max(), allowed=0.2)
         yield (
             f"{peak} photons: flux off by {np.mean(kept):+.1%} on average and "
             f"{np.abs(kept).max():.1%} at most; ratios by {np.abs(ratios).max():.1%} at most"

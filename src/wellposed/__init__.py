@@ -6,6 +6,6 @@ on first use, so that `import wellposed` does not wait for PyTorch.
 
 import lazy_loader
 
-__version__ = "0.9.0"
+__version__ = "0.10.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

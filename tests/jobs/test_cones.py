@@ -46,9 +46,8 @@ def thin_slabs(monkeypatch):
 
 def test_a_cone_is_solved_better_than_by_fdk_and_keeps_its_bound():
     y, result = scan(), solved()
-    assert (
-        psnr(result.image, TRUTH) > psnr(wp.ct(y, DEGREES, method="fbp", **CONE).image, TRUTH) + 5
-    )
+    fdk = wp.ct(y, DEGREES, method="fbp", **CONE).image
+    assert psnr(result.image, TRUTH) > psnr(fdk, TRUTH) + 5.5
     proof, change = result.certificate, 0.05 * random(y.shape, 3).astype("f4")
     moved = proof.operator_norm * np.linalg.norm(result.method(y + change) - result.image)
     assert 0 < moved <= proof.gain * (np.linalg.norm(change) + proof.floor)
