@@ -3,14 +3,18 @@ DATA ?= ../shared/data
 BIN := .venv/bin
 # ASTRA and Triton have wheels for Linux on x86-64 only. Elsewhere, their tests are skipped.
 EXTRAS := dev$(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(shell echo ,peers))
+PYTEST := WELLPOSED_DATA=$(DATA) OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test lint docs bench gpu-check
+.PHONY: demo test test-slow lint docs bench gpu-check
 
 demo: .venv/installed
 	$(BIN)/wellposed demo -o demo
 
 test: .venv/developing
-	WELLPOSED_DATA=$(DATA) OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+	$(PYTEST) --only quick
+
+test-slow: .venv/developing
+	$(PYTEST) --only slow
 
 lint: .venv/developing
 	$(BIN)/ruff check .

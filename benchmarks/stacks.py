@@ -5,7 +5,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import tifffile
@@ -18,6 +20,7 @@ from skimage import restoration
 
 import wellposed as wp
 from wellposed.instruments.microscope.microscope import MARGIN
+from wellposed.methods.frozen import Frozen
 from wellposed.operators.blur import scene_shape
 from wellposed.spaces import Space, middle
 from wellposed.training import specimens
@@ -184,30 +187,33 @@ def stack_speed(data):
         for _ in itertools.islice(periodic_steps(y, psf, level), 10):
             pass
         peer = (time.perf_counter() - start) * count / 10
-        solving, passing = _until_past(best, result, y, truth + level, level)
+        passing = _until_past(best, y, psf, lambda x, t=truth, b=level: psnr(x - b, t))
         yield (
             f"{peak} photons: {psnr(result.image - level, truth):.2f} dB in {ours:.1f} s, or "
             f"{ours / step:.0f} of scikit-image's steps. The periodic loop's best, {best:.2f} dB, "
-            f"takes {peer:.1f} s, and is passed after {ours - solving + passing:.1f} s"
+            f"takes {peer:.1f} s, and is passed after {passing:.1f} s"
         )
 
 
-def _until_past(best, result, y, truth, level):
-    """The time of the solve, and when it first scored more than `best`."""
-    start, scoring, passed = time.perf_counter(), 0, []
+def _until_past(best, y, psf, score):
+    """How long a call takes, choosing included, until its solver first scores more than `best`."""
+    solve, scoring, passed = Frozen.solve, 0, np.inf
 
-    def watch(x):
-        nonlocal scoring
-        now = time.perf_counter()
-        if (
-            not passed
-            and psnr(result.operator.frame(x)[0, 0].numpy() - level, truth - level) > best
-        ):
-            passed.append(now - start - scoring)
-        scoring += time.perf_counter() - now
+    def watched(method, data, **options):
+        def watch(x):
+            nonlocal scoring, passed
+            now = time.perf_counter()
+            if score(method.operator.frame(x)[0, 0].numpy()) > best:
+                passed = min(passed, now - start - scoring)
+            scoring += time.perf_counter() - now
+            return passed < np.inf
 
-    result.method.solve(torch.from_numpy(y)[None, None], callback=watch)
-    return time.perf_counter() - start - scoring, passed[0] if passed else np.inf
+        return solve(method, data, callback=watch, **options)
+
+    with patch.object(Frozen, "solve", watched), warnings.catch_warnings(action="ignore"):
+        start = time.perf_counter()
+        wp.deblur(y, psf, spacing=VOXEL)
+    return passed
 
 
 MEMORY = """

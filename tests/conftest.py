@@ -1,6 +1,7 @@
 import json
 import os
 import warnings
+from collections import defaultdict
 
 import pytest
 import torch
@@ -17,6 +18,25 @@ settings.load_profile("quick")
 
 
 torch.manual_seed(0)  # for the models that tests make as they are imported
+
+
+SWEEP = 6  # cases of one test
+
+
+def pytest_addoption(parser):
+    parser.addoption("--only", choices=["quick", "slow"], help="one of the suite's two parts")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test that takes seconds is marked slow. A sweep's first case still counts as quick."""
+    if (part := config.getoption("only")) is None:
+        return
+    cases = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("slow"):
+            cases[item.function].append(item)
+    slow = {item for own in cases.values() for item in own[len(own) >= SWEEP :]}
+    items[:] = [item for item in items if (item in slow) == (part == "slow")]
 
 
 @pytest.fixture(autouse=True)

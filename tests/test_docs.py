@@ -10,6 +10,7 @@ import wellposed as wp
 DOCS = Path(__file__).parents[1] / "docs"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", sorted(DOCS.glob("tutorials/*.md")), ids=lambda path: path.stem)
 def test_tutorial(page, run):
     names, blocks = {}, re.findall(r"```(python|sh)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)

@@ -86,6 +86,7 @@ def test_weights_under_a_mask_hide_nothing_of_the_operator(sinogram):
     assert np.array_equal(weighted.image, plain.image) and weighted.center == BEAM.center
 
 
+@pytest.mark.slow
 def test_a_transposed_sinogram_stays_transposed(sinogram):
     mask, deviations = random(sinogram.shape, 1) > -2, 0.05 + 0.01 * np.abs(sinogram)
     result = wp.ct(sinogram.T, DEGREES, mask=mask.T, noise=deviations.T)
@@ -170,6 +171,7 @@ def test_long_doubles():
     assert np.array_equal(wp.denoise(NOISY.astype(np.longdouble)).image, wp.denoise(NOISY).image)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offset", [1e4, -1e9, 1e12])
 @pytest.mark.parametrize("method", ["convex", "tv"])
 def test_a_huge_offset_changes_nothing_else(offset, method):
@@ -246,6 +248,7 @@ def test_a_shipped_priors_own_settings_suit_a_photo_at_its_full_size(has_holes):
     assert error(wp.load("ridge-photo", A, noise=0.01)(y), chosen) < 0.015
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"method": "tv"}, {"method": "tikhonov"}, {"bregman": True}, {"max_gain": 1.5}]
 )

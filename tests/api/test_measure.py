@@ -82,6 +82,7 @@ def measured_noise(kind):
     return wp.find_noise(first, second=second)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", NOISES)
 @pytest.mark.parametrize("task", ["denoising", "blur", "ct"])
 def test_the_error_is_the_scatter_over_fresh_noise(task, kind):

@@ -41,6 +41,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "method"), CASES)
 def test_contract(task, method):
     call, y, truth, plain = problem(task)
@@ -68,6 +69,7 @@ def test_contract(task, method):
     assert error(again.image.numpy(), result.image) < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["denoise", "deblur", "ct"])
 def test_the_learned_prior_beats_the_classical_ones(task):
     call, y, truth, _ = problem(task)
@@ -172,6 +174,7 @@ def test_counts_are_not_taken_for_line_integrals():
         call(5000 * np.exp(-np.pad(y, ((0, 0), (5, 5))) / 10))
 
 
+@pytest.mark.slow
 def test_an_image_smaller_than_the_sample_is_a_crop():
     call, y, *_ = problem("ct")
     whole = call(y).image

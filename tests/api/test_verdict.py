@@ -41,6 +41,7 @@ def test_a_right_model_leaves_the_noise(solve):
     assert 0.6 < result.misfit < 1.3
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::wellposed.ConvergenceWarning")
 @pytest.mark.parametrize(("solve", "cause"), WRONG.values(), ids=WRONG)
 def test_a_wrong_model_is_flagged_with_its_cause(solve, cause):
@@ -60,6 +61,7 @@ def test_half_a_turn_of_a_symmetric_sample_is_no_full_turn(center):
     assert wp.ct(noisy(integrals(center=center, discs=rods)), HALF_TURN, method="fbp").fits
 
 
+@pytest.mark.slow
 def test_a_real_disc_that_drifts_makes_a_full_turn():
     scan = wp.read_scan(real_file("scans/htc2022/htc2022_solid_disc_full.mat"))
     assert wp.ct(scan, method="fbp", size=32).fits
@@ -70,6 +72,7 @@ def test_a_given_weight_excuses_a_loose_fit():
     assert result.fits and "given weight" in result.verdict and result.misfit > 5
 
 
+@pytest.mark.slow
 def test_a_command_writes_everything_before_it_fails(run):
     Path("in").mkdir()
     np.save("in/a.npy", photo(128) + 0.01 * random((128, 128)))  # which is not blurred

@@ -30,6 +30,7 @@ def test_help_and_import_load_no_pytorch():
     assert not {"torch", "numpy", "numba"} & set(output.split())
 
 
+@pytest.mark.slow
 def test_demo(run):
     scores = run("demo -o here --json")["psnr"]
     assert all(row["wellposed"] == max(row.values()) for row in scores.values())

@@ -19,6 +19,7 @@ def data(run):
         np.save(f"data/ct/{name}.npy", photo(size))
 
 
+@pytest.mark.slow
 def test_mnist_resumes_and_refuses_other_settings(run, refused):
     command = "reproduce mnist --data data --preset quick -o out"
     rows = run(f"{command} --json")["rows"]
@@ -29,6 +30,7 @@ def test_mnist_resumes_and_refuses_other_settings(run, refused):
     refused(f"{command} --seed 1", "different seed")
 
 
+@pytest.mark.slow
 def test_ct_table_then_rate(run):
     rows = run("reproduce ct-table --data data --preset quick -o out --json")["rows"]
     assert {"FBP", "TV", "U-Net", "LPD", "AR", "ACR", "ACR-SC", "convex"} < set(rows)
@@ -42,6 +44,7 @@ def test_missing_data_is_named(refused):
     refused("reproduce mnist --data elsewhere", "t10k-images")
 
 
+@pytest.mark.slow
 def test_training_on_measured_data_and_using_the_model(run):
     Path("measured").mkdir()
     run("simulate data/ct/test/d.npy -o measured/a.npy --angles 0:180:6 --noise 0.3")

@@ -62,6 +62,7 @@ def all_errors():
     return errors
 
 
+@pytest.mark.slow
 def test_every_call_works_on_a_device_without_float64():
     errors = in_a_new_process(all_errors)
     failed = [f"{name}: {e}" for name, e in errors.items() if isinstance(e, str) or not e < 0.01]

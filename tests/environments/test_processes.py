@@ -38,6 +38,7 @@ def beside_threads_and_forks():
     return np.abs(np.array(found) - expected).max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", ["omp", "workqueue"])
 def test_threads_and_forks_work_after_a_first_call(layer):
     settings = {"NUMBA_THREADING_LAYER": layer, "NUMBA_NUM_THREADS": "2", "OMP_NUM_THREADS": "2"}
@@ -50,6 +51,7 @@ def halved_without_a_cache():
     return float(pyramid.halve(torch.ones(1, 4, 4)).sum()), wp.__file__
 
 
+@pytest.mark.slow
 def test_kernels_compile_where_nothing_can_be_written(tmp_path):
     package, nowhere = tmp_path / "wellposed", tmp_path / "file"
     skipped = shutil.ignore_patterns("__pycache__", "weights")
@@ -67,6 +69,7 @@ def build_of_kernels():
     return pyramid._halve.py_func.__qualname__, simd.LANES
 
 
+@pytest.mark.slow
 def test_unlike_processors_have_their_own_files_in_a_cache():
     own, lanes = build_of_kernels()
     features = "" if "+avx512f" in jit.TARGET[2] else "+avx512f"

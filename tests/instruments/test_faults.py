@@ -29,6 +29,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_leaves_no_trace(task, fault):
@@ -42,6 +43,7 @@ def test_a_fault_leaves_no_trace(task, fault):
     assert np.array_equal(result.method(faulty), result.image)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["denoise", "deblur"])
 @pytest.mark.parametrize(
     ("place", "offset"),
@@ -78,6 +80,7 @@ def test_a_method_carries_no_value_of_its_picture_into_another(place, value):
     assert np.abs(result.method(other) - other).max() < 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["denoise", "deblur"])
 def test_an_audit_measures_filled_data_as_the_certificate_does(task):
     y = TASKS[task][1][:32, :40].copy()
@@ -91,6 +94,7 @@ def test_an_audit_measures_filled_data_as_the_certificate_does(task):
     assert task == "deblur" or audit.gain.worst > 1.1  # the column's neighbors count twice
 
 
+@pytest.mark.slow
 def test_a_cap_holds_in_the_plain_norm_where_pixels_are_missing():
     y = (TRUTH + NOISE)[:32, :32].copy()
     y[10:20, 10:20] = np.nan
@@ -147,6 +151,7 @@ def test_stars_keep_their_flux(width):
     assert not result.notes and (after.sum((1, 3)) > 0.98 * before.sum((1, 3))).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("value", [0, 65535])
 def test_padding_keeps_its_value_and_does_not_bleed(task, value):
@@ -195,6 +200,7 @@ def test_thin_text_is_no_fault(sigma):
     assert np.std(wp.denoise(truth + sigma * random((128, 128))).image - truth) < sigma + 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("where", [np.s_[:, :15], np.s_[-1]])
 def test_a_no_data_value_of_any_size_is_padding(task, where):

@@ -74,6 +74,7 @@ def test_the_tempered_solution_is_that_of_dense_algebra_and_keeps_its_gain():
     assert method.certificate.gain == pytest.approx(30) and distance <= 30 * 1e-3 / 2
 
 
+@pytest.mark.slow
 def test_it_beats_richardson_lucy_at_its_best_on_a_part_of_a_sample():
     scene = 1000 * specimens.bodies(np.random.default_rng(0), (26, 52, 52), (2.3, 1, 1))
     window = spaces.middle(scene.shape, SHAPE)
@@ -97,6 +98,7 @@ def test_photon_noise_and_the_background_are_found():
         assert np.square(result.noise[where]).mean() == pytest.approx(light[where].mean(), rel=0.35)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("planes", [slice(None), 7], ids=["stack", "picture"])
 def test_a_given_background_that_is_too_high_is_noted(planes):
     y, psf = cells()[1][planes], PSF[planes]
@@ -127,6 +129,7 @@ def test_light_from_beyond_the_ends_stays_outside():
     assert result.fits and left < 0.2 * haze
 
 
+@pytest.mark.slow
 def test_channels_keep_their_light_and_their_own_noise():
     beads = ball(SHAPE, (7, 12, 12), 2.5) + 0.5 * ball(SHAPE, (7, 24, 25), 2.5)
     y = np.stack([seen(20_000 * beads), seen(3000 * beads, seed=1)], 1)
@@ -157,6 +160,7 @@ def test_saturated_and_missing_voxels_count_as_unmeasured():
     assert psnr(result.image, truth) > psnr(clean.image, truth) - 1.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("planes", "level"), [([6], 0), ([7], OFFSET), ([11, 12, 13], 0)])
 def test_dropped_planes_count_as_unmeasured(planes, level):
     truth, y, clean = cells()
@@ -195,6 +199,7 @@ def test_a_sample_without_a_dark_field_keeps_its_level():
     assert (result.image - OFFSET).mean() == pytest.approx(truth.mean(), rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("beyond", [(8, 16, 16), (16, 32, 32)])
 def test_a_dense_sample_that_ends_or_goes_on_does_not_pile_light_at_its_faces(beyond):
     psf = wp.microscope_psf(SPACING, 1.4, 0.52, 1.515, shape=(39, 65, 65))
@@ -221,6 +226,7 @@ def test_a_psf_centered_between_voxels_does_not_move_the_sample():
     assert np.abs(np.subtract(found, true)).max() < 0.2
 
 
+@pytest.mark.slow
 def test_the_measured_bead_is_hollow_and_has_no_layers():
     y, psf = (tifffile.imread(real_file(f"stacks/bead_{name}.tif")) for name in ("data", "kernel"))
     x = wp.deblur(y, psf, spacing=(0.16, 0.0645, 0.0645)).image
@@ -238,6 +244,7 @@ def test_a_region_is_measured_without_bias():
     assert m.correlation > 0.75 and m.error < 0.1 * m.value
 
 
+@pytest.mark.slow
 def test_blocks_leave_no_seams(monkeypatch):
     truth = 1000 * ndimage.gaussian_filter(
         1.0 * (ndimage.gaussian_filter(random((8, 24, 230)), 2) > 0.05), 0.6

@@ -43,6 +43,7 @@ class Spectrometer(Generic):
         return x[..., 2 * SHIELDED :]
 
 
+@pytest.mark.slow
 def test_a_spectrometer(monkeypatch):
     A, places = Spectrograph(200), np.arange(400)
     lines = sum(np.exp(-(((places - center) / 9) ** 2)) for center in (150, 230, 330))

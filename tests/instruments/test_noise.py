@@ -98,6 +98,7 @@ def test_texture_is_not_taken_for_noise(scene):
     assert psnr(wp.denoise(y).image, truth) > psnr(y, truth) - 0.2
 
 
+@pytest.mark.slow
 def test_the_image_has_no_jump_as_the_noise_grows():
     noise, truth = grain((64, 64), 0.5), photo(64)
     levels = np.geomspace(0.01, 0.1, 20)
@@ -189,6 +190,7 @@ def test_an_audit_draws_from_the_model():
     assert random_gain(model) == pytest.approx(0.707, abs=0.07)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["ridge", "nn", "acr"])
 def test_training_draws_from_the_model(method, tmp_path):
     model, A = wp.find_noise(SCENE + 0.05 * grain(SCENE.shape)), wp.Identity((48, 48))
@@ -218,6 +220,7 @@ def test_a_bayer_mosaic_is_four_planes(run, name, shape):
     assert error(np.load("out.npy"), truth) < 0.95 * error(raw, truth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("shape", [(40, 40), (2, 41, 40)])
 def test_a_mosaic_stays_one_in_either_format(run, orientation, shape):
@@ -238,6 +241,7 @@ def test_a_mosaic_stays_one_in_either_format(run, orientation, shape):
     assert first == pytest.approx([levels[color] for color in colors], abs=50)
 
 
+@pytest.mark.slow
 def test_real_photos_at_high_iso_beat_a_gaussian_filter():
     gains = []
     for path in sorted(real_file("noisy/polyu").glob("Canon5D2*_real.JPG"))[::6]:
@@ -293,6 +297,7 @@ def test_a_fine_lattice_is_no_noise(period):
     assert psnr(wp.denoise(y).image, crystal) > psnr(y, crystal)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cell", "levels"), [(1, 2), (2, 2), (2, 4), (3, 4)])
 @pytest.mark.parametrize("sigma", [0.01, 0.03])
 def test_a_random_code_is_no_noise(cell, levels, sigma):

@@ -102,6 +102,7 @@ def defocused(phase, size):
     return np.roll(light, size // 2, (0, 1))[:size, :size]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [15, 21, 51])
 def test_clean_psfs_keep_their_light(size):
     clean = [moffat(width, power, size) for width in (2, 4, 7) for power in (1.5, 2.5, 4)]
@@ -152,6 +153,7 @@ def write_with_pixels(path, values, size):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "is_resampled"), [("tif", True), ("fits", True), ("png", False)])
 def test_files_state_their_pixel_sizes_but_not_in_dots_to_the_inch(run, kind, is_resampled):
     write_with_pixels(f"y.{kind}", BLURRED, 0.1)
@@ -181,6 +183,7 @@ def star_field(sky):
     return scene, ndimage.convolve(scene, PSF) + 10 * random((96, 96))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sky",
     [
@@ -220,6 +223,7 @@ def test_a_dark_scratch_is_not_sharpened_into_a_square(rows):
     assert np.abs(wp.deblur(y, PSF).image[3:14, 35:55] - 500).max() < 50
 
 
+@pytest.mark.slow
 def test_the_image_has_no_jump_as_the_sky_tilts():
     y, ramp = star_field(400)[1], np.linspace(-1, 1, 96) ** 3
     images = [wp.deblur(y + slope * ramp, PSF).image - slope * ramp for slope in range(0, 48, 4)]
@@ -233,6 +237,7 @@ def test_a_photo_gets_no_sky_so_its_method_serves_other_photos():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [(409, 441), (273, 404)])
 def test_a_star_of_m51_leaves_the_galaxy_around_the_others(place):
     galaxy = fits.getdata(real_file("sky/M51.fits")).astype("f4")
@@ -241,6 +246,7 @@ def test_a_star_of_m51_leaves_the_galaxy_around_the_others(place):
     assert wp.deblur(frame, star).image[near].min() > 0.8 * frame[near].min()
 
 
+@pytest.mark.slow
 def test_the_rim_that_a_faint_psf_leaves_around_a_bright_star_is_softened():
     galaxy = fits.getdata(real_file("sky/M51.fits")).astype("f4")
     frame, star = galaxy[140:236, 299:395], galaxy[215:236, 48:69]

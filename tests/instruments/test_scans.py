@@ -56,6 +56,7 @@ def sound_score():
     return decibels(from_counts(counted(integrals(center=49.2)), **NOTHING).image, truth())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [*([name] for name in FLAWS), list(FLAWS)], ids=[*FLAWS, "all"])
 def test_a_flaw_costs_little(names):
     counts = counted(integrals(center=49.2))
@@ -187,6 +188,7 @@ def test_a_sample_that_drifts_has_no_stripes(drift):
     assert not any("Stripes" in note for note in wp.ct(y, HALF_TURN, method="fbp").notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [[6], [18, 19, 20]])
 def test_a_sample_may_lie_in_a_few_rows(run, rows):
     y = noisy(np.stack([integrals(center=44.3) * (row in rows) for row in range(40)], 1))
@@ -238,6 +240,7 @@ def test_flats_from_air_need_air(refused):
     refused("ct wide.npy -o x.npy --angles 0:180 --flats air", "air")
 
 
+@pytest.mark.slow
 def test_python_and_the_command_line_calibrate_alike(run):
     counts = zingers(faulty_columns(0.9 * counted(integrals())))
     path = saved("scan.h5", counts)
@@ -418,6 +421,7 @@ def test_the_faulty_columns_of_a_real_neutron_scan_are_found():
     assert {314, 346} <= set(columns[counts == 459]) and noise.repaired < 5 * 459
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("views", [24, 90])
 def test_a_sample_of_flat_pieces_is_as_good_as_under_tuned_total_variation(views):
     x, A = (truth(size=80) > 0.04) + 1.0 * (truth(size=80) > 0.02), beam(80, views)

@@ -14,6 +14,7 @@ import wellposed as wp
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", EXAMPLES, ids=lambda path: path.stem)
 def test_example(script, capsys):
     peer = script.stem.removeprefix("with_")

@@ -44,6 +44,7 @@ def thin_slabs(monkeypatch):
     monkeypatch.setattr(corrected, "CHUNK_VALUES", 5000)
 
 
+@pytest.mark.slow
 def test_a_cone_is_solved_better_than_by_fdk_and_keeps_its_bound():
     y, result = scan(), solved()
     fdk = wp.ct(y, DEGREES, method="fbp", **CONE).image
@@ -54,6 +55,7 @@ def test_a_cone_is_solved_better_than_by_fdk_and_keeps_its_bound():
     assert proof.floor <= result.noise * y.size**0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["tv", "tikhonov", "sharp"])
 def test_other_methods_solve_a_cone(method):
     result = wp.ct(scan(), DEGREES, method=method, **CONE)
@@ -61,6 +63,7 @@ def test_other_methods_solve_a_cone(method):
     assert (result.certificate is None) == (method == "sharp")
 
 
+@pytest.mark.slow
 def test_the_axis_the_direction_and_the_flaws_are_found():
     degrees = np.arange(90) * 4.0
     y = MU * projections(48, degrees, (56, 60), (100, 200), (2, 2), center=31.7, tilt=2)
@@ -90,6 +93,7 @@ def test_the_direction_is_found_for_a_sample_far_from_the_sources_plane(sign):
     assert ("negated" in " ".join(notes)) == (sign < 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["convex", "fbp"])
 @pytest.mark.parametrize("dead", [0, np.nan])
 def test_a_dead_row_and_a_dead_column_spoil_neither_a_slice_nor_the_axis(method, dead):
@@ -130,6 +134,7 @@ def test_total_variation_must_win_on_a_slab_as_well_as_on_a_row(is_flat, monkeyp
     assert wp.ct(y, A.degrees, center=19.5).plans[0].is_flat == is_flat
 
 
+@pytest.mark.slow
 def test_slabs_leave_no_seams_and_the_command_solves_the_same(run, request):
     y, at_once = scan(), solved().image
     request.getfixturevalue("thin_slabs")
@@ -144,6 +149,7 @@ def test_slabs_leave_no_seams_and_the_command_solves_the_same(run, request):
     assert told["certificate"]["floor"] == pytest.approx(whole.certificate.floor)
 
 
+@pytest.mark.slow
 def test_a_preview_is_a_part_of_the_volume(run):
     np.save("y", scan())
     run(f"ct y.npy {OPTIONS} --slices 22 -o one.npy --report report.html")
@@ -183,6 +189,7 @@ def test_an_interrupted_volume_resumes_at_its_slab(run, thin_slabs):
     assert np.array_equal(tifffile.imread(lost), before[lost][1])
 
 
+@pytest.mark.slow
 def test_two_processes_share_the_slabs(run, thin_slabs):
     np.save("y", scan())
     Path("two.py").write_text(
@@ -196,6 +203,7 @@ def test_two_processes_share_the_slabs(run, thin_slabs):
     assert error(np.load("two.npy"), np.load("one.npy")) < 1e-4
 
 
+@pytest.mark.slow
 def test_a_region_through_slices_is_measured_with_its_error(run):
     z, rows, columns = np.indices(TRUTH.shape) - 15.5
     ball = np.sqrt((z - 4.8) ** 2 + (rows - 3.2) ** 2 + (columns - 5.6) ** 2) < 2.6
@@ -256,6 +264,7 @@ def laboratory(name, header, degrees, **geometry):
     tifffile.imwrite("scan/part_rec0001.tif", np.zeros((9, 9), "u1"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["scan/part.xtekct", "scan"])
 def test_a_nikon_scan_needs_no_options(run, source):
     laboratory("part.xtekct", NIKON, -30 - DEGREES)
@@ -265,6 +274,7 @@ def test_a_nikon_scan_needs_no_options(run, source):
     assert image.spacing.depth == pytest.approx(0.1) == image.spacing.across
 
 
+@pytest.mark.slow
 def test_a_bruker_scan_has_its_optical_axis_off_the_middle(run):
     laboratory("part_.log", BRUKER, DEGREES, row=13.5)
     run("ct scan/part_.log -o x.npy")

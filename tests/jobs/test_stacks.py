@@ -37,6 +37,7 @@ def save_channels(name):
     write_image(name, values, Image(values, spacing=spacing, axes="ZC", optics=OPTICS))
 
 
+@pytest.mark.slow
 def test_each_channel_gets_its_psf_and_keeps_its_axes_and_light(run):
     Path("in").mkdir()
     save_channels("in/cells.ome.tif")
@@ -57,6 +58,7 @@ def test_each_channel_gets_its_psf_and_keeps_its_axes_and_light(run):
     )
 
 
+@pytest.mark.slow
 def test_a_stack_is_measured_and_reported(run):
     tifffile.imwrite("in.tif", stack())
     labels = np.zeros(SHAPE, "u1")
@@ -160,6 +162,7 @@ wellposed.cli.main()
 """
 
 
+@pytest.mark.slow
 def test_two_processes_share_the_blocks_of_one_stack(run, monkeypatch):
     tifffile.imwrite("in.tif", random((5, 16, 30)).astype("f4"), photometric="minisblack")
     Path("small.py").write_text(IN_SMALL_BLOCKS)

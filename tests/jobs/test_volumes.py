@@ -69,6 +69,7 @@ def stacks():
     return "counts.tif --flats flats.npy --darks darks.tif --angles 0:180"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [lambda: "scan.h5", nxtomo, folder, stacks])
 def test_every_format_gives_the_volume_that_python_gives(make, run):
     run(f"ct {make()} -o a.tif --method fbp")
@@ -77,6 +78,7 @@ def test_every_format_gives_the_volume_that_python_gives(make, run):
     assert not list(Path().glob(".*"))
 
 
+@pytest.mark.slow
 def test_one_set_of_choices_and_three_kinds_of_output(run):
     result = run("ct scan.h5 -o slices/ --size 32 --slices 1:6:2 --json")
     assert (
@@ -111,6 +113,7 @@ def test_htc_files_bring_their_geometry(run):
     assert error(image.values, phantom(32)) < 0.2 and image.spacing.across == pytest.approx(0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output", ["out/", "out.tif"])
 @pytest.mark.parametrize(
     ("fault", "status"), [(KeyboardInterrupt(), 130), (OSError(28, "No space"), 2)]
@@ -196,6 +199,7 @@ def torchrun(*arguments):
     )
 
 
+@pytest.mark.slow
 def test_two_processes_give_what_one_gives_even_if_one_is_killed(run):
     np.save("clean.npy", np.stack([photo(48), photo(48).T, phantom(48)]))
     ct = "ct scan.h5 --method tikhonov --ndim 2 --device cpu -o {}.tif"

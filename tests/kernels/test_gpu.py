@@ -45,6 +45,7 @@ def tensor(*shape, dtype=torch.float32):
     return torch.from_numpy(random(shape)).to(dtype)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", BEAMS.values(), ids=BEAMS)
 @pytest.mark.parametrize(("batch", "dtype"), [(3, torch.float32), (1, torch.float64)])
 def test_projection(make, batch, dtype):
@@ -66,6 +67,7 @@ def test_backprojection_for_fbp():
     assert max(error(Bx, B(x)), error(BTy, B.T(y))) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sizes", "shape"),
     [((32, 5, 2, True), (9, 13)), ((12, 3, 1, False), (9, 13)), ((8, 3, 2, True), (4, 5, 7))],
@@ -103,6 +105,7 @@ for kernel in (*kernels, cone.project, cone.smear):
 """
 
 
+@pytest.mark.slow
 def test_kernels_compile_for_hopper(tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     done = subprocess.run(

@@ -53,6 +53,7 @@ def test_a_certified_layer_is_the_same_without_gradients(size, shape):
         assert (layer(x) - expected).abs().max() < 1e-15 < 1e-5 < (x - expected).abs().max()
 
 
+@pytest.mark.slow
 def test_kernels_are_cached_when_the_install_cannot_be_written(tmp_path):
     package = tmp_path / "site/wellposed"
     shutil.copytree(Path(wp.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))

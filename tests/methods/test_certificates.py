@@ -34,6 +34,7 @@ def variational(A, prior, weight, **options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_search_never_beats_a_proof(seed):
     """The settings cycle at different rates, so that every prior meets four of the gains."""
@@ -81,6 +82,7 @@ def test_slack_bounds_the_distance_to_the_exact_image(A, prior, nonnegative):
     assert rough.slack < 10 * size and exact.slack < 0.005 * size
 
 
+@pytest.mark.slow
 def test_the_measured_part_never_amplifies():
     A = OPERATORS["parallel"]()
     method = variational(A, "ridge", 0.001, nonnegative=True, tolerance=1e-5)
@@ -103,6 +105,7 @@ def test_fbp(name):
     assert A.norm * np.linalg.norm(matrix(wp.FBP(A), A.data_shape), 2) <= wp.FBP(A).certificate.gain
 
 
+@pytest.mark.slow
 def test_an_understated_certificate_is_caught():
     A = OPERATORS["parallel"]()
     method = variational(A, "ridge", 1e-4, max_gain=3, tolerance=1e-7)
@@ -113,6 +116,7 @@ def test_an_understated_certificate_is_caught():
     assert audit.certificate_violated and "false" in audit.verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("boundary", ["periodic", "reflect", "open"])
 @pytest.mark.parametrize("gain", [0.8, 1, 2, 8])
 def test_max_gain_holds_for_deblurring(boundary, gain):

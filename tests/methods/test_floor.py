@@ -62,6 +62,7 @@ PROBLEMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::wellposed.ConvergenceWarning", "ignore::wellposed.FitWarning")
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_no_computed_pair_passes_the_bound(name, monkeypatch):
@@ -86,6 +87,7 @@ def test_no_computed_pair_passes_the_bound(name, monkeypatch):
         assert norm * np.linalg.norm(image - result.image) <= bound
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::wellposed.ConvergenceWarning")
 @pytest.mark.parametrize("prior", [wp.TotalVariation(), wp.SquaredDifferences()], ids=["tv", "l2"])
 def test_the_floor_and_not_the_tolerance_ends_a_solve(A, prior):

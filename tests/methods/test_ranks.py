@@ -169,6 +169,7 @@ def test_a_cap_alone_comes_close_to_its_bound(A, gain):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prior", PRIORS)
 def test_proofs_hold_against_the_search_and_a_tight_solve(A, prior):
     y = torch.from_numpy(measured(A))[None, None]
@@ -192,6 +193,7 @@ def test_proofs_hold_against_the_search_and_a_tight_solve(A, prior):
     assert 0.5 < audit.gain.worst <= audit.gain.proven * 1.0001
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("black_box", [False, True])
 def test_the_audit_finds_a_linear_methods_gain(A, black_box):
     method = wp.Tikhonov(A, 0.02, tolerance=1e-7)
@@ -267,6 +269,7 @@ def test_a_volume_in_tiles_has_no_seams(monkeypatch):
     assert np.abs(result.image - whole.image).max() < 0.002
 
 
+@pytest.mark.slow
 def test_a_volume_is_denoised_better_whole_than_slice_by_slice():
     truth = blobs((32, 32, 32), 1)
     y = truth + 0.1 * random(truth.shape)
@@ -294,6 +297,7 @@ def test_a_complex_image_is_denoised_whatever_its_phase(method):
     assert error(wp.denoise(turn * y, method=method).image, turn * x) < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("phase", [1.2, np.pi / 2, np.linspace(-2, 2, 64)], ids=["a", "b", "ramp"])
 @pytest.mark.parametrize("rows", [slice(None), SOME_ROWS], ids=["all", "some"])
 def test_an_image_with_a_phase_needs_a_complex_operator(phase, rows):

@@ -54,6 +54,7 @@ def color(box):
     return box.evaluate("box => getComputedStyle(box).borderLeftColor")
 
 
+@pytest.mark.slow
 def test_pictures_have_their_full_size_and_follow_the_controls(run, opened):
     name, y = "<script>a&b.npy", 1000 * photo(60)[:40] + 30 * random((40, 60))
     np.save(name, y)
@@ -101,6 +102,7 @@ def test_slices_of_a_volume(run, opened):
     assert pixels(page, "residual").shape == (30, 32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "status", "expected"),
     [

@@ -26,6 +26,7 @@ def files(run):
     )
 
 
+@pytest.mark.slow
 def test_methods_of_every_kind_side_by_side(run):
     audits = run(f"audit tikhonov,convex ridge-ct mine:double mine:net clean {BLUR} --json")[
         "audits"

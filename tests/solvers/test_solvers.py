@@ -48,6 +48,7 @@ def test_periodic_blur_is_solved_without_iterating():
     assert error(solution.x.ravel(), np.linalg.lstsq(*stacked(A, y, L, 0.01))[0]) < 1e-12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tolerance", "bound"), [(None, 1e-2), (TIGHT, 1e-6)])
 def test_nonnegative_tikhonov_is_nnls(A, tolerance, bound):
     y = measured(A)
@@ -57,6 +58,7 @@ def test_nonnegative_tikhonov_is_nnls(A, tolerance, bound):
     assert error(x.ravel(), expected) < bound
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nonnegative", [False, True])
 def test_ridge_and_tv_reach_scipys_minimum(A, nonnegative):
     y, D = measured(A), torch.from_numpy(difference_matrix(A.image_shape))
@@ -96,6 +98,7 @@ def test_cgls_steps_are_lsqrs():
     assert error(solution.x.ravel(), expected) < 1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nonnegative", [False, True])
 @pytest.mark.parametrize("R", [wp.SquaredNorm(), ridge(), wp.TotalVariation()], ids=str)
 @pytest.mark.parametrize("name", ["periodic", "parallel", "fourier"])

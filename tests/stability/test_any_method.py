@@ -41,6 +41,7 @@ def test_the_gain_is_reported_for_each_size_of_perturbation(wrap):
     assert len(gains) == 6 and gains["noisy", 0.01] > 2
 
 
+@pytest.mark.slow
 def test_a_shipped_network_is_searched_as_a_strangers_is_and_a_black_box_nearly():
     network = wp.load("nn-blur", BLUR)
     own, wrapped, hidden = (
@@ -80,6 +81,7 @@ def noisy_result(**options):
     return y, wp.reconstruct(y, BLUR, noise=0.02, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["convex", "tikhonov-differences"])
 def test_a_certificate_that_claims_half_the_gain_found_is_caught(method):
     y, result = noisy_result(method=method)

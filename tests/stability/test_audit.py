@@ -49,6 +49,7 @@ def exact_constant(F, A, images, budget):
     return A.norm * (worst - max(map(np.linalg.norm, biases))) / budget
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("black_box", [False, True])
 @pytest.mark.parametrize("name", LINEAR)
 def test_linear_methods_against_dense_algebra(name, black_box):
@@ -164,6 +165,7 @@ def test_measured_data_alone_and_in_pairs():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("effort", [0.5, 1])
 @pytest.mark.parametrize("A", [None, BLUR], ids=["alone", "with the operator"])
 def test_the_peak_of_a_black_box_filter_is_found_from_any_seed(A, effort):
@@ -174,6 +176,7 @@ def test_the_peak_of_a_black_box_filter_is_found_from_any_seed(A, effort):
         assert audit.gain.worst > 0.999 * method.certificate.gain, seed
 
 
+@pytest.mark.slow
 def test_complex_data_color_and_open_boundaries():
     A = OPERATORS["fourier"]()
     audit = wp.audit(wp.Tikhonov(A, 0.25), A, blobs(A.image_shape), noise=0.01)

@@ -50,6 +50,7 @@ def test_convex_for_any_parameters(seed, smoothing, filters):
     assert_convex(R, seed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["acr-sc", "acr", "ridge-sc"])
 def test_adversarial_training_gives_a_certified_denoiser(method, tmp_path):
     trained = wp.train(
@@ -81,6 +82,7 @@ def test_training_on_unpaired_measurements():
     assert psnr(trained(y), CLEAN) > psnr(wp.FBP(BEAM)(y), CLEAN) + 3
 
 
+@pytest.mark.slow
 def test_the_source_penalty_lowers_the_source_element():
     def source_norm(penalty):
         trained = wp.train(
@@ -102,6 +104,7 @@ def test_source_element_against_dense_algebra(name):
     assert np.allclose(defect.ravel(), g.ravel() - K.T @ real(w), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["unet", "lpd", "ar"])
 def test_networks_improve_on_fbp_and_survive_saving(method, tmp_path):
     trained = wp.train(method, BEAM, IMAGES, noise=0.5, steps=60)

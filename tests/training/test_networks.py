@@ -199,6 +199,7 @@ def test_files_of_the_first_release_still_open(name, tmp_path):
     assert resumed.training["steps"] == 2
 
 
+@pytest.mark.slow
 def test_the_stability_experiment(run):
     for folder, size in [("train400", 96), ("gopro/train", 96), ("gopro/test", 64)]:
         Path("data/photos", folder).mkdir(parents=True)

@@ -83,6 +83,7 @@ def test_the_command_trains_a_prior_that_reconstructs(run, refused, name):
     assert (result.certificate is not None) == (name == "ridge-ct")
 
 
+@pytest.mark.slow
 def test_training_improves_on_its_start():
     y = photo(48) + 0.1 * random((48, 48))
     early, late = (wp.denoise(y, method=train(steps)).image for steps in (1, 25))
