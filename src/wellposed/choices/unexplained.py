@@ -25,7 +25,7 @@ from wellposed.spaces import cut, middle
 
 WINDOW = (32, 64, 64)  # voxels, of which the middle three quarters along each axis are judged
 BLOCK = 8  # voxels along a side, by which the window is placed
-STEPS = 45
+STEPS = 24
 NEIGHBORS = 5  # voxels along a side, over which the strength of the detail is averaged
 ORDINARY = 1.3  # times the noise: a right PSF leaves up to this much, as the prior resists a fit
 FAINT = 8  # times the noise: in fainter detail, a PSF's error of a sixth would pass for ordinary
