@@ -1,3 +1,3 @@
-from wellposed.cli import main
+from wellposed.cli import program
 
-main()
+program()

@@ -55,7 +55,7 @@ def choose_item(model: Model, y: Tensor, settings: Settings) -> Plan:
     plan = (_for_scanned_volume if is_scanned_volume else _for_prior)(model, y, settings)
     A, factor = model.weighted_operator, 1.0
     if settings.tolerance is not None or settings.weight is not None:
-        factor = leeway(plan, A, model.instrument.priors)
+        factor = leeway(replace(plan, tolerance=settings.tolerance), A, model.instrument.priors)
     return with_floor(plan, A, y + model.noise.background, settings.max_gain, factor)
 
 
@@ -269,8 +269,10 @@ def for_variational(A: Operator, instrument: Generic, draft: Plan, settings: Set
         nonnegative = draft.nonnegative and not R.quadratic
     takes_haze = is_tempered and nonnegative and A.is_local
     weight *= draft.psf_error**rules.ERROR_AS_WEIGHT
+    tolerance = settings.tolerance
     if takes_haze:
         weight *= rules.weight_beside_haze(c)
+        tolerance = tolerance or R.tolerance * rules.tolerance_in_stack(c)
     return replace(
         draft,
         weight=float(weight if settings.weight is None else settings.weight),
@@ -280,7 +282,7 @@ def for_variational(A: Operator, instrument: Generic, draft: Plan, settings: Set
         max_gain=gain,
         ceiling=rules.ceiling(A, c, gain) if is_tempered else None,
         haze=A.norm * rules.haze(c) if takes_haze else 0,
-        tolerance=settings.tolerance,
+        tolerance=tolerance,
         solver=settings.solver,
         start=start,
     )

@@ -47,13 +47,14 @@ FILLED = 1.3  # the power of the measured share by which the weight falls: filli
 START_TOLERANCE = 5e-3  # of the convex solve that a sharp one starts from
 FLOOR_SHARE = 0.8  # of the noise: a certificate's floor, below 1 as the noise is an estimate
 LOW_GAIN, LOW_GAIN_SHARE = 10, 0.08  # whoever asks for such a gain wants the proof to say much
-RECTIFIED = 0.92  # of the noise's pull on a voxel: taking this much as haze keeps the flux of beads
+RECTIFIED = 0.85  # of the noise's pull on a voxel: taking this much as haze keeps the flux of beads
 # The powers of a PSF's error that count as noise, and that raise only the weight. The second stops
 # ringing, and blurs edges less.
 ERROR_AS_NOISE, ERROR_AS_WEIGHT = 1 / 3, 0.77
 SCAN_CEILING = 12  # times the response: the most curvature that a scanned volume's data term gets
 SCANNED_VOLUME_GAIN = 0.5  # of the usual cap: it costs 0.05 dB, and saves a quarter of the steps
 BESIDE_HAZE = 0.65  # of the usual weight, in an empty scene
+THIN_TOLERANCE = 1 / 3  # of the usual one, in an empty scene
 FILTER_WEIGHT = 0.4  # of the Wiener weight: the denoiser that follows does the rest
 
 
@@ -77,6 +78,11 @@ def haze(c: Conditions) -> float:
 def weight_beside_haze(c: Conditions) -> float:
     """A factor. Taking the haze clears the empty places, which leaves the prior less to do."""
     return BESIDE_HAZE ** emptiness(c)
+
+
+def tolerance_in_stack(c: Conditions) -> float:
+    """A factor. The peaks of thin structures go on growing when all else has settled."""
+    return THIN_TOLERANCE ** emptiness(c)
 
 
 def noise_in_stack(c: Conditions, in_sample: float, psf_error: float) -> float:

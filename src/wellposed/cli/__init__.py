@@ -1,5 +1,7 @@
 """The command line. Commands import the library inside their bodies, so that `--help` is quick."""
 
+import atexit
+import gc
 import logging
 import os
 import re
@@ -63,6 +65,14 @@ class _Notes(logging.Handler):
     def flush(self) -> None:
         while self.held:
             print(self.held.pop(0), file=sys.stderr)
+
+
+def program() -> None:
+    """The command as a process of its own. The garbage collector would spend a second on
+    PyTorch's modules, as they load and as the process ends."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    main()
 
 
 def main(arguments: list[str] | None = None) -> None:

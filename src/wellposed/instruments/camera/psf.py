@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator
+import scipy
 
 from wellposed.arrays import Array
 from wellposed.errors import InputError
@@ -129,5 +129,5 @@ def _resampled(psf: np.ndarray, stretch: np.ndarray) -> np.ndarray:
             )
         running = np.insert(psf.cumsum(axis), 0, 0, axis)
         wanted = (np.arange(-reach, reach + 2) - 0.5).clip(edges[0], edges[-1])
-        psf = np.diff(PchipInterpolator(edges, running, axis)(wanted), axis=axis)
+        psf = np.diff(scipy.interpolate.PchipInterpolator(edges, running, axis)(wanted), axis=axis)
     return np.where(np.abs(psf) > 1e-12, psf, 0)

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which loads `stats` only once it is used, as that takes 0.3 s
 from scipy.fft import irfft, next_fast_len, rfft
 from scipy.ndimage import gaussian_filter1d, median_filter
-from scipy.stats import gmean, siegelslopes
 
 from wellposed.instruments.scanner.center import (
     SMOOTHING,
@@ -57,7 +57,7 @@ def turns_the_other_way(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geo
     if geometry.source_to_axis is None:
         return False
     pairs = _errors(-degrees, degrees, sinogram, geometry, held_out_error, fitting_error)
-    return bool(pairs) and wins_clearly(*gmean(pairs).tolist())
+    return bool(pairs) and wins_clearly(*scipy.stats.gmean(pairs).tolist())
 
 
 def doubt_of_span(sinogram: np.ndarray, degrees: np.ndarray, geometry: Geometry) -> str | None:
@@ -169,7 +169,7 @@ def fit_axis(
         return Line(Estimate(middle, math.nan), slope or 0)
     values, errors, heights = np.transpose(rows)
     if len(rows) > 2 and np.ptp(heights):  # a row that is off the others' line counts as unsure
-        line = siegelslopes(values, heights)
+        line = scipy.stats.siegelslopes(values, heights)
         errors = np.maximum(errors, np.abs(values - line.intercept - line.slope * heights) / 2)
     if slope is None and not np.ptp(heights):
         slope = 0.0
