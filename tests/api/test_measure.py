@@ -241,6 +241,27 @@ def test_a_lone_bright_cell_gets_its_own_photon_noise():
         assert m.error == pytest.approx(np.sqrt(variance / cell.sum()), rel=0.3)
 
 
+def test_many_small_cells_get_their_own_photon_noise(run):
+    rows, columns = np.indices((128, 128))
+    cells = np.hypot(rows % 21 - 10, columns % 21 - 10) < 7.6
+    y = np.random.default_rng(1).poisson(20 + 180 * cells).astype("f4")
+    one = cells & (rows < 21) & (columns < 21)
+    m = wp.measure(wp.denoise(y, method="tikhonov"), y, one)
+    assert m.error == pytest.approx(np.sqrt(200 / one.sum()), rel=0.3)
+    np.save("y", y)
+    np.save("labels", one.astype("u1"))
+    told = run("denoise y.npy --method tikhonov --measure labels.npy -o x.npy --json")
+    assert "photon noise" in m.notes[0] and told["notes"] == [*m.notes]
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_photon_noise_of_a_blurred_cell_is_no_error_of_the_psf(seed):
+    cell, psf = disc((128, 128), 64, 64, 16), wp.gaussian_psf(1)
+    y = np.random.default_rng(seed).poisson(ndimage.convolve(20.0 + 180 * cell, psf)).astype("f4")
+    m = wp.measure(wp.deblur(y, psf, method="tikhonov"), y, cell)
+    assert m.error == pytest.approx(np.sqrt(200 / cell.sum()), rel=0.3)
+
+
 def test_the_texture_of_a_wide_bright_area_is_no_noise():
     texture = 5 * ndimage.gaussian_filter(random((96, 96), 1), 1) ** 2
     y = np.where(np.arange(96) > 60, 1 + texture, 0.2) + 0.005 * random((96, 96))

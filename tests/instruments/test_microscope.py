@@ -171,6 +171,15 @@ def test_dropped_planes_count_as_unmeasured(planes, level):
     assert psnr(result.image, truth) > psnr(clean.image, truth) - 1
 
 
+def test_a_stack_with_most_voxels_missing_keeps_its_background_and_gets_sharper():
+    psf = ndimage.gaussian_filter(np.pad([[[1.0]]], 3), 1.2)
+    truth = 200.0 * (ball(SHAPE, (7, 12, 12), 5) | ball(SHAPE, (6, 25, 24), 5))
+    y, mask = seen(truth, psf), random(SHAPE, 3) > 0.5
+    result = wp.deblur(y, psf, mask=mask)
+    assert result.background == pytest.approx(OFFSET + 5, abs=1.5)
+    assert psnr(result.image, truth + OFFSET + 5) > psnr(y, truth + OFFSET + 5) + 1
+
+
 def test_empty_planes_beside_a_confocals_sample_are_not_taken_for_dropped_ones():
     psf = wp.microscope_psf(SPACING, 1.4, 0.52, 1.515, pinhole=0.5, shape=(9, 15, 15))
     y = seen(5000.0 * ball(SHAPE, (3, 18, 18), 2), psf)

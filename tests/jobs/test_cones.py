@@ -93,6 +93,15 @@ def test_the_direction_is_found_for_a_sample_far_from_the_sources_plane(sign):
     assert ("negated" in " ".join(notes)) == (sign < 0)
 
 
+def test_the_middle_row_alone_is_a_fan_whose_direction_is_found(run):
+    balls = [(0.4, 0.3, 0, 0.3, 1), (-0.5, 0.1, 0, 0.15, 2), (0, -0.6, 0, 0.1, 3)]
+    y = MU * projections(48, np.arange(90) * 4.0, (3, 60), DISTANCES, (2, 2), balls=balls)
+    np.save("y", y + 0.004 * random(y.shape))
+    fan = OPTIONS.replace("0:360", "0:-360")
+    told = run(f"ct y.npy {fan} --ndim 2 --slices 1 --method fbp -o x.npy --json")
+    assert "negated" in " ".join(told["notes"])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["convex", "fbp"])
 @pytest.mark.parametrize("dead", [0, np.nan])

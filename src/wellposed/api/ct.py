@@ -9,9 +9,9 @@ from wellposed.errors import InputError, positive
 from wellposed.instruments.scanner import Corrections, Geometry, Rows, Survey, sinograms
 from wellposed.instruments.scanner.volume_survey import (
     VolumeSurvey,
+    for_volume,
     is_solved_as_volume,
     through_rows,
-    with_rows,
 )
 from wellposed.io.scans import Scan, check_central
 from wellposed.operators.projection import checked_degrees
@@ -107,10 +107,9 @@ def ct(
     rows = Rows(numbers * aspect, scan.exposure, scan.unmeasured, scan.needs_air)
     is_cone = geometry.source_to_axis is not None and not stacked_fans
     survey = Survey(degrees, bins, geometry, axes, corrections, rows)
-    survey = with_rows(survey, count, stacked_fans)
     is_stack = stacked_fans or not (is_cone or np.allclose(np.diff(numbers), 1))
     if is_solved_as_volume(survey, count, aspect, ndim, is_stack, settings):
-        volume = VolumeSurvey(survey, numbers * aspect, slices)
+        volume = VolumeSurvey(for_volume(survey), numbers * aspect, slices)
         return run(scan.projections, volume, through_rows(settings, (len(degrees), count, bins)))
     if is_cone:
         check_central(numbers)

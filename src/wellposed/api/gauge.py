@@ -1,6 +1,5 @@
 """Means over regions of one item, from its data alone."""
 
-import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,13 +13,17 @@ from wellposed.arrays import in_float64, seeded
 from wellposed.errors import InputError
 from wellposed.methods.averages import correlation, data_weights
 from wellposed.methods.slabs import Slab, as_slice
-from wellposed.noise.robust import deviation, significant_share
+from wellposed.noise.grain import NOTED_WIDENING
+from wellposed.noise.scatter import white_excess
 from wellposed.operators import Operator, VolumeBeam, Weighted
 from wellposed.operators.base import Window
 from wellposed.spaces import cut
 
-BRIGHT = 10  # times the noise, above the common levels of the picture
-RARE = 0.1  # of its values
+BRIGHT = 10  # times the noise, above the median of the picture
+OWN_SCATTER = (
+    "A bright region scatters more than the rest of the picture, and its error bar counts that as "
+    "photon noise. If it is the scene's texture, the bar is too wide: a second frame settles it."
+)
 
 
 class Reading(NamedTuple):
@@ -28,6 +31,7 @@ class Reading(NamedTuple):
     region: Tensor  # weights that sum to 1,
     place: Window  # on this part
     shape: tuple[int, ...]  # of all that the data sees
+    notes: list[str]  # on what the data leaves open about the error
 
 
 class Gauge:
@@ -90,15 +94,18 @@ class Gauge:
         variance = self.scatter.variance_of(w * in_float64(torch.as_tensor(weights)), window)
         if B.complex_data and not B.image_space.complex:
             variance = variance / 2
+        notes = self.notes
         if self.A.is_local and not self.A.complex_data:
-            variance = variance * self._excess(asked > 0, box).to(variance)
+            excess = self._excess(asked > 0, box)
+            variance = variance * excess.to(variance)
+            notes = [*notes, OWN_SCATTER] if excess.max() > NOTED_WIDENING**2 else notes
         figures = np.broadcast_arrays(
             (value + _inner(region, cut(self.aside, place))).numpy(),
             variance.sqrt().cpu().numpy(),
             _inner(region, cut(self.image, place)).numpy(),
             correlation(region, in_float64(like)),
         )
-        return Reading(np.array(figures), region[0, 0].conj(), place, self.A.image_shape)
+        return Reading(np.array(figures), region[0, 0].conj(), place, self.A.image_shape, notes)
 
     def _asked(self, asked: Tensor, box: Window, B: Operator, place: Window) -> Tensor:
         """As an image of B, which lies at `place`."""
@@ -111,8 +118,7 @@ class Gauge:
     def _excess(self, inside: Tensor, box: Window) -> Tensor:
         """For each channel, how many times the stated variance a bright region's own pixels show.
 
-        A few bright pixels do not tell a whole picture's noise that it grows with the signal. Many
-        would have, so there any more scatter is the scene's texture.
+        Small bright structures may not tell a whole picture's noise that it grows with the signal.
         """
         noise, factors = self.scatter, np.ones(self.data.shape[1])
         is_plain = noise.spread is None and noise.spectrum is None and not noise.is_given
@@ -121,17 +127,16 @@ class Gauge:
         is_known = inside & cut(self.is_measured, box)
         values = cut(self.data[0], box).where(is_known, torch.nan).cpu().numpy()
         for k, plane in enumerate(values):
-            bends = np.concatenate([np.diff(plane, 2, axis).ravel() for axis in range(plane.ndim)])
-            bends = bends[~np.isnan(bends)]
-            if len(bends) and np.nanmedian(plane) > self._common_levels[k] + BRIGHT * noise.level:
-                excess = math.log(max(1, deviation(bends) ** 2 / 6 / noise.level**2))
-                factors[k] = math.exp(excess * significant_share(excess, 5 / len(bends) ** 0.5))
+            if (
+                is_known.any()
+                and np.nanmedian(plane) > self._usual_levels[k] + BRIGHT * noise.level
+            ):
+                factors[k] = white_excess(plane, noise.level)
         return torch.from_numpy(factors)
 
     @cached_property
-    def _common_levels(self) -> list[float]:
-        """For each channel, the highest level that is not rare."""
-        return np.quantile(self.data[0].flatten(1)[:, ::7].cpu().numpy(), 1 - RARE, 1).tolist()
+    def _usual_levels(self) -> list[float]:
+        return self.data[0].flatten(1)[:, ::7].median(1).values.tolist()
 
     def _around(self, box: Window, further: int = 0) -> tuple[Operator, Window, Window]:
         """The operator of the data that matters, where that data lies, and where its image does.

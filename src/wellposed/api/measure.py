@@ -46,11 +46,9 @@ def measure(result: Result, data: Array, region: Array) -> Measurement:
     y = result.batch_of(data)
     asked, is_whole = _laid_out(result, region)
     readings: dict[int, Reading] = {}
-    notes: list[str] = []
     for index, weights in enumerate(asked):
         if (box := _box_of(weights)) is not None:
             gauge = Gauge(result, y[index][None], index)
-            notes += gauge.notes
             if (reading := gauge.read(cut(weights, box).to(y.device), box)) is not None:
                 readings[index] = reading
     if not readings or (not is_whole and len(readings) < len(y)):
@@ -66,9 +64,8 @@ def measure(result: Result, data: Array, region: Array) -> Measurement:
     shape = (*batch_shape, *[layout.channels] * (layout.data.channel is not None))
     value, error, shown, sharpness = (each.reshape(shape)[()] for each in figures.swapaxes(0, 1))
     weights = same_kind(_region(result, readings, shares), result.image)
-    return Measurement(
-        value, error.real, shown, sharpness.real, weights, tuple(dict.fromkeys(notes))
-    )
+    notes = dict.fromkeys(note for each in readings.values() for note in each.notes)
+    return Measurement(value, error.real, shown, sharpness.real, weights, tuple(notes))
 
 
 def pooled(figures: np.ndarray, shares: Sequence[float]) -> np.ndarray:

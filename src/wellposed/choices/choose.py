@@ -272,7 +272,8 @@ def for_variational(A: Operator, instrument: Generic, draft: Plan, settings: Set
     tolerance = settings.tolerance
     if takes_haze:
         weight *= rules.weight_beside_haze(c)
-        tolerance = tolerance or R.tolerance * rules.tolerance_in_stack(c)
+        if tolerance is None and R.smooth:
+            tolerance = R.tolerance * rules.tolerance_in_stack(c)
     return replace(
         draft,
         weight=float(weight if settings.weight is None else settings.weight),

@@ -32,6 +32,7 @@ NOISIEST = 30
 CEILING = 48  # times the response: the most curvature that a blurred volume's data term gets
 USUAL_DENSITY = 0.75
 MOST_FREQUENCIES = {1: 256, 2: 256, 3: 40}  # by rank: along each axis, in the averages
+BRIDGED = 0.2  # a Wiener weight, which a stack gets as far as its gaps are many and scattered
 STACK_WINDOW = 80  # voxels along a side, under a volume's blur
 WINDOW = {1: 2**14, 2: 128, 3: 32}  # by rank: the side of the windows of a large picture
 
@@ -204,8 +205,10 @@ class _MirroredWiener:
     at its edges. It leaves out the PSF's phase, which only moves the image."""
 
     def __init__(self, A: Operator, y: Tensor) -> None:
+        self.damping = 0.0  # so that the errors of bridging gaps do not pass for sharp detail
         if A.measured_mask is not None:
             gaps = ~A.measured_mask.flatten(0, 1).cpu().numpy()
+            self.damping = BRIDGED * gaps.mean() ** 2 * np.diff(gaps).mean()
             y = Bridging.of(gaps)(y.flatten(2, 3)).view(y.shape)
         sides = [min(n, STACK_WINDOW) for n in A.data_shape]
         counts = [1, *(min(3, n // STACK_WINDOW) or 1 for n in A.data_shape[1:])]
@@ -218,7 +221,8 @@ class _MirroredWiener:
         self.roughness = differences_spectrum(doubled, tuple(map(slice, sides))).float()
 
     def images(self, weight: float) -> Tensor:
-        passed = self.response / (self.response**2 + weight * self.roughness + 1e-30)
+        prior = (weight + self.damping) * self.roughness
+        passed = self.response / (self.response**2 + prior + 1e-30)
         return _transformed(idctn, passed * self.spectra)
 
 

@@ -160,8 +160,9 @@ class Job:
         def record(item: Solved) -> dict[str, Any]:
             entry = summary.record(item, self._truth, count)
             if labels is not None:
-                entry["regions"], notes = labels.read(item, work.titles[item.index])
-                entry["notes"] = [*entry["notes"], *notes]
+                entry["regions"] = labels.read(item, work.titles[item.index])
+                notes = [note for region in entry["regions"] for note in region.pop("notes")]
+                entry["notes"] = [*entry["notes"], *dict.fromkeys(notes)]
             return entry
 
         item = None

@@ -11,7 +11,7 @@ from wellposed.cli import parse
 from wellposed.cli.groups import ScanOptions
 from wellposed.errors import InputError, positive
 from wellposed.instruments.scanner import Corrections, Geometry, sinograms
-from wellposed.instruments.scanner.volume_survey import is_solved_as_volume, with_rows
+from wellposed.instruments.scanner.volume_survey import is_solved_as_volume
 from wellposed.io.scans import check_central, open_scan
 from wellposed.jobs.slabs import VolumeInSlabs
 from wellposed.jobs.volume import Volume, survey_of
@@ -53,8 +53,8 @@ def open_volume(
         settings = replace(settings, mask=window.crop_mask(mask))
     geometry = Geometry(**{field.name: getattr(given, field.name) for field in fields(Geometry)})
     corrections = Corrections(given.repair, given.air, given.rings)
-    survey = with_rows(survey_of(file, window, geometry, corrections), rows, given.stacked_fans)
-    is_cone = survey.corrections.of_cone
+    survey = survey_of(file, window, geometry, corrections)
+    is_cone = survey.geometry.source_to_axis is not None and not given.stacked_fans
     is_strided = (selection.step or 1) > 1 and not is_cone and given.ndim is None
     aspect, is_stack = frames.aspect / window.pitch, given.stacked_fans or is_strided
     if is_solved_as_volume(survey, rows, aspect, given.ndim, is_stack, settings):

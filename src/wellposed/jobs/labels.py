@@ -97,12 +97,11 @@ class Labels:
         return numbers, ["#{:02x}{:02x}{:02x}".format(*color) for color in colors]
 
     @torch.no_grad()
-    def read(self, item: Solved, title: str) -> tuple[list[Entry], list[str]]:
-        """The entries, and notes on their errors. The planes of a Bayer mosaic, or of one file's
-        stack, count as channels."""
+    def read(self, item: Solved, title: str) -> list[Entry]:
+        """The planes of a Bayer mosaic, or of one file's stack, count as channels."""
         self.check_shape(item.values.shape[len(item.like.lead) - self.rank + 2 :], title)
         if item.depth is not None:
-            return self._read_in_slab(item), []
+            return self._read_in_slab(item)
         result, (numbers, labels) = item.result, self._plane(self._number_for(item.index))
         y = result.batch_of(item.data)
         if y.ndim == 5:  # one plane of labels runs through all of a volume's slices
@@ -110,12 +109,10 @@ class Labels:
         planes = mosaic.split(numbers) if item.like.mosaic else numbers[None]
         places = range(len(y)) if item.place is None else [item.place]
         entries: list[Entry] = []
-        notes: list[str] = []
         for order, place in enumerate(places if labels else []):
             gauge, plane = Gauge(result, y[place][None], place), planes[order % len(planes)]
             entries += _entries(gauge, plane, labels, order * y.shape[1])
-            notes += gauge.notes
-        return entries, notes
+        return entries
 
     def _read_in_slab(self, item: Solved) -> list[Entry]:
         """The rows of a cone see several slices, so a region that spans slices is measured in one
@@ -170,6 +167,7 @@ def _entries(gauge: Gauge, numbers: np.ndarray, labels: list[int | str], first: 
                 entry: Entry = {"label": labels[number - 1], "pixels": int(inside.sum())}
                 entry["channel"] = first + channel
                 entry["figures"] = reading and [float(f[channel]) for f in reading.figures]
+                entry["notes"] = reading.notes if reading else []
                 entries.append(entry)
             show(number / len(boxes))
     return entries

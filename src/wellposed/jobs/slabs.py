@@ -17,8 +17,7 @@ from wellposed.choices.plan import Plan
 from wellposed.choices.settings import Settings
 from wellposed.errors import InputError
 from wellposed.instruments.scanner import Field, Rows, Survey, VolumeScanner
-from wellposed.instruments.scanner.volume import NEIGHBORS
-from wellposed.instruments.scanner.volume_survey import VolumeSurvey, through_rows
+from wellposed.instruments.scanner.volume_survey import VolumeSurvey, for_volume, through_rows
 from wellposed.io.scans import ScanFile
 from wellposed.jobs.corrected import CorrectedRows
 from wellposed.jobs.volume import CHUNK_VALUES, Volume
@@ -69,7 +68,8 @@ class VolumeInSlabs(Volume):
                     f"{total}: check --center-row"
                 )
             g = replace(g, center_row=(g.center_row - middles[0]) / self.group)
-        super().__init__(file, range(total), window, replace(survey, geometry=g), settings, device)
+        survey = for_volume(replace(survey, geometry=g))
+        super().__init__(file, range(total), window, survey, settings, device)
         self.whole = VolumeSurvey(self.survey, heights)
         self.row_pitch, count = self.whole.slice_height(g), self.whole.slice_count(g)
         self.selection, slices = selection, range(count)[selection]
@@ -113,9 +113,11 @@ class VolumeInSlabs(Volume):
         choices = {"field": self.whole.located(locate, self._view).to_json()}
         scanner = self.scanner(choices)
         row = min(typical // self.group, scanner.beam.rows - 1)
-        slabs, thin = self.slabs(scanner), scanner.slab_at(row, NEIGHBORS * settings.adapts)
+        slabs, thin = self.slabs(scanner), scanner.slab_at(row)
         if settings.adapts:
             scanner.check_slabs(slabs, settings)
+        else:  # FDK has no trials, and all that a row sees may not fit in memory
+            thin = Slab(thin.kept[:1], range(row, row + 1), thin.solved[:1])
         data, rows = self._read_rows(self.file, thin.rows)
         part = scanner.of_slab(thin, rows, gain_factor(slabs))
         part = replace(part, typical=thin.rows.index(row))

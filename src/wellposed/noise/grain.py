@@ -20,6 +20,7 @@ SCENE_FALL = 0.15  # of a scene's power, from the first ring to the second
 NOISE_FALL = 0.85  # the same for usual grain
 WHITE_FALL, GRAIN_FALL = 0.41, 0.33  # from the fourth ring to the fifth
 EVEN = 0.6  # the evenness that grain reaches even on a busy scene
+NOTED_WIDENING = 1.5  # of an error bar, by what may be either noise or texture
 DOWN, ACROSS = np.indices((SIDE, SIDE))  # the orders of a patch's cosines
 RING = np.digitize(np.hypot(DOWN, ACROSS) / (2 * SIDE), EDGES) - 1
 

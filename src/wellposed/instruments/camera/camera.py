@@ -26,7 +26,7 @@ from wellposed.instruments.model import Model
 from wellposed.methods.base import Reconstructor
 from wellposed.noise import Noise
 from wellposed.noise.colors import mixed
-from wellposed.noise.grain import possible_grain
+from wellposed.noise.grain import NOTED_WIDENING, possible_grain
 from wellposed.noise.model import Guess
 from wellposed.noise.patches import measured_values, patch_noise
 from wellposed.operators import Blur, Identity, Operator
@@ -34,7 +34,6 @@ from wellposed.operators.blur import scene_shape
 
 EDGE = 0.7  # the slope at which an edge begins, in the noise's standard deviations for each pixel
 STEEPEST = 0.02  # the least flatness
-NOTED_WIDENING = 1.5  # of error bars, by what may be either grain or texture
 TOO_HIGH = (
     "Parts of the data are darker than the given background, so it is too high. Leave it out, and "
     "it is found from the data."

@@ -41,14 +41,16 @@ def refitted(values: np.ndarray, psf: np.ndarray, noise: Noise) -> Noise:
     assert noise.model is not None
     model, powers = noise.model, []
     for k, plane in enumerate(np.tensordot(model.colors.numpy().astype(values.dtype), values, 1)):
-        even = plane
+        even, shading = plane, None
         if noise.shading is not None:
-            even = plane - ndimage.gaussian_filter(plane, 2, radius=2)
-            even /= noise.shading[0, k].numpy()
+            shading = noise.shading[0, k].numpy()
+            even = (plane - ndimage.gaussian_filter(plane, 2, radius=2)) / shading
         read = model.bands[k] * noise.plane_levels[k] ** 2
         proposed = None if (model.bands[k] == 1).all() else read
-        white = patch_noise(even[None], 2)
-        powers.append(read if white is None else noise_power(plane[None], psf, white, proposed))
+        if (white := patch_noise(even[None], 2)) is None:
+            powers.append(read)
+        else:
+            powers.append(noise_power(plane[None], psf, white, proposed, shading))
     return noise.with_powers(torch.stack(powers))
 
 
@@ -59,11 +61,16 @@ def blind_level(values: np.ndarray, psf: np.ndarray, white: float) -> float:
 
 
 def noise_power(
-    values: np.ndarray, psf: np.ndarray, white: float, proposed: Tensor | None
+    values: np.ndarray,
+    psf: np.ndarray,
+    white: float,
+    proposed: Tensor | None,
+    shading: np.ndarray | None = None,
 ) -> Tensor:
     """The bands of all but the blurred scene, for (channels, rows, columns) with NaN for holes.
 
-    `white` is the noise's level in the finest detail, and `proposed` the guide's bands.
+    `white` is the noise's level in the finest detail, and `proposed` the guide's bands. Each
+    pixel's own noise is `shading` times that level.
     """
     plain = torch.full((len(KNOTS), len(KNOTS)), white**2, dtype=torch.float64)
     sizes, unit = values.shape[1:], float(np.nanmax(np.abs(values))) or 1
@@ -71,13 +78,17 @@ def noise_power(
     if any(n < max(64, 2 * k) for n, k in zip(shape, psf.shape, strict=True)):
         return plain
     spans = (spread_spans(n, t, min(MOST_TILES, n // t)) for n, t in zip(sizes, shape, strict=True))
-    tiles = (values[:, *window] for window in product(*spans))
+    windows = list(product(*spans))
+    tiles = (values[:, *window] for window in windows)
     usable = [x / unit for tile in tiles if (x := _without_faults(tile, white)) is not None]
     if not usable:
         return plain
     proposed = None if proposed is None else proposed / unit**2
+    # The taper favors a tile's middle, where a bright sample's noise may be far above the usual.
+    shadings = [1] if shading is None else [shading[window] for window in windows]
+    felt = max(1, np.mean([np.square(_taper(shape) * each).sum() for each in shadings]))
     with _thread_pools().limit(limits=1, user_api="blas"):  # they slow fits this small fourfold
-        excess = _excess(usable, psf / np.abs(psf).sum(), white / unit, proposed)
+        excess = _excess(usable, psf / np.abs(psf).sum(), white / unit, proposed, felt)
     return plain if excess is None else plain + excess * unit**2
 
 
@@ -100,9 +111,12 @@ def _without_faults(tile: np.ndarray, white: float) -> np.ndarray | None:
 
 
 def _excess(
-    tiles: list[np.ndarray], psf: np.ndarray, white: float, bands: Tensor | None
+    tiles: list[np.ndarray], psf: np.ndarray, white: float, bands: Tensor | None, felt: float
 ) -> Tensor | None:
-    """The bands of what the data holds besides the blurred scene and white noise, if anything."""
+    """The bands of what the data holds besides the blurred scene and white noise, if anything.
+
+    That noise's power may be `felt` so many times as strongly in the tiles' spectrum.
+    """
     shape, (power, response) = tiles[0].shape, _spectra(tiles, psf)
     down, across = np.meshgrid(fftfreq(shape[0]), rfftfreq(shape[1]), indexing="ij")
     radius, angle = np.hypot(down, across), np.arctan2(down, across)
@@ -144,7 +158,7 @@ def _excess(
     strength = np.log(np.median((power * radius**2 / (response + 1e-3))[radius < 0.1]) * 100)
 
     def fit(start: list[float], errors: tuple[float, float], smoothed: tuple[float, float]) -> Any:
-        bounds = [errors, (floor - 2, floor + 0.5), smoothed, np.log([0.1, 0.7])]
+        bounds = [errors, (floor - 2, floor + 0.5 + np.log(felt)), smoothed, np.log([0.1, 0.7])]
         bounds += [(None, None), (-6, 0), (-1, 0), *[(-2, 2)] * len(waves)]
         return minimize(cost, start, jac=True, bounds=bounds, options={"ftol": 1e-6})
 
@@ -169,11 +183,16 @@ def _excess(
     return (weighted * torch.from_numpy(harm)) @ columns.T / total
 
 
+def _taper(shape: tuple[int, ...]) -> np.ndarray:
+    """Hann's window, of norm 1."""
+    window = np.outer(*(np.hanning(n + 1)[:-1] for n in shape))
+    return window / np.linalg.norm(window)
+
+
 def _spectra(tiles: list[np.ndarray], psf: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The data's power spectrum over windowed tiles, and |H|² as that window smears it."""
     shape = tiles[0].shape
-    window = np.outer(*(np.hanning(n + 1)[:-1] for n in shape))
-    window /= np.linalg.norm(window)
+    window = _taper(shape)
     power = np.mean([np.abs(rfft2((tile - tile.mean()) * window)) ** 2 for tile in tiles], 0)
     wide = tuple(2 * n for n in shape)  # room for every lag of the two autocorrelations
     of_psf, of_window = (irfft2(np.abs(rfft2(a, wide)) ** 2) for a in (psf, window))

@@ -25,7 +25,10 @@ def background_of(stack: Tensor, blur: Blur) -> float:
     further if the stack dims toward its faces. It does not sink through zero.
     """
     block = np.minimum(BLOCK, stack.shape).tolist()
-    means = avg_pool3d(stack[None], block)[0].cpu().double().numpy()
+    sums = avg_pool3d(stack.nan_to_num(0)[None], block)[0]
+    shares = avg_pool3d(stack.isfinite().to(stack)[None], block)[0]
+    # The mean of a block that is measured far less than others may be low by chance.
+    means = (sums / shares).where(shares > 0.5 * shares.max(), math.nan).cpu().double().numpy()
     if not (is_known := np.isfinite(means)).any():
         return float(stack[stack.isfinite()].min())
     levels = means[is_known]

@@ -208,12 +208,12 @@ class VolumeScanner(Generic):
 
     def typical_slab(self, A: Operator, y: Tensor) -> tuple[Operator, Tensor]:
         """The operator and the data of a few rows around the typical one."""
-        slab = self.slab_at(self._typical_row(y), NEIGHBORS)
+        slab = self.slab_at(self._typical_row(y))
         return slab.operator(A), y[..., as_slice(slab.rows), :].contiguous()
 
-    def slab_at(self, row: int, neighbors: int) -> Slab:
-        """All that this row sees, along with so many on each side."""
-        rows = range(max(row - neighbors, 0), min(row + neighbors + 1, self.beam.rows))
+    def slab_at(self, row: int) -> Slab:
+        """All that this row and its neighbors see."""
+        rows = range(max(row - NEIGHBORS, 0), min(row + NEIGHBORS + 1, self.beam.rows))
         seen = self.beam.slices_seen(rows)
         return Slab(seen, rows, seen)
 

@@ -30,9 +30,9 @@ FEWEST_ROWS = 6  # of a parallel scan, that help each other
 TALLEST_ROW = 3  # pixels
 
 
-def with_rows(survey: Survey, rows: int, stacked_fans: bool) -> Survey:
-    """For a detector with so many rows, which a point source sees as a cone."""
-    is_cone = survey.geometry.source_to_axis is not None and not stacked_fans and rows > 1
+def for_volume(survey: Survey) -> Survey:
+    """For rows that are solved together, which a point source sees as a cone."""
+    is_cone = survey.geometry.source_to_axis is not None
     return replace(survey, corrections=replace(survey.corrections, of_cone=is_cone))
 
 
