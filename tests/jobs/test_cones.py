@@ -76,7 +76,7 @@ def test_the_axis_the_direction_and_the_flaws_are_found():
     found, truth = wp.ct(y, -degrees, **cone), MU * voxels((48,) * 3)
     assert found.center == pytest.approx(31.7, abs=0.15) and found.tilt == pytest.approx(2, abs=0.3)
     assert all(word in " ".join(found.notes) for word in ("negated", "Air", "Stripes", "Zingers"))
-    assert error(found.image, truth) < 1.03 * error(ideal.image, truth)
+    assert error(found.image, truth) < min(0.07, 1.03 * error(ideal.image, truth))
 
 
 def test_the_ends_of_a_long_sample_are_as_good_as_fdks():
