@@ -125,12 +125,11 @@ class Gauge:
         if not (is_plain and noise.level) or (self.A.has_margin and not any(self.corner)):
             return torch.from_numpy(factors)
         is_known = inside & cut(self.is_measured, box)
+        if not is_known.any():
+            return torch.from_numpy(factors)
         values = cut(self.data[0], box).where(is_known, torch.nan).cpu().numpy()
         for k, plane in enumerate(values):
-            if (
-                is_known.any()
-                and np.nanmedian(plane) > self._usual_levels[k] + BRIGHT * noise.level
-            ):
+            if np.nanmedian(plane) > self._usual_levels[k] + BRIGHT * noise.level:
                 factors[k] = white_excess(plane, noise.level)
         return torch.from_numpy(factors)
 

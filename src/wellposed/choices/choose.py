@@ -113,9 +113,10 @@ def _for_scanned_volume(model: Model, y: Tensor, settings: Settings) -> Plan:
     if not (has_trial and held_out_views.is_unsure(of_row, row.weighted_operator)):
         return plan
     outcome = _tried_on_views(of_row, row, sinogram)
-    slab = held_out_views.Scan(*scanner.typical_slab(A, y), level)
-    by_rule = for_variational(A, scanner, draft, Settings(plan.method))
-    outcome = held_out_views.confirmed_in_volume(outcome, slab, by_rule, scanner.priors)
+    if outcome.is_flat:
+        slab = held_out_views.Scan(*scanner.typical_slab(A, y), level)
+        by_rule = for_variational(A, scanner, draft, Settings(plan.method))
+        outcome = held_out_views.confirmed_in_volume(outcome, slab, by_rule, scanner.priors)
     tried = outcome.applied_to_volume(plan, settings.scale)
     return tried if settings.weight is None else replace(tried, weight=plan.weight)
 

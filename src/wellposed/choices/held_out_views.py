@@ -97,8 +97,7 @@ def tried_on_views(
 def confirmed_in_volume(outcome: Outcome, slab: Scan, by_rule: Plan, priors: str) -> Outcome:
     """The learned prior may gain far more from the neighboring rows than total variation does. So
     where that has won on one row, the two meet again on a thin slab."""
-    if outcome.runner_up is None:
-        return outcome
+    assert outcome.runner_up is not None
     trial, rough = _trial(slab, priors), replace(by_rule, tolerance=TOLERANCE)
     learned = trial.solved(outcome.runner_up.applied_to_volume(rough, None), None)
     flat = trial.solved(outcome.applied_to_volume(rough, None), learned.solution.x)

@@ -141,10 +141,10 @@ class Camera(Generic):
     def with_level(self, A: Operator, y: Tensor, noise: Noise) -> Noise:
         """The level shows whether the data bears out a background that the user gave."""
         noise = super().with_level(A, y, noise)
-        if not self.background or not noise.background or TOO_HIGH in noise.notes:
+        if not (self.background and noise.background and A.keeps_sign) or TOO_HIGH in noise.notes:
             return noise
         lit = allows_nonnegative(noise.weighted(A), noise.whiten(A, y), noise.level or 0, 0)
-        return noise if lit or not A.keeps_sign else noise.noting(TOO_HIGH)
+        return noise if lit else noise.noting(TOO_HIGH)
 
     def noise_for_errors(self, A: Operator, y: Tensor, noise: Noise) -> Noise:
         """One frame cannot tell the coarsest noise from the scene, and a mean feels it the most.

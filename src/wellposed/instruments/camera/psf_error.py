@@ -85,8 +85,10 @@ def noise_power(
         return plain
     proposed = None if proposed is None else proposed / unit**2
     # The taper favors a tile's middle, where a bright sample's noise may be far above the usual.
-    shadings = [1] if shading is None else [shading[window] for window in windows]
-    felt = max(1, np.mean([np.square(_taper(shape) * each).sum() for each in shadings]))
+    felt = 1.0
+    if shading is not None:
+        taper = _taper(shape)
+        felt = max(1, np.mean([np.square(taper * shading[window]).sum() for window in windows]))
     with _thread_pools().limit(limits=1, user_api="blas"):  # they slow fits this small fourfold
         excess = _excess(usable, psf / np.abs(psf).sum(), white / unit, proposed, felt)
     return plain if excess is None else plain + excess * unit**2
